@@ -193,11 +193,23 @@ struct tutti_address tutti_heap_address(void)
     return heap.address;
 }
 
-static tutti_status map_peer(const struct tutti_address *owner, size_t size, tutti_stop *stop,
+static tutti_status await_file(struct tutti_heap_view *view, const struct tutti_address *owner,
+                               tutti_stop *stop, tutti_error *err)
+{
+    if (!view->has_asked && tutti_socket_ask(owner, stop, &view->request, err))
+        return err->status;
+    view->has_asked = true;
+    if (poll(&(struct pollfd){.fd = view->request, .events = POLLIN}, 1, 0) == 1)
+        return TUTTI_OK;
+    return tutti_stop_check(stop, err) ? TUTTI_E_REMOTE : TUTTI_IN_PROGRESS;
+}
+
+static tutti_status map_peer(struct tutti_heap_view *view, size_t size, tutti_stop *stop,
                              void **base, tutti_error *err)
 {
     int file = -1;
-    tutti_status status = tutti_socket_fetch(owner, stop, &file, err);
+    view->has_asked = false;
+    tutti_status status = tutti_socket_collect(view->request, stop, &file, err);
     if (!status)
         status = tutti_sys_map(file, 0, size, base, err);
     if (!status) {
@@ -214,11 +226,14 @@ tutti_status tutti_heap_view_reach(struct tutti_heap_view *view, const struct tu
 {
     if (!view->newest || view->newest->size < end) {
         void *mapping;
+        tutti_status status = await_file(view, owner, stop, err);
+        if (status)
+            return status;
         struct tutti_heap_window *window = tutti_sys_alloc(sizeof(*window), err);
         if (!window)
             return TUTTI_E_SYSTEM;
         window->size = tutti_round_up(2 * end, SMALLEST_WINDOW);
-        tutti_status status = map_peer(owner, window->size, stop, &mapping, err);
+        status = map_peer(view, window->size, stop, &mapping, err);
         if (status) {
             free(window);
             return status;
@@ -233,6 +248,9 @@ tutti_status tutti_heap_view_reach(struct tutti_heap_view *view, const struct tu
 
 void tutti_heap_view_close(struct tutti_heap_view *view)
 {
+    if (view->has_asked)
+        tutti_socket_close(view->request);
+    view->has_asked = false;
     while (view->newest) {
         struct tutti_heap_window *window = view->newest;
         view->newest = window->older;

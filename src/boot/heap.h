@@ -25,9 +25,12 @@ struct tutti_address tutti_heap_address(void);
 /* Another process's heap as this one sees it. Starts zeroed. */
 struct tutti_heap_view {
     struct tutti_heap_window *newest; /* older, smaller ones stay, since they may be in use */
+    bool has_asked;                   /* for the file, */
+    int request;                      /* on this connection */
 };
 
-/* Sets *base so that the heap's first `end` bytes are mapped there, until the view is closed. */
+/* Sets *base so that the heap's first `end` bytes are mapped there, until the view is closed.
+ * Returns TUTTI_IN_PROGRESS until the owner has answered, which a stopped process never does. */
 tutti_status tutti_heap_view_reach(struct tutti_heap_view *view, const struct tutti_address *owner,
                                    uint64_t end, tutti_stop *stop, char **base, tutti_error *err);
 void tutti_heap_view_close(struct tutti_heap_view *view);

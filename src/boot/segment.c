@@ -102,7 +102,11 @@ static tutti_status make(const struct tutti_neighbours *neighbours, size_t size,
 static tutti_status fetch(const struct tutti_neighbours *neighbours, int *file, tutti_error *err)
 {
     for (int64_t pause = 50 * TUTTI_US;; pause = tutti_min(2 * pause, longest_pause)) {
-        tutti_status status = tutti_socket_fetch(&neighbours->address, neighbours->stop, file, err);
+        int request;
+        tutti_status status =
+            tutti_socket_ask(&neighbours->address, neighbours->stop, &request, err);
+        if (!status)
+            status = tutti_socket_collect(request, neighbours->stop, file, err);
         if (status != TUTTI_E_REMOTE || (status = await(neighbours, -1, pause, err)))
             return status;
     }

@@ -202,18 +202,23 @@ bool tutti_socket_hand_over(int fd, const struct tutti_address *address, int fil
     return sent;
 }
 
-tutti_status tutti_socket_fetch(const struct tutti_address *address, tutti_stop *stop, int *file,
-                                tutti_error *err)
+tutti_status tutti_socket_ask(const struct tutti_address *address, tutti_stop *stop, int *fd,
+                              tutti_error *err)
 {
-    int connection;
-    char reply;
-    tutti_status status = tutti_socket_connect(address, stop, &connection, err);
+    tutti_status status = tutti_socket_connect(address, stop, fd, err);
     if (status)
         return status;
-    status = tutti_socket_send(connection, address->secret, sizeof(address->secret), -1, err);
-    if (!status)
-        status = tutti_socket_receive(connection, &reply, 1, file, stop, err);
-    tutti_socket_close(connection);
+    status = tutti_socket_send(*fd, address->secret, sizeof(address->secret), -1, err);
+    if (status)
+        tutti_socket_close(*fd);
+    return status;
+}
+
+tutti_status tutti_socket_collect(int fd, tutti_stop *stop, int *file, tutti_error *err)
+{
+    char reply;
+    tutti_status status = tutti_socket_receive(fd, &reply, 1, file, stop, err);
+    tutti_socket_close(fd);
     return status;
 }
 

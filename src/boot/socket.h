@@ -40,11 +40,13 @@ tutti_status tutti_socket_send(int fd, const void *message, size_t size, int pas
 tutti_status tutti_socket_receive(int fd, void *message, size_t size, int *passed, tutti_stop *stop,
                                   tutti_error *err);
 
-/* The two ends of passing a file to whoever shows the address's secret. The first takes over an
- * accepted connection, and returns whether it has sent the file. */
+/* Passing a file to whoever shows the address's secret. The giver takes over an accepted
+ * connection, and returns whether it has sent the file. The taker asks, and then collects, which
+ * waits until *fd is readable and closes it. */
 bool tutti_socket_hand_over(int fd, const struct tutti_address *address, int file);
-tutti_status tutti_socket_fetch(const struct tutti_address *address, tutti_stop *stop, int *file,
-                                tutti_error *err);
+tutti_status tutti_socket_ask(const struct tutti_address *address, tutti_stop *stop, int *fd,
+                              tutti_error *err);
+tutti_status tutti_socket_collect(int fd, tutti_stop *stop, int *file, tutti_error *err);
 
 /* Hangs up, even if a child of fork() still holds a copy of the descriptor. */
 void tutti_socket_close(int fd);

@@ -56,7 +56,7 @@ struct shmem_medium {
     tutti_status (*alloc)(size_t size, void **memory, struct shmem_ticket *ticket,
                           tutti_error *err);
     void (*free)(void *memory);
-    /* At least the first `end` bytes. */
+    /* At least the first `end` bytes. After TUTTI_IN_PROGRESS, call it again. */
     tutti_status (*map)(int pe, const struct shmem_ticket *ticket, size_t end, char **mapping,
                         tutti_error *err);
     void (*unmap)(int pe, char *mapping);

@@ -4,6 +4,7 @@
 
 #include "shmem/wire.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static struct shmem_job *const job = &tutti_shmem_job;
@@ -48,8 +49,18 @@ static char *allocate_part(const char *call, int index, size_t size, struct shme
 static char *map_part(const char *call, int index, int pe, const struct shmem_ticket *ticket,
                       size_t size)
 {
+    struct shmem_patience patience = {0};
+    tutti_status status;
     tutti_error err;
-    if (job->medium->map(pe, ticket, ticket->offset + size, &mappings[index][pe], &err)) {
+    char what[32];
+    snprintf(what, sizeof(what), "the heap of PE %d", pe);
+    while ((status = job->medium->map(pe, ticket, ticket->offset + size, &mappings[index][pe],
+                                      &err)) == TUTTI_IN_PROGRESS) {
+        tutti_wait_pause(&patience.wait, shmem_world(), false);
+        if (patience.wait.nap)
+            shmem_check_patience(call, &patience, what);
+    }
+    if (status) {
         tutti_error_prefix(&err, "map the heap of PE %d", pe);
         shmem_fail_with_team(call, NVSHMEM_TEAM_WORLD, &err);
     }

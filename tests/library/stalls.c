@@ -6,6 +6,7 @@
 #include "harness/probe.h"
 #include "harness/transcript.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 static void await_report(struct transcript *errors, const char *words)
@@ -107,6 +108,28 @@ static void timeout(struct team *team)
     probe_close(&probe);
 }
 
+/* Its peer has not yet got its heap from it. The variant says that the call is a send. */
+static void stopped_in_a_call(struct team *team)
+{
+    const size_t bytes = 1 << 20;
+    const struct call call = {team->variant ? TRANSFER : ALL_REDUCE, .type = TUTTI_uint8,
+                              .count = bytes, .root = 1};
+    pid_t stopped = getpid();
+    team_connect(team, team->comm);
+    struct probe probe = probe_open(team, MEMORY_NCCL, bytes);
+    team_share(team, 1, &stopped, sizeof(stopped));
+    if (team->index == 0) {
+        usleep(200000);
+        kill(stopped, SIGSTOP);
+        usleep(50000);
+    }
+    ncclResult_t result = probe_call(&probe, call, team->comm[0]);
+    kill(stopped, SIGCONT);
+    await_timeout(&probe, team->comm[0], result, "has waited ? s (TUTTI_TIMEOUT) in * 1 (");
+    require_success(ncclCommAbort(team->comm[0]));
+    probe_close(&probe);
+}
+
 static void init(struct team *team)
 {
     struct transcript errors;
@@ -136,6 +159,10 @@ const struct scenario stalls_scenarios[] = {
     {"deadlock", deadlock, ON_ALL, "2p", STALL "TUTTI_TIMEOUT=2", .flags = JOB_UNCONNECTED},
     {"timeout", timeout, ON_ALL, "3p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
     {"timeout_in_a_replay", timeout, ON_CUDA, "3p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, true},
+    {"stopped_in_a_collective", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",
+     .flags = JOB_UNCONNECTED | JOB_ONE_HOST},
+    {"stopped_in_a_send", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",
+     JOB_UNCONNECTED | JOB_ONE_HOST, true},
     {"init", init, ON_HOST, "2p", STALL "TUTTI_TIMEOUT=2", .flags = JOB_UNCONNECTED},
     {"split", split, ON_HOST, "2p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
     {0},

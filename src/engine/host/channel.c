@@ -152,10 +152,10 @@ static tutti_step pull(struct host_engine *self, struct tutti_op *op,
                        const struct host_letter *letter, size_t total)
 {
     size_t bytes = tutti_min(total - op->cursor, HOST_DIRECT_STEP);
-    tutti_error err;
     char *from;
-    if (host_place_reach(self, host_peer_of(self, op), &letter->send, total, &from, &err))
-        return tutti_step_fail(self->base.team, &err);
+    tutti_step step = host_place_reach(self, host_peer_of(self, op), &letter->send, total, &from);
+    if (step != TUTTI_STEP_DONE)
+        return step;
     if (!host_reach_begin(self))
         return TUTTI_STEP_FAILED;
     host_copy(self, op->recv + op->cursor, from + op->cursor, bytes,

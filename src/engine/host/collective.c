@@ -226,15 +226,14 @@ static tutti_step step_eager(struct host_engine *self, const struct tutti_op *op
 static tutti_step choose_route(struct host_engine *self, struct tutti_op *op)
 {
     struct host_letter *letters[TUTTI_MAX_RANKS];
-    tutti_error err;
     for (int rank = 0; rank < self->size; rank++) {
         letters[rank] = letter_of(self, rank, op->ticket);
         self->now.direct = self->now.direct && letters[rank]->direct;
     }
-    op->phase = self->now.direct ? DIRECT : STAGED;
-    if (self->now.direct && host_direct_begin(self, op, letters, &err))
-        return tutti_step_fail(self->base.team, &err);
-    return TUTTI_STEP_MOVED;
+    tutti_step step = self->now.direct ? host_direct_begin(self, op, letters) : TUTTI_STEP_MOVED;
+    if (step == TUTTI_STEP_MOVED)
+        op->phase = self->now.direct ? DIRECT : STAGED;
+    return step;
 }
 
 static tutti_step step_meeting(struct host_engine *self, struct tutti_op *op)

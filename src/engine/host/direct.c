@@ -2,26 +2,27 @@
  * rank leaves once all have collected, since only then are its buffers its own again. */
 #include "engine/host/host.h"
 
-tutti_status host_direct_begin(struct host_engine *self, struct tutti_op *op,
-                               struct host_letter *const *letters, tutti_error *err)
+tutti_step host_direct_begin(struct host_engine *self, struct tutti_op *op,
+                             struct host_letter *const *letters)
 {
     struct host_collective *now = &self->now;
     size_t blocks = now->shape->split ? self->size : 1;
-    tutti_status status = TUTTI_OK;
-    for (int rank = 0; rank < self->size && !status; rank++) {
+    for (int rank = 0; rank < self->size; rank++) {
         char *send = NULL;
-        status =
-            host_place_reach(self, rank, &letters[rank]->send, blocks * now->bytes, &send, err);
+        tutti_step step =
+            host_place_reach(self, rank, &letters[rank]->send, blocks * now->bytes, &send);
+        if (step == TUTTI_STEP_DONE && now->sliced)
+            step = host_place_reach(self, rank, &letters[rank]->recv, now->bytes,
+                                    &self->peer_recv[rank]);
+        if (step != TUTTI_STEP_DONE)
+            return step;
         self->peer_send[rank] = send && now->shape->split ? send + self->rank * now->bytes : send;
-        if (!status && now->sliced)
-            status = host_place_reach(self, rank, &letters[rank]->recv, now->bytes,
-                                      &self->peer_recv[rank], err);
     }
     now->end_round = now->first_round + 1;
     now->piece =
         now->sliced ? tutti_round_up(tutti_div_up(now->bytes, self->size), TUTTI_LINE) : now->bytes;
     op->cursor = 0;
-    return status;
+    return TUTTI_STEP_MOVED;
 }
 
 /* Each element is read and then written by one rank only, so in place is safe. */

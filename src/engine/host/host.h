@@ -173,8 +173,8 @@ bool host_staged_publish(struct host_engine *self, const struct tutti_op *op);
 tutti_step host_staged_step(struct host_engine *self, const struct tutti_op *op);
 
 /* direct.c */
-tutti_status host_direct_begin(struct host_engine *self, struct tutti_op *op,
-                               struct host_letter *const *letters, tutti_error *err);
+tutti_step host_direct_begin(struct host_engine *self, struct tutti_op *op,
+                             struct host_letter *const *letters);
 tutti_step host_direct_step(struct host_engine *self, struct tutti_op *op);
 
 /* channel.c */
@@ -192,8 +192,9 @@ void host_deliver(struct host_engine *self, const struct tutti_op *op, size_t of
 /* Names a buffer for `peer`, or for all ranks if that is -1. False if they can't reach it. */
 bool host_place_name(struct host_engine *self, const char *buffer, size_t bytes, int peer,
                      struct host_place *place);
-tutti_status host_place_reach(struct host_engine *self, int owner, const struct host_place *place,
-                              size_t bytes, char **buffer, tutti_error *err);
+/* *buffer is set once this is done. */
+tutti_step host_place_reach(struct host_engine *self, int owner, const struct host_place *place,
+                            size_t bytes, char **buffer);
 /* Brackets work on peers' buffers. If the first returns false the team has failed: don't. */
 bool host_reach_begin(struct host_engine *self);
 void host_reach_end(struct host_engine *self);

@@ -20,24 +20,29 @@ bool host_place_name(struct host_engine *self, const char *buffer, size_t bytes,
     return true;
 }
 
-tutti_status host_place_reach(struct host_engine *self, int owner, const struct host_place *place,
-                              size_t bytes, char **buffer, tutti_error *err)
+tutti_step host_place_reach(struct host_engine *self, int owner, const struct host_place *place,
+                            size_t bytes, char **buffer)
 {
     struct tutti_team *team = self->base.team;
+    tutti_error err;
     char *base;
     if (!place->address || tutti_team_is_local(team, owner)) {
         *buffer = (char *)place->address;
-        return TUTTI_OK;
+        return TUTTI_STEP_DONE;
     }
-    if (tutti_heap_view_reach(&self->heaps[owner], &self->desks[owner].heap,
-                              place->heap_offset + bytes, &team->board->failed_by, &base, err)) {
-        if (err->status == TUTTI_E_REMOTE)
-            tutti_team_suspect(team, owner);
-        return tutti_error_prefix(err, "map the memory of rank %d",
-                                  tutti_team_world_rank(team, owner));
+    tutti_status status =
+        tutti_heap_view_reach(&self->heaps[owner], &self->desks[owner].heap,
+                              place->heap_offset + bytes, &team->board->failed_by, &base, &err);
+    if (status == TUTTI_IN_PROGRESS)
+        return TUTTI_STEP_POLLING;
+    if (status == TUTTI_E_REMOTE)
+        tutti_team_suspect(team, owner);
+    if (status) {
+        tutti_error_prefix(&err, "map the memory of rank %d", tutti_team_world_rank(team, owner));
+        return tutti_step_fail(team, &err);
     }
     *buffer = base + place->heap_offset;
-    return TUTTI_OK;
+    return TUTTI_STEP_DONE;
 }
 
 bool host_reach_begin(struct host_engine *self)
