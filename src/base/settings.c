@@ -43,8 +43,9 @@ static bool parse_number(const char *text, uint64_t *value)
 }
 
 /* The message leaves the bad value out: it is the user's text, and may hold anything. */
-static tutti_status read_setting(const struct tutti_setting *row, uint64_t *value, tutti_error *err)
+tutti_status tutti_setting_read(tutti_setting_id id, uint64_t *value, tutti_error *err)
 {
+    const struct tutti_setting *row = &tutti_setting_table[id];
     const char *text = tutti_config_get(row->name);
     if (!text)
         text = row->fallback;
@@ -64,6 +65,6 @@ tutti_status tutti_settings_read(struct tutti_settings *settings, tutti_error *e
 {
     tutti_status status = TUTTI_OK;
     for (int i = 0; i < TUTTI_SETTING_COUNT && !status; i++)
-        status = read_setting(&tutti_setting_table[i], &settings->value[i], err);
+        status = tutti_setting_read(i, &settings->value[i], err);
     return status;
 }

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/settings.h"
 #include "launcher/channel.h"
 #include "launcher/variables.h"
 
@@ -84,10 +85,14 @@ static tutti_status blame(const struct tutti_launcher *launcher, tutti_error *er
     return tutti_error_prefix(err, "a job (%s)", launcher->name);
 }
 
-tutti_status tutti_launcher_open(struct tutti_launcher *launcher, int seconds, tutti_error *err)
+tutti_status tutti_launcher_open(struct tutti_launcher *launcher, tutti_error *err)
 {
     tutti_offer offer;
-    *launcher = (struct tutti_launcher){.seconds = seconds ? seconds : TUTTI_LAUNCHER_PATIENCE};
+    uint64_t seconds;
+    *launcher = (struct tutti_launcher){0};
+    if (tutti_setting_read(TUTTI_SET_TIMEOUT, &seconds, err))
+        return err->status;
+    launcher->seconds = seconds ? (int)seconds : TUTTI_LAUNCHER_PATIENCE;
     if (!tutti_variables_read(launcher, &offer, err) &&
         (launcher->size == 1 ||
          (!choose_channel(launcher, offer, err) && !connect_channel(launcher, err))))

@@ -27,9 +27,9 @@ struct tutti_launcher {
 };
 
 /* Waits for no other rank. Fails, rather than give rank 0 of 1, if a launcher started several
- * processes and left them no way to meet. No call waits for longer than `seconds`, where 0 stands
- * for TUTTI_LAUNCHER_PATIENCE. */
-tutti_status tutti_launcher_open(struct tutti_launcher *launcher, int seconds, tutti_error *err);
+ * processes and left them no way to meet. No call waits for longer than TUTTI_TIMEOUT, or
+ * without it TUTTI_LAUNCHER_PATIENCE. */
+tutti_status tutti_launcher_open(struct tutti_launcher *launcher, tutti_error *err);
 
 /* Gives every rank the bytes of rank 0. All ranks call it with one size, which may be 0, and none
  * returns before all have called. After a failure, only abort and close are of use. */

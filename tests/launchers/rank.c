@@ -52,7 +52,7 @@ static int take(const char *step, const char *argument)
 {
     int number = strtol(argument, NULL, 10);
     if (!strcmp(step, "open"))
-        return tutti_launcher_open(&launcher, number, &err);
+        return setenv("TUTTI_TIMEOUT", argument, 1) || tutti_launcher_open(&launcher, &err);
     if (!strcmp(step, "say"))
         return say();
     if (!strcmp(step, "broadcast"))
