@@ -184,7 +184,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int ndev, const int *devlist);
 #define NCCL_REVOKE_DEFAULT 0
 
 /* All ranks call it. Those of one colour form a communicator, in the order of their keys and then
- * of their ranks; NCCL_SPLIT_NOCOLOR gives NULL. A NULL config is inherited. */
+ * of their ranks; NCCL_SPLIT_NOCOLOR gives NULL. Blocking is inherited by default. */
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                            ncclConfig_t *config);
 /* Only the ranks that stay call it, even after an error. NCCL_SHRINK_ABORT first revokes `comm`. */

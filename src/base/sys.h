@@ -1,5 +1,5 @@
-/* Every resource that the library takes from the system comes through here, already described if
- * it fails. Descriptors are close-on-exec. */
+/* Memory, files and threads from the system, with a failure already described. Descriptors are
+ * close-on-exec. */
 #ifndef TUTTI_BASE_SYS_H
 #define TUTTI_BASE_SYS_H
 

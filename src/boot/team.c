@@ -28,9 +28,7 @@ static void take_seat(struct tutti_team *team)
     pthread_mutex_lock(&self->life);
     self->process = team->segment->process;
     self->pid = getpid();
-    self->uses_gpu = team->uses_gpu;
     self->cpus = team->cpus;
-    self->settings = team->settings;
 }
 
 static void survey(struct tutti_team *team)
@@ -38,7 +36,6 @@ static void survey(struct tutti_team *team)
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     team->one_process = team->world.hosts == 1;
-    team->all_use_gpu = team->terms.uses_gpu;
     for (int rank = 0; rank < team->size; rank++) {
         const struct tutti_member *member = &team->board->members[rank];
         (void)atomic_load(&member->presence); /* pairs with the store in set_up() */

@@ -38,9 +38,7 @@ struct tutti_member {
     /* Constant once the team has formed. */
     uint64_t process;
     int pid;
-    bool uses_gpu;
     cpu_set_t cpus;
-    struct tutti_settings settings;
     tutti_error failure; /* written once, before the board names this rank */
     bool failure_is_an_end;
     /* A rank can be one split ahead of another, but not two. */
@@ -71,7 +69,6 @@ struct tutti_team {
     bool crowded;      /* more ranks than cores */
     bool one_process;  /* holds the whole world */
     bool has_siblings; /* another rank is in this process */
-    bool all_use_gpu;  /* in the whole world */
     atomic_flag failure_written;
     uint32_t splits, invitations_taken[TUTTI_MAX_RANKS];
 };

@@ -121,7 +121,7 @@ tutti_status tutti_comm_memory_of(const struct tutti_comm *comm, const struct tu
 {
     *memory = TUTTI_MEMORY_HOST;
     /* An empty message has no buffer to go by, and both sides must choose alike. */
-    if (!op->call.count && comm->team.all_use_gpu)
+    if (!op->call.count && comm->team.terms.uses_gpu)
         *memory = TUTTI_MEMORY_CUDA;
     if (!op->call.count || !tutti_driver_in_use(false))
         return TUTTI_OK;

@@ -2,7 +2,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 
 target_sources(tutti_core PRIVATE
-    cuda/device.c cuda/filler.c cuda/image.S cuda/memory.c
+    cuda/device.c cuda/filler.c cuda/helper.c cuda/image.S cuda/memory.c
     engine/cuda/choice.c engine/cuda/claim.c engine/cuda/janitor.c engine/cuda/launch.c
     engine/cuda/share.c engine/cuda/site.c engine/cuda/survey.c
     engine/peer_gpu/arena.c engine/peer_gpu/engine.c engine/peer_gpu/plan.c engine/peer_gpu/views.c
@@ -15,7 +15,7 @@ target_sources(tutti_core PRIVATE
     engine/shared_gpu/site.c engine/shared_gpu/staging.c engine/shared_gpu/stream.c)
 
 # The library looks for it in its own folder.
-add_executable(tutti-fill cuda/filler_main.c)
+add_executable(tutti-fill cuda/filler_main.c cuda/helper_gpu.c)
 target_link_libraries(tutti-fill PRIVATE tutti_base)
 set_target_properties(tutti-fill PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TUTTI_LIB_DIR})
 add_dependencies(tutti_core tutti-fill)

@@ -206,3 +206,23 @@ tutti_status tutti_device_launch(struct tutti_device *device, const struct tutti
                                  0, launch->stream, (void *[]){plan}, NULL);
     return tutti_cu_check(result, "launch a kernel", err);
 }
+
+cu_result tutti_graph_tie(cu_graph graph, void *data, void (*drop)(void *))
+{
+    cu_object object;
+    cu_result result =
+        tutti_cu.object_create(&object, data, drop, 1, TUTTI_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (result) {
+        drop(data);
+        return result;
+    }
+    result = tutti_cu.graph_retain(graph, object, 1, 0);
+    tutti_cu.object_release(object, 1);
+    return result;
+}
+
+bool tutti_device_is_under_mps(int ordinal)
+{
+    int mps = 0;
+    return tutti_cu.device_attribute(&mps, TUTTI_CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal) || mps;
+}

@@ -77,6 +77,13 @@ cu_result tutti_device_run_early(const struct tutti_device *device, tutti_kernel
 /* Queues some harmless work, and so returns only once the driver takes any. */
 void tutti_device_knock(const struct tutti_device *device);
 
+/* Has `drop` called once the graph is gone, in a thread where it must not use the driver. That also
+ * happens on failure. */
+cu_result tutti_graph_tie(cu_graph graph, void *data, void (*drop)(void *));
+
+/* A driver that is too old to say may be under MPS. */
+bool tutti_device_is_under_mps(int ordinal);
+
 /* The calling thread's device, or -1 if it has no context. */
 int tutti_device_current(void);
 

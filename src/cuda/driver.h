@@ -28,6 +28,10 @@ typedef struct {
     unsigned char bytes[64];
 } cu_ipc_handle;
 
+enum {
+    TUTTI_CU_MOST_MEM_OPS = 255 /* in a batch */
+};
+
 /* One wait or write of a batch. */
 typedef struct {
     unsigned operation;
@@ -66,7 +70,6 @@ typedef struct {
     X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                         \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                      \
-    X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                   \
     X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                        \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                   \
     X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)      \
@@ -83,6 +86,7 @@ typedef struct {
     X(CU_EVENT_WAIT_EXTERNAL, 1)                                \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                        \
     X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                     \
+    X(CU_STREAM_MEM_OP_WAIT_VALUE_32, 1)                        \
     X(CU_STREAM_MEM_OP_WRITE_VALUE_32, 2)                       \
     X(CU_STREAM_MEM_OP_WAIT_VALUE_64, 4)                        \
     X(CU_STREAM_MEM_OP_WRITE_VALUE_64, 5)
@@ -179,7 +183,7 @@ extern struct tutti_driver tutti_cu;
  * device file. */
 bool tutti_driver_in_use(bool thorough);
 
-/* Loads and initialises the driver. For the command and the tests; the library never does. */
+/* Loads and initialises the driver. The NCCL library never does. */
 tutti_status tutti_driver_start(tutti_error *err);
 
 /* Turns a driver call's result into a status: "`doing`: the driver's words". */

@@ -1,30 +1,21 @@
-/* A process that fills this one's device memory with NaNs. While a thread waits in a copy to
- * pageable memory, the driver takes no other work from its process, but it does from another.
- * The program is tutti-fill, which lies beside the library. It costs a context, so it is started
- * only after a failure. Nothing here calls the driver. */
+/* The helper that fills this process's device memory with NaNs. Its program is tutti-fill, which
+ * lies beside the library. It costs a context, so it is started only after a failure. Nothing here
+ * calls the driver. */
 #ifndef TUTTI_CUDA_FILLER_H
 #define TUTTI_CUDA_FILLER_H
 
-#include "cuda/driver.h"
-
-#include <sys/types.h>
-
-/* Starts zeroed. */
-struct tutti_filler {
-    pid_t pid; /* 0 unless it runs */
-    int socket;
-};
+#include "cuda/helper.h"
 
 /* Lets it make its context, and does not wait for that. Does nothing if it runs already. */
-tutti_status tutti_filler_start(struct tutti_filler *filler, const cu_uuid *gpu, tutti_error *err);
+tutti_status tutti_filler_start(struct tutti_helper *filler, const cu_uuid *gpu, tutti_error *err);
 
 /* Starts it if need be. After a failure it has been stopped, and so can't write later. */
-tutti_status tutti_filler_fill(struct tutti_filler *filler, const cu_uuid *gpu,
+tutti_status tutti_filler_fill(struct tutti_helper *filler, const cu_uuid *gpu,
                                const cu_ipc_handle *handle, size_t offset, size_t bytes,
                                tutti_error *err);
 
 /* Does nothing unless it runs. */
-void tutti_filler_stop(struct tutti_filler *filler);
+void tutti_filler_stop(struct tutti_helper *filler);
 
 /* A packet on the program's standard input. It answers each that has bytes with a tutti_error. */
 struct tutti_fill_request {

@@ -1,28 +1,10 @@
-/* tutti-fill, the program of filler.h. Its argument is the driver's file. */
+/* tutti-fill, the program of filler.h. */
 #include "cuda/filler.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
-static tutti_status enter_gpu(const char *driver, const cu_uuid *wanted, tutti_error *err)
-{
-    cu_context context;
-    cu_uuid uuid;
-    dlopen(driver, RTLD_NOW); /* the loader then answers a request for its SONAME with this copy */
-    if (tutti_driver_start(err))
-        return TUTTI_E_CUDA;
-    for (int device = 0; !tutti_cu.device_uuid(&uuid, device); device++) {
-        if (memcmp(&uuid, wanted, sizeof(uuid)) != 0)
-            continue;
-        cu_result result = tutti_cu.primary_retain(&context, device);
-        return tutti_cu_check(result ? result : tutti_cu.context_set(context),
-                              "make a second context", err);
-    }
-    return tutti_fail(err, TUTTI_E_CUDA, 0, "a new process does not see the GPU");
-}
 
 static tutti_status fill(const struct tutti_fill_request *request, tutti_error *err)
 {
@@ -51,7 +33,7 @@ int main(int argc, char **argv)
         if (strncmp(request.version, TUTTI_VERSION, sizeof(request.version)) != 0)
             tutti_error_set(&answer, TUTTI_E_USAGE, 0, "tutti-fill is of another release");
         if (!answer.status && !entered)
-            entered = !enter_gpu(argv[1], &request.gpu, &answer);
+            entered = !tutti_helper_enter(argv[1], &request.gpu, &answer);
         if (!request.bytes)
             continue;
         if (!answer.status)

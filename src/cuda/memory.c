@@ -59,3 +59,9 @@ tutti_status tutti_cuda_free(void *memory, tutti_error *err)
     return tutti_cu_check(result ? result : tutti_cu.mem_free((uintptr_t)memory),
                           "free device memory", err);
 }
+
+cu_result tutti_cuda_pin(void *memory, size_t bytes, cu_address *address)
+{
+    cu_result result = tutti_cu.host_register(memory, bytes, TUTTI_CU_MEMHOSTREGISTER_DEVICEMAP);
+    return result ? result : tutti_cu.host_address(address, memory, 0);
+}

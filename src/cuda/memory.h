@@ -26,4 +26,8 @@ struct tutti_allocation tutti_cuda_allocation(cu_address address);
 tutti_status tutti_cuda_alloc(size_t size, void **memory, tutti_error *err);
 tutti_status tutti_cuda_free(void *memory, tutti_error *err);
 
+/* Registers host memory, and sets *address to where the current GPU has it. Undoing that may block,
+ * so it is left to the caller even after a failure. */
+cu_result tutti_cuda_pin(void *memory, size_t bytes, cu_address *address);
+
 #endif

@@ -25,6 +25,22 @@ struct tutti_stall {
     bool missing[TUTTI_MAX_WORLD];
 };
 
+/* In shared memory, and written by one rank. */
+struct tutti_counter {
+    alignas(2 * TUTTI_LINE) _Atomic uint64_t value; /* neighbouring lines are fetched in pairs */
+};
+
+/* A release store after the work, acquired in tutti_has_reached(). */
+static inline void tutti_advance(struct tutti_counter *counter, uint64_t value)
+{
+    atomic_store_explicit(&counter->value, value, memory_order_release);
+}
+
+static inline bool tutti_has_reached(const struct tutti_counter *counter, uint64_t value)
+{
+    return atomic_load_explicit(&counter->value, memory_order_acquire) >= value;
+}
+
 struct tutti_engine {
     const struct tutti_engine_ops *ops;
     struct tutti_team *team;

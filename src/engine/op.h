@@ -119,6 +119,16 @@ static inline bool tutti_calls_agree(const struct tutti_call *a, const struct tu
     return !memcmp(a, b, sizeof(*a));
 }
 
+/* For an operation on host memory. */
+static inline uint64_t tutti_op_host_scalar(const struct tutti_op *op)
+{
+    uint64_t scalar = 0;
+    if (!op->scalar_is_address)
+        return op->scalar;
+    memcpy(&scalar, (const void *)(uintptr_t)op->scalar, tutti_types[op->call.type].size);
+    return scalar;
+}
+
 /* Describes how the ranks' calls to one collective differ. A NULL entry has not called yet. */
 tutti_status tutti_calls_mismatch(const struct tutti_call *const *calls, int ranks,
                                   tutti_error *err);

@@ -53,10 +53,8 @@ static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_i
                         void *arg)
 {
     struct tutti_transfer *transfer = arg;
-    if (status == UCS_OK) {
+    if (status == UCS_OK)
         transfer->received = info->length;
-        transfer->tag = info->sender_tag;
-    }
     on_sent(request, status, arg);
 }
 

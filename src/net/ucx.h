@@ -21,7 +21,6 @@ struct tutti_transfer {
     tutti_transfer_state state;
     const char *failure; /* UCX's words; static */
     size_t received;     /* bytes */
-    uint64_t tag;        /* of what was received */
     /* The rest belongs to ucx.c. */
     void *request;
     struct tutti_transfer *next, **link;

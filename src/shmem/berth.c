@@ -1,5 +1,6 @@
 #include "shmem/berth.h"
 
+#include "cuda/memory.h"
 #include "shmem/gpu.h"
 #include "shmem/wire.h"
 
@@ -102,11 +103,8 @@ static cu_result build(const char *call, size_t bytes, struct berth **out)
     if (!berth || desk == MAP_FAILED)
         tutti_shmem_fail(call, "out of host memory");
     *berth = (struct berth){berths, desk, .bytes = bytes, .references = 1};
-    cu_result result = tutti_cu.host_register(desk, bytes, TUTTI_CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (!result)
-        result = tutti_cu.host_address(&berth->device_desk, desk, 0);
     berths = *out = berth;
-    return result;
+    return tutti_cuda_pin(desk, bytes, &berth->device_desk);
 }
 
 /* The tenant's own, or else one that nobody uses. */
@@ -128,15 +126,8 @@ static struct berth *find(const struct tenant *tenant, size_t bytes)
 
 static cu_result tie(struct berth *berth, cu_graph graph)
 {
-    cu_object object;
     berth->references++;
-    cu_result result =
-        tutti_cu.object_create(&object, berth, drop, 1, TUTTI_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-    if (result)
-        return result;
-    result = tutti_cu.graph_retain(graph, object, 1, 0);
-    tutti_cu.object_release(object, 1);
-    return result;
+    return tutti_graph_tie(graph, berth, drop);
 }
 
 static cu_result rent(const struct shmem_errand *errand, size_t data_bytes, struct berth **out)

@@ -115,19 +115,13 @@ static cu_result acquire(void)
         result = tutti_cu.module_function(&gpu.service, gpu.module, SHMEM_SERVICE_KERNEL);
     if (!result)
         result = tutti_cu.mem_alloc(&gpu.directory, sizeof(struct tutti_shmem_directory));
-    if (!result)
-        result = tutti_cu.host_register(shmem_mailbox(), SHMEM_MAILBOX_BYTES,
-                                        TUTTI_CU_MEMHOSTREGISTER_DEVICEMAP);
-    return result ? result : tutti_cu.host_address(&gpu.mailbox, shmem_mailbox(), 0);
+    return result ? result : tutti_cuda_pin(shmem_mailbox(), SHMEM_MAILBOX_BYTES, &gpu.mailbox);
 }
 
-/* Without MPS, each has the whole GPU in its turn. A driver that can't say may be under it. */
+/* Without MPS, each has the whole GPU in its turn. */
 static int count_sharers(const char *call)
 {
-    int mps = 0;
-    const bool together = tutti_cu.device_attribute(&mps, TUTTI_CU_DEVICE_ATTRIBUTE_MPS_ENABLED,
-                                                    gpu.device->ordinal) ||
-                          mps;
+    const bool together = tutti_device_is_under_mps(gpu.device->ordinal);
     const cu_uuid *own = &gpu.device->uuid;
     cu_uuid *all = shmem_gather(call, NVSHMEM_TEAM_WORLD, own, sizeof(*own));
     int count = 0;

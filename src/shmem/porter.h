@@ -1,13 +1,12 @@
-/* The process that carries out other hosts' orders on a heap in GPU memory. A thread could not: the
- * driver takes no work from a process while the program waits in a copy to pageable memory, and a
- * stream of ours may share a hardware queue with one that waits for the very signal. The porter
- * maps the heap as a peer does, and costs a context.
+/* The helper that carries out other hosts' orders on a heap in GPU memory. A thread would have a
+ * further fault: its stream may share a hardware queue with one that waits for the very signal. The
+ * porter maps the heap as a peer does, and costs a context.
  *
  * Its program is embedded in the library, since one that is linked statically has no folder. */
 #ifndef TUTTI_SHMEM_PORTER_H
 #define TUTTI_SHMEM_PORTER_H
 
-#include "cuda/driver.h"
+#include "cuda/helper.h"
 #include "shmem/work.h"
 
 /* One thread at a time makes these calls. None of them calls the driver. */
@@ -20,12 +19,7 @@ tutti_status shmem_porter_serve(const struct shmem_order *order, char *at, char 
 /* Returns once it has let go of the heap. Does nothing unless it runs. */
 void shmem_porter_stop(void);
 
-enum {
-    SHMEM_PORTER_DESK_FD = 3
-};
-
-/* In a file that the porter gets as that descriptor. A byte through its standard input, a socket,
- * hands the desk over, either way. Its argument is the driver's file. */
+/* In the helper's file. A byte through its socket hands the desk over, either way. */
 struct shmem_porter_desk {
     cu_uuid gpu;
     bool maps; /* `handle`, and sets `at`. Otherwise it serves `order` there. */

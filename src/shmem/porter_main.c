@@ -3,7 +3,6 @@
 
 #include "shmem/submit.h"
 
-#include <dlfcn.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -13,20 +12,6 @@
 static struct shmem_porter_desk *desk;
 static cu_module module;
 static struct shmem_outlet outlet; /* its answer is the desk's data */
-
-static cu_result enter_gpu(void)
-{
-    cu_context context;
-    cu_uuid uuid;
-    cu_result result;
-    int device = 0;
-    while (!(result = tutti_cu.device_uuid(&uuid, device)) &&
-           memcmp(&uuid, &desk->gpu, sizeof(uuid)) != 0)
-        device++;
-    if (!result)
-        result = tutti_cu.primary_retain(&context, device);
-    return result ? result : tutti_cu.context_set(context);
-}
 
 static cu_result equip(void)
 {
@@ -38,14 +23,6 @@ static cu_result equip(void)
     if (!result)
         result = tutti_cu.host_register(desk, sizeof(*desk), TUTTI_CU_MEMHOSTREGISTER_DEVICEMAP);
     return result ? result : tutti_cu.host_address(&outlet.answer, desk->data, 0);
-}
-
-static void prepare(const char *driver, tutti_error *err)
-{
-    dlopen(driver, RTLD_NOW); /* the loader then answers a request for its SONAME with this copy */
-    if (!tutti_driver_start(err) &&
-        !tutti_cu_check(enter_gpu(), "make a second context on the GPU", err))
-        tutti_cu_check(equip(), "load its kernel", err);
 }
 
 static cu_result map(void)
@@ -82,11 +59,12 @@ int main(int argc, char **argv)
     char byte;
     sigfillset(&all); /* one for the whole job is the program's, which may handle it and go on */
     sigprocmask(SIG_BLOCK, &all, NULL);
-    desk = mmap(NULL, sizeof(*desk), PROT_READ | PROT_WRITE, MAP_SHARED, SHMEM_PORTER_DESK_FD, 0);
+    desk = mmap(NULL, sizeof(*desk), PROT_READ | PROT_WRITE, MAP_SHARED, TUTTI_HELPER_FILE_FD, 0);
     if (argc != 2 || desk == MAP_FAILED)
         return 2;
     prctl(PR_SET_NAME, argv[0]); /* or it would go by a descriptor's number */
-    prepare(argv[1], &outcome);
+    if (!tutti_helper_enter(argv[1], &desk->gpu, &outcome))
+        tutti_cu_check(equip(), "load its kernel", &outcome);
     while (recv(STDIN_FILENO, &byte, 1, 0) == 1) {
         if (!outcome.status)
             tutti_cu_check(desk->maps ? map() : serve(), "reach the heap", &outcome);

@@ -4,12 +4,7 @@
  * and then a kernel that polls if the gate can open too early, or if there is none. */
 #include "shmem/gpu.h"
 
-/* The driver's values. */
-enum {
-    WAIT_VALUE_32 = 1,
-    MOST_OPS_IN_BATCH = 255,
-};
-
+/* The driver's flags, up to NO_GATE. */
 enum gate_kind {
     AT_LEAST,
     EQUAL,
@@ -67,14 +62,14 @@ static struct gate gate_for(const struct tutti_shmem_condition *condition)
 static cu_result queue_gates(cu_stream stream, const struct tutti_shmem_condition *condition,
                              struct gate gate)
 {
-    cu_mem_op ops[MOST_OPS_IN_BATCH];
+    cu_mem_op ops[TUTTI_CU_MOST_MEM_OPS];
     cu_result result = 0;
-    for (size_t first = 0; first < condition->count && !result; first += MOST_OPS_IN_BATCH) {
-        const size_t count = tutti_min(condition->count - first, MOST_OPS_IN_BATCH);
+    for (size_t first = 0; first < condition->count && !result; first += TUTTI_CU_MOST_MEM_OPS) {
+        const size_t count = tutti_min(condition->count - first, TUTTI_CU_MOST_MEM_OPS);
         for (size_t i = 0; i < count; i++)
             ops[i] = (cu_mem_op){
-                .operation =
-                    condition->size == 4 ? WAIT_VALUE_32 : TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_64,
+                .operation = condition->size == 4 ? TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_32
+                                                  : TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_64,
                 .address = (uintptr_t)condition->variables + (first + i) * condition->size,
                 .value = gate.operand,
                 .flags = gate.kind};

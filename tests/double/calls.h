@@ -40,7 +40,6 @@ typedef struct {
     X(CUDA_ERROR_CAPTURED_EVENT, 907)                 \
     X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908)    \
     X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)               \
-    X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)         \
     X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)             \
     X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)        \
     X(CU_GRAPH_USER_OBJECT_MOVE, 1)                   \

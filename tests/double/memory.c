@@ -361,17 +361,13 @@ cu_result cuMemHostGetDevicePointer_v2(cu_address *address, void *memory, unsign
     return result;
 }
 
-static void write_attribute(const struct region *region, cu_address address, int attribute,
-                            void *value)
+static void write_attribute(const struct region *region, int attribute, void *value)
 {
     switch (attribute) {
     case TUTTI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(unsigned *)value = !region           ? 0
                              : is_host(region) ? TUTTI_CU_MEMORYTYPE_HOST
                                                : TUTTI_CU_MEMORYTYPE_DEVICE;
-        break;
-    case TUTTI_CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        *(cu_address *)value = region ? address : 0;
         break;
     case TUTTI_CU_POINTER_ATTRIBUTE_BUFFER_ID:
         *(unsigned long long *)value = region ? region->id : 0;
@@ -402,7 +398,7 @@ cu_result cuPointerGetAttributes(unsigned count, int *attributes, void **values,
     pthread_mutex_lock(&lock);
     const struct region *region = find(address);
     for (unsigned i = 0; i < count; i++)
-        write_attribute(region && region->view ? region : NULL, address, attributes[i], values[i]);
+        write_attribute(region && region->view ? region : NULL, attributes[i], values[i]);
     return leave(0);
 }
 

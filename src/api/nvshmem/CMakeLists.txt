@@ -38,7 +38,7 @@ endif()
 
 # It is not installed: the libraries carry it.
 add_executable(tutti-porter ${core_dir}/porter_main.c ${core_dir}/submit.c ${core_dir}/image.S
-    ${PROJECT_SOURCE_DIR}/src/cuda/memory.c)
+    ${PROJECT_SOURCE_DIR}/src/cuda/helper_gpu.c ${PROJECT_SOURCE_DIR}/src/cuda/memory.c)
 target_link_libraries(tutti-porter PRIVATE tutti_base)
 set(porter ${CMAKE_CURRENT_BINARY_DIR}/tutti-porter)
 set_source_files_properties(${core_dir}/porter_image.S PROPERTIES

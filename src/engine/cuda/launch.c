@@ -161,16 +161,8 @@ void cuda_launch_finish(struct cuda_launch *launch, const struct tutti_op *op,
 tutti_status cuda_launch_tie(const struct cuda_launch *launch, void *data, void (*drop)(void *),
                              tutti_error *err)
 {
-    cu_object object;
-    cu_result result =
-        tutti_cu.object_create(&object, data, drop, 1, TUTTI_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-    if (result) {
-        drop(data);
-    } else {
-        result = tutti_cu.graph_retain(launch->graph, object, 1, 0);
-        tutti_cu.object_release(object, 1);
-    }
-    return tutti_cu_check(result, "tie the operation to its graph", err);
+    return tutti_cu_check(tutti_graph_tie(launch->graph, data, drop),
+                          "tie the operation to its graph", err);
 }
 
 /* A graph's external events act on the real event at each replay. */

@@ -39,8 +39,7 @@ tutti_status cuda_launch_add(struct cuda_launch *launch, struct tutti_op *op, tu
 /* Makes the other streams wait, and records the operations' events. */
 tutti_status cuda_launch_fan_out(const struct cuda_launch *launch, tutti_error *err);
 
-/* Has `drop` called once the launch's graph is gone, in a thread where it must not use the driver.
- * That also happens on failure. */
+/* tutti_graph_tie() on the launch's graph. */
 tutti_status cuda_launch_tie(const struct cuda_launch *launch, void *data, void (*drop)(void *),
                              tutti_error *err);
 

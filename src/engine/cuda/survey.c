@@ -1,5 +1,7 @@
 #include "engine/cuda/survey.h"
 
+#include "cuda/device.h"
+
 #include <string.h>
 
 static bool link_has(int attribute, int from, int to)
@@ -24,7 +26,7 @@ static void find_links(struct cuda_whereabouts *own, int devices)
 
 void cuda_whereabouts_find(struct cuda_whereabouts *own, bool uses_driver, int ordinal)
 {
-    int devices = 0, mps = 0;
+    int devices = 0;
     own->ordinal = -1;
     if (!uses_driver || tutti_cu.device_count(&devices))
         return;
@@ -35,9 +37,7 @@ void cuda_whereabouts_find(struct cuda_whereabouts *own, bool uses_driver, int o
         return;
     }
     own->ordinal = ordinal;
-    /* A driver that is too old to say may be under MPS. */
-    own->under_mps =
-        tutti_cu.device_attribute(&mps, TUTTI_CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal) || mps;
+    own->under_mps = tutti_device_is_under_mps(ordinal);
     find_links(own, devices);
 }
 

@@ -53,15 +53,6 @@ static void describe(struct host_engine *self, const struct tutti_op *op)
     now->streaming = op->recv != op->send && recv_bytes(self) * self->size >= self->stream_bytes;
 }
 
-static uint64_t read_scalar(const struct tutti_op *op)
-{
-    uint64_t scalar = 0;
-    if (!op->scalar_is_address)
-        return op->scalar;
-    memcpy(&scalar, (const void *)(uintptr_t)op->scalar, tutti_types[op->call.type].size);
-    return scalar;
-}
-
 /* Streaming stores pay only where the reader is not already waiting for them. */
 static void fill_letter(struct host_engine *self, struct host_letter *letter, const char *data)
 {
@@ -94,7 +85,7 @@ static void post(struct host_engine *self, struct tutti_op *op)
     }
     letter->direct = now->direct;
     letter->call = self->calls[op->ticket % HOST_LETTERS] = op->call;
-    letter->scalar = self->scalar[self->rank] = read_scalar(op);
+    letter->scalar = self->scalar[self->rank] = tutti_op_host_scalar(op);
     atomic_store_explicit(&letter->ticket, op->ticket, memory_order_release);
     if (op->phase == MEETING)
         host_staged_begin(self);

@@ -57,7 +57,7 @@ static tutti_step work(struct host_engine *self, struct tutti_op *op)
     op->cursor += bytes;
     if (op->cursor == share) {
         self->published = self->reduced = self->collected = now->end_round;
-        host_advance(&self->own->collected, self->collected);
+        tutti_advance(&self->own->collected, self->collected);
     }
     return TUTTI_STEP_MOVED;
 }
@@ -67,7 +67,7 @@ tutti_step host_direct_step(struct host_engine *self, struct tutti_op *op)
     if (self->collected != self->now.end_round)
         return work(self, op);
     for (int rank = 0; rank < self->size; rank++) {
-        if (rank != self->rank && !host_has_reached(&self->desks[rank].collected, self->collected))
+        if (rank != self->rank && !tutti_has_reached(&self->desks[rank].collected, self->collected))
             return TUTTI_STEP_BLOCKED;
     }
     return TUTTI_STEP_DONE;

@@ -53,15 +53,10 @@ struct host_letter {
     };
 };
 
-/* Written by one rank. A release store after the work, acquired in host_has_reached(). */
-struct host_counter {
-    alignas(2 * TUTTI_LINE) _Atomic uint64_t value; /* neighbouring lines are fetched in pairs */
-};
-
 /* One rank's part of the segment. The counters count rounds, and run on between operations. */
 struct host_desk {
-    struct host_counter published, reduced, collected;
-    struct host_counter reaching; /* 1 while it reads or writes peers' buffers */
+    struct tutti_counter published, reduced, collected;
+    struct tutti_counter reaching; /* 1 while it reads or writes peers' buffers */
     /* For the keepers: ticket and hash of each call that it left without comparing. A release store
      * that publishes the letter to the load in host_collective_audit(). */
     alignas(2 * TUTTI_LINE) _Atomic uint64_t uncompared[HOST_LETTERS];
@@ -149,16 +144,6 @@ static inline bool host_letter_is_here(const struct host_letter *letter, uint32_
 static inline char *host_letter_data(struct host_letter *letter, size_t bytes)
 {
     return bytes <= sizeof(letter->small) ? letter->small : (char *)(letter + 1);
-}
-
-static inline bool host_has_reached(const struct host_counter *counter, uint64_t value)
-{
-    return atomic_load_explicit(&counter->value, memory_order_acquire) >= value;
-}
-
-static inline void host_advance(struct host_counter *counter, uint64_t value)
-{
-    atomic_store_explicit(&counter->value, value, memory_order_release);
 }
 
 /* collective.c */

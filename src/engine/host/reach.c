@@ -58,7 +58,7 @@ bool host_reach_begin(struct host_engine *self)
 
 void host_reach_end(struct host_engine *self)
 {
-    host_advance(&self->own->reaching, 0);
+    tutti_advance(&self->own->reaching, 0);
 }
 
 void host_reach_drain(struct host_engine *self)

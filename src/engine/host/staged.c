@@ -59,7 +59,7 @@ static bool peers_have_reached(const struct host_engine *self, size_t offset, ui
 {
     for (int rank = 0; rank < self->size; rank++) {
         const void *counter = (const char *)&self->desks[rank] + offset;
-        if (rank != self->rank && !host_has_reached(counter, value))
+        if (rank != self->rank && !tutti_has_reached(counter, value))
             return false;
     }
     return true;
@@ -74,7 +74,7 @@ static bool stage_is_free(struct host_engine *self, uint64_t round)
         return true;
     uint64_t least = self->collected;
     for (int rank = 0; rank < self->size; rank++) {
-        /* Pairs with host_advance(): the peer has read all that it wanted of those rounds. */
+        /* Pairs with tutti_advance(): the peer has read all that it wanted of those rounds. */
         if (rank != self->rank)
             least = tutti_min(least, atomic_load_explicit(&self->desks[rank].collected.value,
                                                           memory_order_acquire));
@@ -128,7 +128,7 @@ bool host_staged_publish(struct host_engine *self, const struct tutti_op *op)
         return false;
     if (op->send)
         publish_pieces(self, op, round);
-    host_advance(&self->own->published, ++self->published);
+    tutti_advance(&self->own->published, ++self->published);
     return true;
 }
 
@@ -157,7 +157,7 @@ static bool reduce_slice(struct host_engine *self, const struct tutti_op *op)
     tutti_fold_run(now->loop,
                    &(struct tutti_fold){self->source, targets, self->size, count,
                                         op->recv && now->streaming, part.bytes, self->scalar});
-    host_advance(&self->own->reduced, ++self->reduced);
+    tutti_advance(&self->own->reduced, ++self->reduced);
     return true;
 }
 
@@ -184,7 +184,7 @@ static bool collect_blocks(struct host_engine *self, const struct tutti_op *op, 
     if (!op->recv)
         return true;
     if (now->shape->root_sends
-            ? !op->send && !host_has_reached(&self->desks[op->call.root].published, round + 1)
+            ? !op->send && !tutti_has_reached(&self->desks[op->call.root].published, round + 1)
             : !PEERS_HAVE(self, published, round + 1))
         return false;
     struct span whole = window(self, round);
@@ -200,7 +200,7 @@ static bool collect(struct host_engine *self, const struct tutti_op *op)
 {
     if (!(self->now.sliced ? collect_slices : collect_blocks)(self, op, self->collected))
         return false;
-    host_advance(&self->own->collected, ++self->collected);
+    tutti_advance(&self->own->collected, ++self->collected);
     return true;
 }
 

@@ -18,10 +18,8 @@ static uint64_t hash_of(const uint64_t *words)
 static void begin(struct net_engine *self, const struct tutti_op *op)
 {
     struct net_desk *desk = &self->board->desks[self->base.team->rank];
-    uint64_t words[2], scalar = op->scalar_is_address ? 0 : op->scalar;
+    uint64_t words[2], scalar = tutti_op_host_scalar(op);
     memcpy(words, &op->call, sizeof(words));
-    if (op->scalar_is_address)
-        memcpy(&scalar, (const void *)(uintptr_t)op->scalar, tutti_types[op->call.type].size);
     desk->ticket = 0;
     desk->call[0] = words[0];
     desk->call[1] = words[1];
@@ -71,12 +69,12 @@ static bool publish(struct net_engine *self)
     if (round == self->end_round)
         return false;
     for (int rank = 0; round >= NET_ROUNDS && rank < team->size; rank++) {
-        if (!net_has_reached(&self->board->desks[rank].collected, round - NET_ROUNDS + 1))
+        if (!tutti_has_reached(&self->board->desks[rank].collected, round - NET_ROUNDS + 1))
             return false;
     }
     if (self->op->send && !net_reads_in_place(self, round))
         fill_outbox(self, net_window_of(self, round));
-    net_advance(&self->board->desks[team->rank].published, ++self->published);
+    tutti_advance(&self->board->desks[team->rank].published, ++self->published);
     return true;
 }
 
@@ -163,12 +161,12 @@ static bool collect(struct net_engine *self)
 {
     const uint64_t round = self->collected;
     if (round == self->published ||
-        !net_has_reached(&self->board->carried[round % NET_ROUNDS], round + 1))
+        !tutti_has_reached(&self->board->carried[round % NET_ROUNDS], round + 1))
         return false;
     if (self->op->recv)
         (self->plan.route == NET_SLICE ? take_slices : take_pieces)(self,
                                                                     net_window_of(self, round));
-    net_advance(&self->board->desks[self->base.team->rank].collected, ++self->collected);
+    tutti_advance(&self->board->desks[self->base.team->rank].collected, ++self->collected);
     return true;
 }
 

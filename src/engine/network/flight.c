@@ -175,8 +175,8 @@ static void advance(struct net_engine *self, struct net_flight *flight)
     if (flight->stage == LANDING && !net_unfinished(flight->received, flight->receives) &&
         !net_unfinished(flight->sent, flight->sends)) {
         flight->is_aloft = false;
-        net_advance(&self->board->carried[flight->window.round % NET_ROUNDS],
-                    flight->window.round + 1);
+        tutti_advance(&self->board->carried[flight->window.round % NET_ROUNDS],
+                      flight->window.round + 1);
     }
 }
 
@@ -233,7 +233,7 @@ static bool is_loaded(const struct net_engine *self, uint64_t round)
 {
     const struct net_desk *desks = self->board->desks, *own = &desks[self->base.team->rank];
     for (const struct net_desk *desk = desks; desk < desks + self->base.team->size; desk++) {
-        if (!net_has_reached(&desk->published, round + 1) || desk->call[0] != own->call[0] ||
+        if (!tutti_has_reached(&desk->published, round + 1) || desk->call[0] != own->call[0] ||
             desk->call[1] != own->call[1])
             return false;
     }

@@ -33,12 +33,6 @@ typedef enum {
     NET_TAG_PAYLOAD,
 } net_traffic;
 
-/* Counts rounds, and runs on between operations. A release store after the work, acquired in
- * net_has_reached(). */
-struct net_counter {
-    alignas(2 * TUTTI_LINE) _Atomic uint64_t value;
-};
-
 /* A rank's current collective, as the audit tells it to rank 0. */
 struct net_letter {
     uint64_t ticket;
@@ -46,7 +40,7 @@ struct net_letter {
 };
 
 struct net_desk {
-    struct net_counter published, collected;
+    struct tutti_counter published, collected;
     /* A carrier reads these once the rank has published. Others take the call only if the ticket,
      * which is 0 while it is written, is the same before and after. */
     _Atomic uint64_t ticket, call[2];
@@ -55,7 +49,7 @@ struct net_desk {
 
 /* The start of the engine's part of the segment. */
 struct net_board {
-    struct net_counter carried[NET_ROUNDS];
+    struct tutti_counter carried[NET_ROUNDS];
     struct net_desk desks[];
 };
 
@@ -141,16 +135,6 @@ struct net_engine {
     struct tutti_canvass canvass;
     struct net_letter *heard; /* by rank; only rank 0 has it */
 };
-
-static inline bool net_has_reached(const struct net_counter *counter, uint64_t value)
-{
-    return atomic_load_explicit(&counter->value, memory_order_acquire) >= value;
-}
-
-static inline void net_advance(struct net_counter *counter, uint64_t value)
-{
-    atomic_store_explicit(&counter->value, value, memory_order_release);
-}
 
 /* engine.c */
 enum net_area {

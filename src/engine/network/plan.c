@@ -50,7 +50,7 @@ struct net_plan net_plan_make(const struct tutti_world *world, const struct tutt
     return plan;
 }
 
-int net_plan_rows(const struct net_plan *plan, int host)
+static int count_rows(const struct net_plan *plan, int host)
 {
     if (plan->shape->root_sends)
         return host == plan->root_host;
@@ -59,7 +59,7 @@ int net_plan_rows(const struct net_plan *plan, int host)
 
 size_t net_plan_outbox(const struct net_plan *plan, size_t window, int host)
 {
-    return net_plan_rows(plan, host) * window * (plan->shape->split ? plan->world->size : 1);
+    return count_rows(plan, host) * window * (plan->shape->split ? plan->world->size : 1);
 }
 
 size_t net_plan_outboxes(const struct net_plan *plan, size_t window, int first, int count)
@@ -89,7 +89,7 @@ bool net_plan_needs_slices(const struct net_plan *plan, int to)
 
 struct net_span net_plan_piece(const struct net_plan *plan, size_t window, int from, int to)
 {
-    const size_t column = net_plan_rows(plan, from) * window;
+    const size_t column = count_rows(plan, from) * window;
     if (plan->route == NET_SLICE)
         return column ? net_plan_slice(plan, window, to) : (struct net_span){0, 0};
     if (plan->shape->split)

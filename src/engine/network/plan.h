@@ -52,8 +52,7 @@ struct net_span {
 struct net_plan net_plan_make(const struct tutti_world *world, const struct tutti_call *call,
                               struct net_limits limits);
 
-/* Of a host's outbox, once it is folded. */
-int net_plan_rows(const struct net_plan *plan, int host);
+/* The bytes of a host's outbox, once it is folded. */
 size_t net_plan_outbox(const struct net_plan *plan, size_t window, int host);
 
 /* Where in `from`'s outbox lies what `to` needs of it. */

@@ -171,7 +171,6 @@ tutti_status relay_lane_of(struct relay_engine *self, const struct tutti_op *op,
 /* trip.c: the calling thread's side */
 tutti_step relay_trip_queue(struct relay_engine *self);
 tutti_status relay_trip_end(struct relay_engine *self, tutti_error *err);
-void relay_trip_drop(void *trip);
 /* Drops the engine's reference. */
 void relay_trip_retire(struct relay_engine *self, struct relay_trip *trip);
 

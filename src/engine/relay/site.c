@@ -2,6 +2,7 @@
 #include "engine/relay/relay.h"
 
 #include "boot/heap.h"
+#include "cuda/memory.h"
 
 #include <stdlib.h>
 
@@ -18,10 +19,7 @@ static tutti_status pin(const struct relay_site *site, size_t bytes, void **memo
     if (tutti_heap_alloc(bytes, memory, err))
         return TUTTI_E_SYSTEM;
     struct tutti_visit before = tutti_device_enter(site->base.device);
-    cu_result result = tutti_cu.host_register(*memory, tutti_round_up(bytes, TUTTI_PAGE),
-                                              TUTTI_CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (!result)
-        result = tutti_cu.host_address(address, *memory, 0);
+    cu_result result = tutti_cuda_pin(*memory, tutti_round_up(bytes, TUTTI_PAGE), address);
     tutti_device_leave(site->base.device, before);
     return tutti_cu_check(result, "pin host memory for the relay", err);
 }

@@ -11,7 +11,7 @@ enum {
     MOST_BLOCKS = 12,
 };
 
-void relay_trip_drop(void *trip)
+static void drop_trip(void *trip)
 {
     if (--((struct relay_trip *)trip)->references == 0)
         free(trip);
@@ -27,7 +27,7 @@ void relay_trip_retire(struct relay_engine *self, struct relay_trip *trip)
     pthread_mutex_unlock(&self->lock);
     if (trip->replayed)
         self->site->base.captures--;
-    relay_trip_drop(trip);
+    drop_trip(trip);
 }
 
 /* Returns the most that it moves in one direction in a step. */
@@ -135,7 +135,7 @@ static tutti_status begin(struct relay_engine *self, tutti_error *err)
         return status;
     enlist(self, trip);
     if (trip->replayed)
-        status = cuda_launch_tie(&self->launch, trip, relay_trip_drop, err);
+        status = cuda_launch_tie(&self->launch, trip, drop_trip, err);
     if (!status)
         status = announce(self, err);
     if (status && !trip->replayed) { /* the pilot will never hear of it */
@@ -196,7 +196,7 @@ tutti_status relay_trip_end(struct relay_engine *self, tutti_error *err)
     const bool baton_taken = self->baton_taken;
     if (self->trip) {
         self->trip->turns = self->queued;
-        relay_trip_drop(self->trip);
+        drop_trip(self->trip);
     }
     self->trip = NULL;
     self->baton_taken = false;

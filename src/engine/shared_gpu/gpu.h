@@ -145,7 +145,7 @@ struct gpu_fill {
 };
 
 struct gpu_poison {
-    struct tutti_filler filler; /* the keeper's */
+    struct tutti_helper filler; /* the keeper's */
     bool filler_has_failed;
     /* The keeper's store hands what follows to the janitor, and the janitor's hands it back. */
     _Atomic uint32_t chore;

@@ -36,7 +36,7 @@ void gpu_batch_await_set(struct gpu_batch *batch, _Atomic uint64_t *cell)
 
 tutti_status gpu_batch_queue(struct gpu_batch *batch, cu_stream stream, tutti_error *err)
 {
-    const unsigned most = 255; /* that the driver takes at once */
+    const unsigned most = TUTTI_CU_MOST_MEM_OPS;
     cu_result result = 0;
     for (unsigned first = 0; first < batch->count && !result; first += most)
         result = tutti_cu.stream_mem_ops(stream, tutti_min(batch->count - first, most),
