@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 from support import BENCHMARKS, BUILD, CommandTest
 
@@ -33,6 +35,17 @@ class Main(CommandTest):
         with open("/dev/full", "w") as full:
             self.refused("No space left", "--version", stdout=full)
             self.refused("No space left", "bench", "reduce", "-b8", "-e8", stdout=full)
+
+    def test_quickstart_configures_until_that_has_worked(self):
+        scripts = self.folder / "scripts"
+        scripts.mkdir()
+        self.program = shutil.copy(Path(__file__).parents[2] / "scripts/quickstart", scripts)
+        stubs = 'install_missing() { :; }; build_packages=(a); cmake() { echo "$1"; return 7; }'
+        (scripts / "packages.sh").write_text(stubs)
+        (self.folder / "build").mkdir()
+        for left, step in ("CMakeCache.txt", "--preset\n"), ("build.ninja", "--build\n"):
+            (self.folder / "build" / left).touch()
+            self.assertEqual(self.tutti(status=7).stdout, step)
 
     def test_moved_install_answers_to_the_names_of_nccl_tests(self):
         install = [os.environ["TEST_CMAKE"], "--install", BUILD, "--prefix", self.folder / "old"]
