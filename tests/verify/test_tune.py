@@ -112,6 +112,8 @@ class Ours(StackTest):
         (self.folder / "wide.conf").write_text("NCCL_DEBUG=INFO\n", encoding="utf-16")
         for line, cause in {
             "allreduce": "no collective 'allreduce'",
+            "put": "no collective 'put'",
+            "barrier": "scatter, sendrecv\n",
             "reduce gather": "unexpected argument",
             "-b 2M -e 1M": "above the last",
             "-d all": "one type",
