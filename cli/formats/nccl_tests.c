@@ -205,12 +205,16 @@ static void count_host(struct state *state, const char *name)
         state->hosts[(*count)++] = hash;
 }
 
-/* Rank 0 [Group 0] Pid 4410 on HOST device 0 [0x03] NAME OF THE GPU */
+/* Rank 0 [Group 0] Pid 4410 on HOST device 0 [0x03] NAME OF THE GPU
+ * Rank 0 Group 0 Pid 4410 on HOST host memory */
 static void read_device(struct tutti_reading *reading, const struct tutti_line *line,
                         const char **word, size_t count)
 {
     size_t pid = count > 2 && tutti_same(word[2], "Group") ? 4 : 2;
-    if (count < pid + 8 || !tutti_same(word[pid], "Pid") || !tutti_same(word[pid + 4], "device"))
+    bool on_gpu = count >= pid + 8 && tutti_same(word[pid + 4], "device");
+    bool on_host = count >= pid + 6 && tutti_same(word[pid + 4], "host") &&
+                   tutti_same(word[pid + 5], "memory");
+    if (!(on_gpu || on_host) || !tutti_same(word[pid], "Pid"))
         return;
     struct run *run = current(reading, line, true);
     long long rank = tutti_number(word[1]);
@@ -222,7 +226,8 @@ static void read_device(struct tutti_reading *reading, const struct tutti_line *
     }
     run->ranks = rank < run->ranks ? run->ranks : rank + 1;
     count_host(reading->state, word[pid + 3]);
-    for (size_t i = pid + 7, used = *run->gpu ? NAME : 0; i < count && used < NAME; i++)
+    for (size_t i = pid + (on_gpu ? 7 : 4), used = *run->gpu ? NAME : 0; i < count && used < NAME;
+         i++)
         used += snprintf(run->gpu + used, NAME - used, "%s%s", used ? " " : "", word[i]);
 }
 

@@ -64,6 +64,12 @@ class Compare(CommandTest):
     def said(self, report):
         return {finding["id"]: finding["summary"] for finding in report["findings"]}
 
+    def test_ranks_on_host_memory_are_counted(self):
+        a, b = (self.tutti("bench", "reduce", "-b8", "-e8", "-g", n).stdout for n in (2, 3))
+        self.assertEqual(
+            self.said(self.compare(a, b))["same-ranks"], "A ran on 2 ranks, and B on 3"
+        )
+
     def test_table_of_ratios(self):
         a, b = table([(8, 20), (4000, 16), (9999, 1)]), table([(4000, 2), (8, 10)])
         out = self.tutti(*self.files(a, b)).stdout

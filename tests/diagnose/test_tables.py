@@ -11,6 +11,10 @@ def devices(gpu, ranks, hosts=1, pid=1):
     return header + "".join(form.format(r, pid, r * hosts // ranks, gpu) for r in range(ranks))
 
 
+def on_host(ranks):
+    return "".join(f"#  Rank {r} Group 0 Pid {r + 1} on vm host memory\n" for r in range(ranks))
+
+
 def row(busbw, size=8 * GIB, ranks=8, names="float sum -1", wrong="0", factor=2, more=""):
     algbw = busbw / (factor * (ranks - 1) / ranks) if ranks > 1 else 900
     half = f" {size / algbw / 1000:.1f} {algbw:.2f} {busbw:.2f} {wrong}{more}"
@@ -32,6 +36,7 @@ SPEEDS = [
     ("warn", "slow even for PCIe", devices("NVIDIA GeForce RTX 4090", 2) + row(1.5, ranks=2)),
     ("info", "latency", devices(H100, 8) + row(20, 1 << 20)),
     ("info", "no marks for Z9", devices("Z9", 8) + row(20)),
+    ("info", "12 ranks: we have no marks for host memory", on_host(12) + row(3, ranks=12)),
     ("info", "--gpu", row(230)),
     ("pass", "8 ranks on A100", row(230), "--gpu", "a100"),
     ("warn", "on H100", row(230), "--gpu", "H100"),
