@@ -139,6 +139,20 @@ class Reports(CommandTest):
         self.assertNotIn("s3cret", path.read_text())
         self.assertEqual({file.name for file in self.folder.iterdir()}, {"link", "out.json"})
 
+    def test_json_file_keeps_its_mode_and_its_links(self):
+        arguments = "bench", "reduce", "-b8", "-e8", "-J"
+        link, loop, path = (self.folder / "sub" / name for name in ("link", "loop", "out.json"))
+        link.parent.mkdir()
+        link.symlink_to(path.name)
+        loop.symlink_to(loop.name)
+        self.tutti(*arguments, link, umask=0o027)
+        self.assertEqual(path.stat().st_mode & 0o777, 0o640)
+        path.chmod(0o664)
+        self.tutti(*arguments, link, umask=0o077)
+        self.assertEqual(path.stat().st_mode & 0o777, 0o664)
+        self.assertTrue(link.is_symlink())
+        self.refused("symbolic links", *arguments, loop)
+
     def test_failed_run_keeps_the_old_json_file(self):
         path = self.folder / "out.json"
         path.write_text("old")
