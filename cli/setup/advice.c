@@ -68,9 +68,39 @@ static void fabric_manager(const json_t *facts, const struct tutti_set *set, jso
     tutti_fix(f, "sudo systemctl enable --now nvidia-fabricmanager");
 }
 
+/* Whether that method has the set's libraries with that CUDA. If not, `*other` is the nearest set.
+ */
+static bool offers(const json_t *facts, const struct tutti_set *set, enum tutti_method method,
+                   const char *cuda, struct tutti_set *other)
+{
+    struct tutti_wish wish = {.method = method, .cuda = cuda};
+    json_t *unheard = json_array();
+    for (int i = 0; i < TUTTI_FAMILIES; i++)
+        wish.libraries[i] = set->libraries[i].version ? set->libraries[i].version : TUTTI_NONE;
+    *other = (struct tutti_set){0};
+    bool found = tutti_resolve(facts, &wish, other, tutti_finding_new(unheard, ""));
+    json_decref(unheard);
+    return found;
+}
+
+/* The flags of a plan that has nvcc and would be accepted, or NULL. */
+static const char *flags_for_nvcc(const json_t *facts, const struct tutti_set *set)
+{
+    const char *cuda = set->cuda->version;
+    struct tutti_set other;
+    if (offers(facts, set, TUTTI_CONDA, cuda, &other))
+        return "--method conda";
+    const char *nearest = other.cuda ? other.cuda->version : NULL;
+    for (enum tutti_method method = TUTTI_APT; method <= TUTTI_DNF; method++)
+        if (offers(facts, set, method, cuda, &other))
+            return tutti_text("--method %s", tutti_method_names[method]);
+    if (nearest && offers(facts, set, TUTTI_CONDA, nearest, &other))
+        return tutti_text("--method conda --cuda %s", nearest);
+    return NULL;
+}
+
 static void compiler(const json_t *facts, const struct tutti_set *set, json_t *f)
 {
-    (void)facts;
     if (set->toolkit) {
         tutti_note(f, TUTTI_INFO, "CUDA %s is at %s already, and is used", set->cuda->version,
                    set->toolkit);
@@ -79,8 +109,12 @@ static void compiler(const json_t *facts, const struct tutti_set *set, json_t *f
                    "the wheels of CUDA %s have no nvcc: gcc can build NCCL programs, but kernels "
                    "and NVSHMEM programs can't be built",
                    set->cuda->version);
-        tutti_fix(f, "Use --method %s for a compiler.",
-                  tutti_version_compare(set->cuda->version, "12") < 0 ? "apt or dnf" : "conda");
+        const char *flags = flags_for_nvcc(facts, set);
+        if (flags)
+            tutti_fix(f, "Use %s for a compiler.", flags);
+        else
+            tutti_fix(f, "Install NVIDIA's toolkit %s yourself, and plan again.",
+                      set->cuda->version);
     }
 }
 

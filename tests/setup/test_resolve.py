@@ -119,6 +119,14 @@ class Resolver(Test):
                     again = plan(machine(description), f"{flags} {pins}")
                     self.assertEqual(versions(again["set"]), nearest)
 
+    def test_the_advice_for_a_compiler_is_accepted(self):
+        h100 = machine("580.65.06 H100")
+        for cuda, advice in ("12.5", "--method apt"), ("12.3", "--method conda --cuda 12.4"):
+            with self.subTest(cuda):
+                fix = plan(h100, f"--cuda {cuda}").ids["setup-nvcc"]["fix"]
+                self.assertEqual(fix, f"Use {advice} for a compiler.")
+                self.assertIn("script", plan(h100, f"--cuda {cuda} {advice}"))
+
     def test_refusal_prints_no_script(self):
         done = tutti("setup", "-", "--cuda", "13", text=machine("580.65.06 V100"))
         self.assertEqual((done.returncode, done.stdout), (1, b""))
