@@ -199,5 +199,7 @@ tutti_status bench_options_parse(struct bench_options *options, const char *name
         return err->status;
     if (next < argc)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "unexpected argument '%s'", argv[next]);
+    if (options->benchmark->suite->fit_sizes)
+        options->benchmark->suite->fit_sizes(options);
     return check_together(options, err);
 }

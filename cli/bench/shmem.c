@@ -53,7 +53,6 @@ static tutti_status load(struct bench_job *job, tutti_error *err)
     if (missing)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "%s has no %s", path, missing);
     job->library = (struct bench_library){.path = path, .release = TUTTI_VERSION};
-    bench_one_sided_fit_sizes(&job->options);
     return TUTTI_OK;
 }
 
@@ -123,6 +122,7 @@ static void gather_facts(struct bench_worker *worker)
 
 const struct bench_suite bench_one_sided = {
     .allocator = "nvshmem_malloc",
+    .fit_sizes = bench_one_sided_fit_sizes,
     .load = load,
     .make_id = make_id,
     .join = join,

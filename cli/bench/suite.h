@@ -6,11 +6,15 @@
 #include "bench/team.h"
 
 struct bench_job;
+struct bench_options;
 struct bench_worker;
 
 struct bench_suite {
     /* Set if the buffers are the library's own, whose memory then can't be told from them. */
     const char *allocator;
+
+    /* Before the sizes are checked: replaces those that do not apply. May be NULL. */
+    void (*fit_sizes)(struct bench_options *options);
 
     /* Once, before any worker starts: opens the library, and checks the options against it. */
     tutti_status (*load)(struct bench_job *job, tutti_error *err);

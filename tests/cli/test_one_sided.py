@@ -29,6 +29,11 @@ class OneSided(CommandTest):
                     self.assertEqual(self.wrong(report), [[0, 0]] * len(expected))
                     self.assertEqual(report["allocator"], "nvshmem_malloc")
 
+    def test_sizes_that_do_not_apply_are_not_checked(self):
+        for line, size in ("barrier -e8", 0), ("atomic -b1G", 8):
+            self.assertEqual([row["size"] for row in self.report(line)["results"]], [size])
+        self.refused("above the last", "bench", "put", "-e8")
+
     def test_a_faulty_library_is_caught(self):
         folder = self.stage(library=LIBRARY).rpartition("/")[0]
         shutil.copy(BUILD / "tests/cli/libfaulty_shmem.so", f"{folder}/{SHMEM}")
