@@ -105,6 +105,21 @@ bool tune_conf_sets(const struct tune_conf *conf, const char *pattern)
     return tutti_match(conf->kept, tutti_text("^(?:%s)=", pattern));
 }
 
+void tune_conf_take_over(struct tune_conf *conf, const struct tune_conf *other)
+{
+    const char *at = other->kept + (tutti_starts(other->kept, ORDER_MARK) ? strlen(ORDER_MARK) : 0);
+    char *all = tutti_pool(strlen(conf->kept) + strlen(at) + 1), *end = stpcpy(all, conf->kept);
+    for (const char *previous = at; *at; previous = at, at = next_line(at)) {
+        const char *line = without_ending(at), *name = tutti_match(line, "\\A(\\w+)=");
+        if (!name || tune_conf_sets(conf, name))
+            continue;
+        const char *from =
+            tutti_same(marked_setting(without_ending(previous)), line) ? previous : at;
+        end = mempcpy(end, from, next_line(at) - from);
+    }
+    conf->kept = all;
+}
+
 const char *tune_conf_in_use(void)
 {
     const char *chosen = getenv("NCCL_CONF_FILE"), *home = getenv("HOME");

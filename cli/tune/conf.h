@@ -32,6 +32,9 @@ tutti_status tune_conf_write(const char *path, const struct tune_conf *conf,
 /* Whether a kept line sets a variable whose name matches the pattern. */
 bool tune_conf_sets(const struct tune_conf *conf, const char *pattern);
 
+/* Adds the other's kept settings, with their marks, of the variables that `conf` does not set. */
+void tune_conf_take_over(struct tune_conf *conf, const struct tune_conf *other);
+
 /* The user's file that the libraries read now, or NULL. */
 const char *tune_conf_in_use(void);
 

@@ -59,23 +59,45 @@ bool tune_always_reads(const struct tune_workload *workload, const char *path)
     return false;
 }
 
-/* What the new file starts from, which is also the default to beat. NCCL_CONF_FILE takes the place
- * of the file in use, so a new file takes over that one's lines. An earlier tuning stays only where
- * it can't be kept out of the measurement. */
+static tutti_status read_in_use(const char *prefix, struct tune_conf *conf, tutti_error *err)
+{
+    const char *path = tune_conf_in_use();
+    struct stat file;
+    *conf = (struct tune_conf){.kept = "", .tuned = ""};
+    if (!path || stat(path, &file) || !S_ISREG(file.st_mode))
+        return TUTTI_OK;
+    return tune_conf_read(path, prefix, conf, err);
+}
+
+/* What the new file starts from. NCCL_CONF_FILE takes the place of the file in use, so the output
+ * takes over that one's lines. An earlier tuning stays only where it can't be kept out of the
+ * measurement. */
 static tutti_status read_start(struct tune_session *s, struct tune_conf *conf, tutti_error *err)
 {
     const char *prefix = s->workload.target.nvidia ? "NCCL_" : "TUTTI_";
-    const char *in_use = tune_conf_in_use();
-    struct stat file;
+    struct tune_conf in_use;
     if (tune_always_reads(&s->workload, s->output))
         return tune_conf_read(s->output, NULL, conf, err);
     *conf = (struct tune_conf){.kept = "", .tuned = ""};
-    if (!tutti_same(s->output, "-") && tune_conf_read(s->output, prefix, conf, err))
+    if ((!tutti_same(s->output, "-") && tune_conf_read(s->output, prefix, conf, err)) ||
+        read_in_use(prefix, &in_use, err))
         return err->status;
     s->earlier = conf->tuned;
-    if (conf->exists || !in_use || stat(in_use, &file) || !S_ISREG(file.st_mode))
+    if (conf->exists)
+        tune_conf_take_over(conf, &in_use);
+    else
+        *conf = in_use;
+    return TUTTI_OK;
+}
+
+/* The default to beat. An output that is always read replaces nothing: the file in use stays. */
+static tutti_status read_default(struct tune_session *s, struct tune_conf *conf, tutti_error *err)
+{
+    if (read_start(s, conf, err))
+        return err->status;
+    if (!tune_always_reads(&s->workload, s->output) || tune_nccl_is_before(&s->workload, "2.23"))
         return TUTTI_OK;
-    return tune_conf_read(in_use, prefix, conf, err);
+    return read_in_use(NULL, conf, err);
 }
 
 /* Where the user has set one of those variables, or NULL. */
@@ -226,7 +248,7 @@ tutti_status tune_session_run(struct tune_session *s, tutti_error *err)
     s->start = tutti_now();
     s->records = json_array();
     s->earlier = "";
-    if (read_start(s, &start, err) ||
+    if (read_default(s, &start, err) ||
         (!tutti_same(s->output, "-") && tutti_file_replace(s->output, NULL, err)) ||
         verify_scratch_open(&s->scratch, NULL, err))
         return err->status;

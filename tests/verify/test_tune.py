@@ -59,6 +59,15 @@ class Nvidia(StackTest):
         self.assert_finding(report.ids["own-settings"], "info", "NCCL_PROTO", "channels")
         self.assert_finding(report.ids["shared-gpu"], "warn")
 
+    def test_an_output_that_exists_takes_over_the_settings_in_use(self):
+        ours = "# tutti-tune 1: TUTTI_A 1 (old)\nTUTTI_A=1\n"
+        (self.folder / ".nccl.conf").write_text(f"NCCL_MAX_CTAS=2\nNCCL_PROTO=LL\n{ours}")
+        self.conf.write_text("NCCL_MAX_CTAS=4\n")
+        report = self.json(TUNE, MOCK_NCCL=f"{TREE}>0.5")
+        self.assert_finding(report.ids["own-settings"], "info", "NCCL_PROTO")
+        self.assertEqual(self.settings(), ["NCCL_MAX_CTAS=4", "NCCL_PROTO=LL", "TUTTI_A=1", TREE])
+        self.assertIn(ours, self.conf.read_text())
+
     def test_defaults_are_best(self):
         out = self.text(TUNE, MOCK_NCCL=f"{TREE}>1.5", **PINNED)
         self.assertTrue(out.endswith("The defaults are best, so nothing was written.\n"), out)
