@@ -91,7 +91,7 @@ static tutti_status load_nvidia(void **handle, tutti_error *err)
 static tutti_status load_named(const char *which, void **handle, tutti_error *err)
 {
     char path[PATH_MAX];
-    if (!strcmp(which, "nccl"))
+    if (!strcmp(which, "nvidia") || !strcmp(which, "nccl"))
         return load_nvidia(handle, err);
     if (strcmp(which, "tutti") != 0) /* without a slash, dlopen() would search */
         snprintf(path, sizeof(path), "%s%s", strchr(which, '/') ? "" : "./", which);

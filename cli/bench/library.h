@@ -45,7 +45,7 @@ struct bench_library {
     bool is_nvidia;
 };
 
-/* `which` is "tutti", "nccl" or a path. The library stays open for good. */
+/* `which` is "tutti", "nvidia", "nccl" or a path. The library stays open for good. */
 tutti_status bench_library_open(struct bench_library *library, const char *which, tutti_error *err);
 
 /* Turns a call's result into a status, with the library's words for it. */

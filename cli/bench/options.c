@@ -49,7 +49,7 @@ static const struct tutti_flag flags[] = {
      "No effect: each thread starts its own ranks", .largest = 1},
     {'T', "timeout", AS(NUMBER, timeout), "0",
      .help = "Fail after this many seconds without progress; 0 never"},
-    {0, "lib", AS(TEXT, library), "tutti", "tutti, nccl for NVIDIA's, or a path",
+    {0, "lib", AS(TEXT, library), "tutti", "tutti, nvidia (also nccl), or a path",
      .placeholder = "LIBRARY"},
     {0, "memory", AS(WORD, memory), "auto", "Where the buffers are", .words = memories},
     {0, "alloc", AS(WORD, alloc), "plain",
@@ -132,6 +132,9 @@ static tutti_status check_together(struct bench_options *options, tutti_error *e
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the first size (-b, %zu bytes) is above the last (-e, %zu bytes)",
                           options->min_bytes, options->max_bytes);
+    if (options->json_path && !strcmp(options->json_path, "-"))
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
+                          "-J: name a file, or use --json for standard output");
     if (!options->cycles && (options->json || options->json_path || options->html_path))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "-N 0 never ends, so the report would never be written");

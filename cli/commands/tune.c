@@ -12,7 +12,7 @@ struct options {
     const char *file, *python;
 };
 
-/* The last is what `tutti bench` calls NVIDIA's. */
+/* The last is another name for NVIDIA's, as in `tutti bench`. */
 static const char *const makers[] = {
     [TUTTI_OURS] = "tutti", [TUTTI_NVIDIA] = "nvidia", "nccl", NULL};
 

@@ -153,6 +153,9 @@ class Reports(CommandTest):
         self.assertTrue(link.is_symlink())
         self.refused("symbolic links", *arguments, loop)
 
+    def test_a_dash_is_no_json_file(self):
+        self.refused("use --json", "bench", "reduce", "-J", "-")
+
     def test_failed_run_keeps_the_old_json_file(self):
         path = self.folder / "out.json"
         path.write_text("old")
@@ -177,6 +180,11 @@ class Libraries(CommandTest):
     def test_nccl_is_not_ours_that_is_preloaded(self):
         folders = f"{DOUBLE}:{FAKE_NCCL.parent}"
         self.assert_finds_the_fake(LD_PRELOAD=LIBRARY, LD_LIBRARY_PATH=folders)
+
+    def test_nvidia_is_another_name_for_nccl(self):
+        env = {"LD_LIBRARY_PATH": f"{DOUBLE}:{FAKE_NCCL.parent}"}
+        report = self.report("reduce -b8 -e8 --lib nvidia", env=env)
+        self.assertEqual(report["library"]["path"], str(FAKE_NCCL))
 
     def test_new_nccl_is_told_to_share_a_gpu(self):
         for env, expected in (
