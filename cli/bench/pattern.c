@@ -14,9 +14,15 @@ static size_t least(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-static size_t segment_for(size_t count)
+static size_t most(size_t a, size_t b)
 {
-    return count < SHORTEST_SEGMENT ? SHORTEST_SEGMENT : least(count, BENCH_LONGEST_SEGMENT);
+    return a > b ? a : b;
+}
+
+/* It has a place for each rank's window to start. */
+static size_t segment_for(size_t count, int job_ranks)
+{
+    return most(most(SHORTEST_SEGMENT, job_ranks), least(count, BENCH_LONGEST_SEGMENT));
 }
 
 static char *table_at(const struct bench_pattern *pattern, int index)
@@ -33,14 +39,16 @@ static char *table_of(const struct bench_pattern *pattern, bench_content content
 }
 
 tutti_status bench_pattern_open(struct bench_pattern *pattern, const struct bench_device *device,
-                                int first_rank, int rank_count, size_t largest_bytes,
+                                int first_rank, int rank_count, int job_ranks, size_t largest_bytes,
                                 tutti_error *err)
 {
     *pattern = (struct bench_pattern){
         .first_rank = first_rank,
         .rank_count = rank_count,
+        .job_ranks = job_ranks,
         .largest_bytes = largest_bytes,
-        .table_bytes = 2 * segment_for(largest_bytes / sizeof(uint64_t) + 1) * sizeof(uint64_t),
+        .table_bytes =
+            2 * segment_for(largest_bytes / sizeof(uint64_t) + 1, job_ranks) * sizeof(uint64_t),
     };
     size_t size = (BENCH_INPUT + rank_count) * pattern->table_bytes;
     if (device->index != BENCH_HOST)
@@ -55,7 +63,7 @@ void bench_pattern_close(struct bench_pattern *pattern, const struct bench_devic
 
 size_t bench_pattern_length(const struct bench_pattern *pattern, tutti_type type)
 {
-    return 2 * segment_for(pattern->largest_bytes / tutti_types[type].size);
+    return 2 * segment_for(pattern->largest_bytes / tutti_types[type].size, pattern->job_ranks);
 }
 
 void bench_pattern_compute(struct bench_pattern *pattern, tutti_type type,
@@ -83,10 +91,11 @@ static const char *take_window(const struct bench_pattern *pattern, bench_conten
 {
     size_t segment = pattern->segment, inside = span->position % segment;
     size_t count = least(span->count, segment - inside);
-    /* No two ranks get the same window, since there are fewer of them than places. */
-    size_t start = (bench_hash(span->seed, span->position / segment) % segment +
-                    (pattern->reduces ? 0 : span->rank * (segment / TUTTI_MAX_RANKS))) %
-                   segment;
+    /* No two ranks get the same window, since the last rank's shift is less than a segment. */
+    size_t stride = pattern->reduces ? 0 : segment / most(pattern->job_ranks, TUTTI_MAX_RANKS);
+    size_t start =
+        (bench_hash(span->seed, span->position / segment) % segment + span->rank * stride) %
+        segment;
     span->position += count;
     span->count -= count;
     *bytes = count * pattern->element_size;

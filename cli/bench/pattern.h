@@ -21,7 +21,7 @@ enum {
 
 /* One thread's. */
 struct bench_pattern {
-    int first_rank, rank_count;
+    int first_rank, rank_count, job_ranks;
     size_t largest_bytes, table_bytes;
     char *memory; /* pinned: the tables, then room to read a GPU's buffer back */
     /* Set by bench_pattern_compute(): */
@@ -45,7 +45,7 @@ struct bench_span {
 };
 
 tutti_status bench_pattern_open(struct bench_pattern *pattern, const struct bench_device *device,
-                                int first_rank, int rank_count, size_t largest_bytes,
+                                int first_rank, int rank_count, int job_ranks, size_t largest_bytes,
                                 tutti_error *err);
 void bench_pattern_close(struct bench_pattern *pattern, const struct bench_device *device);
 

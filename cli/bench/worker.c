@@ -73,7 +73,7 @@ static void open_ranks(struct bench_worker *worker)
     if (options->benchmark->suite->open)
         options->benchmark->suite->open(worker);
     bench_require(worker, bench_pattern_open(&worker->pattern, &bench_select(worker, 0)->device,
-                                             worker->first_rank, worker->rank_count,
+                                             worker->first_rank, worker->rank_count, options->ranks,
                                              options->max_bytes, &worker->err));
 }
 

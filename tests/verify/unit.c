@@ -1,6 +1,7 @@
 /* The parts of verify and tune that need no process: the search on a made-up machine, the knobs,
- * the tuning file, and the judgements of hardware that is not here. */
+ * the tuning file, the benchmark's data, and the judgements of hardware that is not here. */
 #include "base/settings.h"
+#include "bench/pattern.h"
 #include "machine/files.h"
 #include "machine/variables.h"
 #include "tune/conf.h"
@@ -222,6 +223,31 @@ TEST(a_file_that_we_would_misread_is_left_alone)
     assert_has(retuned(tutti_text("%70000s", "")), "must be under 60 KiB");
 }
 
+/* ---- The benchmark's data ---- */
+
+TEST(no_two_ranks_of_a_large_job_have_the_same_data)
+{
+    static const int jobs[] = {129, TUTTI_MAX_WORLD};
+    static uint64_t firsts[TUTTI_MAX_WORLD];
+    const struct bench_device host = {.index = BENCH_HOST};
+    struct bench_pattern pattern;
+    tutti_error err;
+    for (size_t i = 0; i < TUTTI_COUNT(jobs); i++) {
+        int twins = 0;
+        assert_false(bench_pattern_open(&pattern, &host, 0, 1, jobs[i], 8192, &err));
+        bench_pattern_compute(&pattern, TUTTI_uint64, NULL, NULL);
+        for (int rank = 0; rank < jobs[i]; rank++) {
+            struct bench_span span = {.rank = rank, .count = 1};
+            assert_false(bench_pattern_write(&pattern, &host, BENCH_INPUT, span,
+                                             (char *)&firsts[rank], &err));
+            for (int other = 0; other < rank; other++)
+                twins += firsts[other] == firsts[rank];
+        }
+        bench_pattern_close(&pattern, &host);
+        assert_int_equal(twins, 0);
+    }
+}
+
 /* ---- Judgements ---- */
 
 static json_t *kept; /* owns what the tests make */
@@ -356,6 +382,7 @@ int main(void)
         cmocka_unit_test(our_library_accepts_each_of_our_settings),
         cmocka_unit_test(only_our_own_lines_are_replaced),
         cmocka_unit_test(a_file_that_we_would_misread_is_left_alone),
+        cmocka_unit_test(no_two_ranks_of_a_large_job_have_the_same_data),
         cmocka_unit_test(copies_are_held_to_their_own_link),
         cmocka_unit_test(sweeps_are_held_to_the_mark_that_applies),
         cmocka_unit_test(nvidias_library_is_chosen_where_it_can_run),
