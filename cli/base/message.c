@@ -8,35 +8,54 @@ enum {
     PAGE_WIDTH = 100
 };
 
-/* The length of the printable UTF-8 character at `text`, or 0. */
-static size_t printable_length(const unsigned char *text)
+/* The length of the well-formed character at `text`, or 0. */
+static size_t decode(const unsigned char *text, unsigned *point)
 {
-    if (*text < 0x80)
-        return *text >= 0x20 && *text != 0x7f;
-    if (*text < 0xc2 || *text > 0xf4 || (*text == 0xc2 && text[1] < 0xa0)) /* the C1 controls */
-        return 0;
-    size_t length = 2 + (*text >= 0xe0) + (*text >= 0xf0);
-    for (size_t i = 1; i < length; i++)
+    static const unsigned smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    size_t length = *text < 0x80 ? 1 : *text < 0xc0 ? 0 : 2 + (*text >= 0xe0) + (*text >= 0xf0);
+    *point = length > 1 ? *text & (0xff >> length) : *text;
+    for (size_t i = 1; i < length; i++) {
         if ((text[i] & 0xc0) != 0x80)
             return 0;
-    return length;
+        *point = *point << 6 | (text[i] & 0x3f);
+    }
+    bool surrogate = *point >= 0xd800 && *point < 0xe000;
+    return *point < smallest[length] || *point > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* The last two are not characters in XML. */
+static bool is_active(unsigned point)
+{
+    return point < 0x20 || (point >= 0x7f && point < 0xa0) ||
+           (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069) ||
+           point == 0xfffe || point == 0xffff;
+}
+
+size_t tutti_escape(char *escaped, const char *text, bool controls)
+{
+    char *out = escaped;
+    for (const unsigned char *next = (const unsigned char *)text; *next;) {
+        unsigned point;
+        size_t length = decode(next, &point);
+        if (!length || (controls && is_active(point))) {
+            out += snprintf(out, 5, "\\x%02x", *next++);
+        } else {
+            out = mempcpy(out, next, length);
+            next += length;
+        }
+    }
+    *out = '\0';
+    return out - escaped;
 }
 
 void tutti_print_line(FILE *out, const char *format, ...)
 {
     char raw[LONGEST_LINE] = "", inert[4 * LONGEST_LINE + 1];
-    size_t used = 0;
     va_list args;
     va_start(args, format);
     vsnprintf(raw, sizeof(raw), format, args);
     va_end(args);
-    for (const unsigned char *next = (unsigned char *)raw; *next;) {
-        size_t length = printable_length(next);
-        if (!length)
-            used += snprintf(inert + used, sizeof(inert) - used, "\\x%02x", *next++);
-        while (length--)
-            inert[used++] = *next++;
-    }
+    size_t used = tutti_escape(inert, raw, true);
     inert[used++] = '\n';
     fwrite(inert, 1, used, out); /* in one piece, since several processes may share `out` */
 }

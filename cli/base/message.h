@@ -3,7 +3,12 @@
 #ifndef TUTTI_CLI_BASE_MESSAGE_H
 #define TUTTI_CLI_BASE_MESSAGE_H
 
+#include <stdbool.h>
 #include <stdio.h>
+
+/* Copies `text` as valid UTF-8: other bytes become \xNN. With `controls`, so do control characters
+ * and those that reorder text. `escaped` needs 4 * strlen(text) + 1 bytes. Returns its length. */
+size_t tutti_escape(char *escaped, const char *text, bool controls);
 
 /* Writes one line, and adds its newline. */
 void tutti_print_line(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));

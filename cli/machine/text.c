@@ -1,5 +1,7 @@
 #include "machine/text.h"
 
+#include "base/message.h"
+
 #include <ctype.h>
 #include <pcre2.h>
 #include <stdio.h>
@@ -174,42 +176,10 @@ const char *tutti_version_cut(const char *version, int fields)
     return tutti_slice(version, length);
 }
 
-/* The length of the well-formed character at `text`, or 0. */
-static size_t decode(const unsigned char *text, unsigned *point)
-{
-    static const unsigned smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = *text < 0x80 ? 1 : *text < 0xc0 ? 0 : 2 + (*text >= 0xe0) + (*text >= 0xf0);
-    *point = length > 1 ? *text & (0xff >> length) : *text;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        *point = *point << 6 | (text[i] & 0x3f);
-    }
-    bool surrogate = *point >= 0xd800 && *point < 0xe000;
-    return *point < smallest[length] || *point > 0x10ffff || surrogate ? 0 : length;
-}
-
-/* The last two are not characters in XML. */
-static bool is_active(unsigned point)
-{
-    return point < 0x20 || (point >= 0x7f && point < 0xa0) ||
-           (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069) ||
-           point == 0xfffe || point == 0xffff;
-}
-
 static const char *escape(const char *text, bool controls)
 {
-    char *escaped = tutti_pool(4 * strlen(text) + 1), *out = escaped;
-    for (const unsigned char *next = (const unsigned char *)text; *next;) {
-        unsigned point;
-        size_t length = decode(next, &point);
-        if (!length || (controls && is_active(point))) {
-            out += snprintf(out, 5, "\\x%02x", *next++);
-        } else {
-            out = mempcpy(out, next, length);
-            next += length;
-        }
-    }
+    char *escaped = tutti_pool(4 * strlen(text) + 1);
+    tutti_escape(escaped, text, controls);
     return escaped;
 }
 

@@ -30,6 +30,7 @@ class Main(CommandTest):
 
     def test_control_characters_stay_inert(self):
         self.refused(r"'é\x1b[2J\x0a\xc2\x9b\xff'", "é\x1b[2J\n\x9b\udcff", encoding="utf-8")
+        self.refused(r"'a\xe2\x80\xaeb\xed\xa0\x80'", "a\u202eb\udced\udca0\udc80")
 
     def test_full_disk_is_an_error(self):
         with open("/dev/full", "w") as full:
