@@ -27,7 +27,7 @@ static const struct tutti_flag flags[] = {
      "Seconds after which a build or a run counts as hung", 1, .largest = 86400},
     {0, "keep", AS(TEXT, keep),
      .help = "Work in this folder, and leave the programs and logs there", .placeholder = "DIR"},
-    TUTTI_OUTPUT_FLAGS(struct options),
+    TUTTI_OUTPUT_FLAGS_WITH(struct options, "Also list all the doctor's checks"),
     {0},
 };
 

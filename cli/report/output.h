@@ -12,19 +12,20 @@ struct tutti_output {
 };
 
 /* The rows for a table of flags whose structure has a member `output`. */
-#define TUTTI_OUTPUT_FLAGS(type)                                                          \
-    {0, "json", TUTTI_FLAG_SWITCH, offsetof(type, output.json),                           \
-     .help = "Print one JSON document"},                                                  \
-        {0,                                                                               \
-         "html",                                                                          \
-         TUTTI_FLAG_TEXT,                                                                 \
-         offsetof(type, output.html),                                                     \
-         .help = "Also write a self-contained page",                                      \
-         .placeholder = "FILE"},                                                          \
-        {'v', "verbose", TUTTI_FLAG_SWITCH, offsetof(type, output.verbose),               \
-         .help = "Also list the checks that were skipped"},                               \
-    {                                                                                     \
-        'h', "help", TUTTI_FLAG_SWITCH, offsetof(type, output.help), .help = "Print this" \
+#define TUTTI_OUTPUT_FLAGS(type) \
+    TUTTI_OUTPUT_FLAGS_WITH(type, "Also list the checks that were skipped")
+#define TUTTI_OUTPUT_FLAGS_WITH(type, verbose_help)                                                \
+    {0, "json", TUTTI_FLAG_SWITCH, offsetof(type, output.json),                                    \
+     .help = "Print one JSON document"},                                                           \
+        {0,                                                                                        \
+         "html",                                                                                   \
+         TUTTI_FLAG_TEXT,                                                                          \
+         offsetof(type, output.html),                                                              \
+         .help = "Also write a self-contained page",                                               \
+         .placeholder = "FILE"},                                                                   \
+        {'v', "verbose", TUTTI_FLAG_SWITCH, offsetof(type, output.verbose), .help = verbose_help}, \
+    {                                                                                              \
+        'h', "help", TUTTI_FLAG_SWITCH, offsetof(type, output.help), .help = "Print this"          \
     }
 
 /* Counts the `paths` (each may be NULL) that are "-", and refuses two users of standard output. */

@@ -38,7 +38,7 @@ const char *tutti_markup(const char *text);
 /* "2 failed, 1 warning, 30 passed". */
 const char *tutti_findings_tally(const json_t *findings);
 
-/* "mlx5_0, 400 Gbit/s, 0000:0c:00.0, x16": what is known of a device besides its name. */
+/* "mlx5_0, 0000:0c:00.0, x16, 400 Gbit/s": what is known of a device besides its name. */
 const char *tutti_device_details(const json_t *device);
 
 #endif
