@@ -16,6 +16,12 @@ enum {
     TUTTI_MOST_ITEMS = 512,
 };
 
+/* A GPU's "compute_mode", as NVML numbers them. */
+enum {
+    TUTTI_MODE_PROHIBITED = 2,
+    TUTTI_MODE_EXCLUSIVE = 3,
+};
+
 struct tutti_request {
     const char *root; /* put before /sys, /proc, /dev, /etc, /usr and /opt; "" for this machine */
     const char *program;         /* or NULL */

@@ -3,26 +3,14 @@
 #include "rules/checks.h"
 #include "rules/versions.h"
 
-/* The driver that programs talk to: libcuda, which a compatibility package may have replaced. */
-static const char *driver_version(const struct tutti_case *c)
-{
-    const char *version = tutti_str(c->facts, "nvml.driver");
-    const char *library = tutti_str(c->facts, "driver.libcuda.version");
-    version = *version ? version : tutti_str(c->facts, "driver.module");
-    bool newer =
-        !tutti_int(c->facts, "cuda_driver.init") && tutti_version_compare(library, version) > 0;
-    return newer ? library : version;
-}
-
 void tutti_note_driver_floor(const struct tutti_case *c, json_t *f, tutti_verdict verdict,
                              const char *what, const char *cuda)
 {
-    const char *driver = driver_version(c), *floor = tutti_cuda_driver_floor(cuda);
+    const char *driver = tutti_driver_version(c->facts), *floor = tutti_cuda_driver_floor(cuda);
     const char *offered = tutti_version_cut(tutti_str(c->facts, "cuda_driver.version"), 1);
     if (!*driver || !floor)
         return;
-    if (tutti_version_compare(driver, floor) >= 0 ||
-        tutti_version_compare(offered, tutti_version_cut(cuda, 1)) >= 0) {
+    if (tutti_driver_runs(c->facts, cuda)) {
         tutti_note(f, TUTTI_PASS, "driver %s runs %s", driver, what);
         return;
     }
@@ -113,7 +101,7 @@ static void host_compiler(const struct tutti_case *c, json_t *f)
 
 static void driver_floor(const struct tutti_case *c, json_t *f)
 {
-    const char *cuda = toolkit_in_use(c, f), *driver = driver_version(c);
+    const char *cuda = toolkit_in_use(c, f), *driver = tutti_driver_version(c->facts);
     if (!cuda)
         return;
     const char *own = tutti_cuda_own_driver(cuda);

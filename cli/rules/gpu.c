@@ -1,4 +1,5 @@
 /* The GPUs and their driver. */
+#include "machine/machine.h"
 #include "machine/topology.h"
 #include "rules/checks.h"
 
@@ -9,8 +10,6 @@ enum {
     CUDA_NOT_READY = 802,
     CUDA_DRIVER_MISMATCH = 803,
     CUDA_COMPAT_UNSUPPORTED = 804,
-    MODE_PROHIBITED = 2,
-    MODE_EXCLUSIVE = 3,
     BUSY_PERCENT = 50,
 };
 
@@ -216,14 +215,14 @@ static void modes(const struct tutti_case *c, json_t *f)
     for (TUTTI_EACH(gpu, c->facts, "nvml.gpus")) {
         const char *name = tutti_str(gpu, "name"), *id = tutti_shell_word(tutti_str(gpu, "bus_id"));
         long long mode = tutti_int(gpu, "compute_mode");
-        if (mode == MODE_PROHIBITED) {
+        if (mode == TUTTI_MODE_PROHIBITED) {
             tutti_note(f, TUTTI_FAIL, "%s is in compute mode Prohibited", name);
             tutti_why(f, "No process may use it.");
             tutti_fix(f, "sudo nvidia-smi -i %s -c DEFAULT", id);
         } else if (tutti_yes(gpu, "mig")) {
             tutti_note(f, TUTTI_WARN, "%s is split by MIG", name);
             tutti_fix(f, "sudo nvidia-smi -i %s -mig 0    # if jobs need the whole GPU", id);
-        } else if (mode == MODE_EXCLUSIVE) {
+        } else if (mode == TUTTI_MODE_EXCLUSIVE) {
             tutti_note(
                 f, TUTTI_INFO,
                 "%s takes one process at a time (Exclusive_Process), so ranks can't share it",

@@ -40,7 +40,7 @@ tutti_status tutti_targets_parse(const char *text, json_t *targets, tutti_error 
     return TUTTI_OK;
 }
 
-void tutti_targets_of_machine(const json_t *facts, json_t *targets)
+static void add_machine_targets(const json_t *facts, json_t *targets)
 {
     for (TUTTI_EACH(gpu, facts, "nvml.gpus"))
         add_target(targets, tutti_str(gpu, "capability"));
@@ -51,7 +51,7 @@ void tutti_targets_settle(const json_t *facts, const char *cuda, tutti_verdict v
 {
     cuda = cuda && *cuda ? cuda : NULL;
     if (!json_array_size(targets))
-        tutti_targets_of_machine(facts, targets);
+        add_machine_targets(facts, targets);
     if (!json_array_size(targets)) {
         const char *guess = cuda && tutti_cuda_lacks(cuda, "9.0") ? "8.0" : "9.0";
         add_target(targets, guess);

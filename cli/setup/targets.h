@@ -8,8 +8,6 @@
 /* Adds those of "80,9.0,sm_100". */
 tutti_status tutti_targets_parse(const char *text, json_t *targets, tutti_error *err);
 
-void tutti_targets_of_machine(const json_t *facts, json_t *targets);
-
 /* Fills in an empty list from the machine, or else with a guess, and notes it as `verdict` if that
  * toolkit can't compile for one of them. Such a one is taken out. `cuda` may be NULL. */
 void tutti_targets_settle(const json_t *facts, const char *cuda, tutti_verdict verdict,

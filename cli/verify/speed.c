@@ -1,5 +1,6 @@
 #include "verify/speed.h"
 
+#include "machine/pci.h"
 #include "rules/bandwidth.h"
 
 #include <math.h>
@@ -12,8 +13,8 @@
 /* Of the GPU's own copy rate, for ranks that share it. */
 #define SLOW_SHARING 0.25
 
-/* GB/s one way for a lane of each generation. */
-static const double lane_speeds[] = {0, 0.25, 0.5, 0.985, 1.969, 3.938, 7.563};
+/* GT/s of each generation. */
+static const double transfer_rates[] = {0, 2.5, 5, 8, 16, 32, 64};
 
 static const json_t *gpu_at(const json_t *facts, const char *bus_id)
 {
@@ -37,10 +38,11 @@ static void note_copy(const json_t *facts, const json_t *copy, json_t *f)
         tutti_fix(f, "sudo dmesg | grep -E 'Xid|AER|DMAR'    # a failing GPU, link or IOMMU");
     } else if (tutti_int(copy, "bytes") < TUTTI_LEAST_JUDGED_BYTES) {
         tutti_note(f, TUTTI_INFO, "%s, in copies too small to judge", seen);
-    } else if (generation < 1 || generation >= (long long)TUTTI_COUNT(lane_speeds) || lanes < 1) {
+    } else if (generation < 1 || generation >= (long long)TUTTI_COUNT(transfer_rates) ||
+               lanes < 1) {
         tutti_note(f, TUTTI_INFO, "%s, over a link whose speed is not known", seen);
     } else {
-        double link = lane_speeds[generation] * lanes, share = speed / link;
+        double link = tutti_pci_bandwidth(transfer_rates[generation], lanes), share = speed / link;
         tutti_note(f,
                    share < BROKEN_COPY ? TUTTI_FAIL
                    : share < SLOW_COPY ? TUTTI_WARN

@@ -1,11 +1,8 @@
 #include "verify/target.h"
 
+#include "machine/machine.h"
 #include "rules/checks.h"
 #include "rules/versions.h"
-
-enum {
-    EXCLUSIVE_PROCESS = 3 /* NVML's compute mode */
-};
 
 /* An NCCL that can be run, if not built against: NCCL_HOME's, the loader's, or any. */
 static const json_t *runnable_nccl(const json_t *facts)
@@ -26,10 +23,9 @@ static const json_t *runnable_nccl(const json_t *facts)
 
 static bool has_code_for_gpus(const json_t *facts, const struct tutti_install *nvshmem)
 {
-    const char *floor = tutti_nvshmem_floor(nvshmem->version, nvshmem->cuda);
-    for (TUTTI_EACH(gpu, floor ? facts : NULL, "nvml.gpus"))
+    for (TUTTI_EACH(gpu, facts, "nvml.gpus"))
         if (tutti_get(gpu, "capability") &&
-            tutti_version_compare(tutti_str(gpu, "capability"), floor) < 0)
+            tutti_nvshmem_lacks(nvshmem->version, nvshmem->cuda, tutti_str(gpu, "capability")))
             return false;
     return true;
 }
@@ -79,7 +75,7 @@ static bool gpus_are_apart(const json_t *facts)
 static int usual_ranks(const json_t *facts, int gpus)
 {
     for (TUTTI_EACH(gpu, gpus == 1 ? facts : NULL, "nvml.gpus"))
-        if (tutti_int(gpu, "compute_mode") == EXCLUSIVE_PROCESS)
+        if (tutti_int(gpu, "compute_mode") == TUTTI_MODE_EXCLUSIVE)
             return 1;
     return gpus > 2 ? gpus : 2;
 }
