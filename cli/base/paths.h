@@ -6,6 +6,7 @@
 #include <limits.h>
 
 #define TUTTI_NCCL_SONAME "libnccl.so.2"
+#define TUTTI_SHMEM_SONAME "libtutti_shmem.so.0"
 
 /* The absolute path of our libnccl.so.2. It is found from this program's own place, so that an
  * install can be moved. */

@@ -6,8 +6,6 @@
 
 #include <dlfcn.h>
 
-#define SONAME "libtutti_shmem.so.0"
-
 _Static_assert(sizeof(nvshmemx_uniqueid_t) == sizeof(struct bench_id), "an id travels whole");
 
 struct bench_shmem bench_shmem;
@@ -39,11 +37,11 @@ static tutti_status check_options(const struct bench_options *options, tutti_err
 
 static tutti_status load(struct bench_job *job, tutti_error *err)
 {
-    static char path[PATH_MAX + sizeof(SONAME)];
+    static char path[PATH_MAX + sizeof(TUTTI_SHMEM_SONAME)];
     const char *missing = NULL;
     if (check_options(&job->options, err) || tutti_own_library(path, err))
         return err->status;
-    memcpy(strrchr(path, '/') + 1, SONAME, sizeof(SONAME));
+    memcpy(strrchr(path, '/') + 1, TUTTI_SHMEM_SONAME, sizeof(TUTTI_SHMEM_SONAME));
     void *handle = dlopen(path, RTLD_NOW);
     if (!handle)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "%s", dlerror());

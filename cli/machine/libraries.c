@@ -1,4 +1,5 @@
 /* Every copy of NCCL and NVSHMEM, identified from the bytes of its files. */
+#include "machine/families.h"
 #include "machine/loader.h"
 #include "machine/probes.h"
 
@@ -12,15 +13,18 @@ enum {
 
 static const char plugin_files[] = "nvshmem_{bootstrap,transport}_*.so*";
 
-struct family {
-    const char *key, *soname, *files, *home;
+/* How a family lies on the disk. */
+struct layout {
+    const struct tutti_family *family;
+    const char *files, *home;
     const char *headers;   /* under an include folder */
     const char *macros[3]; /* of the header's version */
     void (*more)(struct tutti_loader *loader, const char *path, json_t *copy);
 };
 
 struct hunt {
-    const struct family *family;
+    const struct tutti_family *family;
+    const struct layout *layout;
     const char *root;
     struct tutti_loader *loader; /* of a process that has only its preloads */
     json_t *facts;
@@ -108,16 +112,14 @@ static void probe_nvshmem_parts(struct tutti_loader *loader, const char *library
     probe_loading(loader, library, copy);
 }
 
-static const struct family families[] = {
-    {"nccl",
-     "libnccl.so.2",
+static const struct layout layouts[] = {
+    {&tutti_nccl_family,
      "libnccl.so.2*",
      "NCCL_HOME",
      "nccl.h",
      {"NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"},
      NULL},
-    {"nvshmem",
-     "libnvshmem_host.so.3",
+    {&tutti_nvshmem_family,
      "{libnvshmem_host.so*,libnvshmem.a}",
      "NVSHMEM_HOME",
      "{{,c_api/,non_abi/,common/}nvshmem_version.h,nvshmem/constants.h}",
@@ -126,12 +128,12 @@ static const struct family families[] = {
      probe_nvshmem_parts},
 };
 
-static void probe_header(const struct family *family, const char *include, json_t *copy)
+static void probe_header(const struct layout *layout, const char *include, json_t *copy)
 {
-    for (TUTTI_WORDS(path, tutti_glob(include, family->headers))) {
+    for (TUTTI_WORDS(path, tutti_glob(include, layout->headers))) {
         const char *text = tutti_read_bytes(path, NULL), *fields[3];
         for (int i = 0; i < 3; i++)
-            fields[i] = tutti_match(text, tutti_text("^#define %s +(\\d+)", family->macros[i]));
+            fields[i] = tutti_match(text, tutti_text("^#define %s +(\\d+)", layout->macros[i]));
         if (!fields[0] || !fields[1] || !fields[2])
             continue;
         tutti_put_str(copy, "include", include);
@@ -183,18 +185,18 @@ static void add_copy(const struct hunt *hunt, const char *path, const char *orig
     /* The header goes with the file that a linker would take, not with one left over beside it. */
     const char *linked = tutti_real_path(tutti_text("%s/%s", folder, hunt->family->soname));
     if (include && (!linked || tutti_same(linked, real)))
-        probe_header(hunt->family, include, copy);
+        probe_header(hunt->layout, include, copy);
     if (archive || (tutti_yes(copy, "tutti") && !tutti_get(copy, "version")))
         tutti_put_copy(copy, "version", tutti_get(copy, "header_version"));
-    if (hunt->family->more)
-        hunt->family->more(hunt->loader, real, copy);
+    if (hunt->layout->more)
+        hunt->layout->more(hunt->loader, real, copy);
 }
 
 /* `folders` is a pattern under `base`, and ends with a slash. */
 static void search(const struct hunt *hunt, const char *base, const char *folders,
                    const char *origin)
 {
-    for (TUTTI_WORDS(path, tutti_glob(base, tutti_text("%s%s", folders, hunt->family->files))))
+    for (TUTTI_WORDS(path, tutti_glob(base, tutti_text("%s%s", folders, hunt->layout->files))))
         add_copy(hunt, path, origin);
 }
 
@@ -237,20 +239,20 @@ static void search_environments(const struct hunt *hunt, const char **python_pat
 
 static void search_home(const struct hunt *hunt)
 {
-    const char *folder = getenv(hunt->family->home);
+    const char *folder = getenv(hunt->layout->home);
     if (!folder || !*folder)
         return;
     json_t *home = tutti_object(hunt->facts, "home");
     static const char folders[] = "{lib,lib64,lib/*-linux-gnu}/";
     const char *library = NULL;
-    for (TUTTI_WORDS(path, tutti_glob(folder, tutti_text("%s%s", folders, hunt->family->files))))
+    for (TUTTI_WORDS(path, tutti_glob(folder, tutti_text("%s%s", folders, hunt->layout->files))))
         library =
             !library || tutti_match(library, "\\.a$") ? path : library; /* shared if there is one */
     tutti_put_str(home, "path", folder);
     tutti_put_str(home, "library", identity(hunt, library));
     tutti_put_bool(home, "has_header",
                    tutti_exists(folder, tutti_text("include/%s.h", hunt->family->key)));
-    search(hunt, folder, folders, hunt->family->home);
+    search(hunt, folder, folders, hunt->layout->home);
 }
 
 static void search_system(const struct hunt *hunt)
@@ -289,9 +291,9 @@ void tutti_probe_libraries(const struct tutti_request *request, json_t *facts)
     struct tutti_loader *loader = tutti_loader_new(request->root);
     const char **python_paths = tutti_python_paths(request->python ? request->python : "python3");
     tutti_loader_start(loader, NULL);
-    for (size_t i = 0; i < TUTTI_COUNT(families); i++) {
-        struct hunt hunt = {&families[i], request->root, loader,
-                            tutti_object(facts, families[i].key)};
+    for (size_t i = 0; i < TUTTI_COUNT(layouts); i++) {
+        struct hunt hunt = {layouts[i].family, &layouts[i], request->root, loader,
+                            tutti_object(facts, layouts[i].family->key)};
         tutti_array(hunt.facts, "copies");
         search_system(&hunt);
         search_environments(&hunt, python_paths);

@@ -1,6 +1,7 @@
 /* Which NCCL and NVSHMEM a program or a Python framework will load. The interpreter is asked for
  * its search path and nothing else: importing a framework takes seconds, and fails just when the
  * answer is wanted. */
+#include "machine/families.h"
 #include "machine/loader.h"
 #include "machine/probes.h"
 
@@ -25,11 +26,11 @@ static const struct framework {
 };
 
 static const struct library {
-    const char *key, *soname, *symbol, *wheel;
+    const struct tutti_family *family;
+    const char *symbol;
 } libraries[] = {
-    {"nccl", "libnccl.so.2", "ncclGetUniqueId", "nvidia/nccl/lib/libnccl.so.2"},
-    {"nvshmem", "libnvshmem_host.so.3", "nvshmem_malloc",
-     "nvidia/nvshmem/lib/libnvshmem_host.so.3"},
+    {&tutti_nccl_family, "ncclGetUniqueId"},
+    {&tutti_nvshmem_family, "nvshmem_malloc"},
 };
 
 const char **tutti_python_paths(const char *python)
@@ -57,14 +58,14 @@ static void describe_library(const struct tutti_loader *loader, const struct lib
 {
     const struct tutti_loaded *file = tutti_loader_bind(loader, library->symbol);
     for (const struct tutti_loaded *other = loader->first; other && !file; other = other->next)
-        if (other->binary && tutti_same(other->binary->soname, library->soname))
+        if (other->binary && tutti_same(other->binary->soname, library->family->soname))
             file = other;
     if (!file)
         return;
-    json_t *copy = tutti_object(program, library->key);
+    json_t *copy = tutti_object(program, library->family->key);
     tutti_probe_library(file->path, copy);
     tutti_put_str(copy, "how", file->how);
-    for (TUTTI_WORDS(path, tutti_loader_candidates(loader, library->soname, file->parent)))
+    for (TUTTI_WORDS(path, tutti_loader_candidates(loader, library->family->soname, file->parent)))
         if (!tutti_is(copy, "path", tutti_real_path(path)))
             tutti_add_str(tutti_array(copy, "shadows"), tutti_real_path(path));
 }
@@ -111,12 +112,16 @@ static struct tutti_loader *import(const struct tutti_request *request,
     struct tutti_loader *loader = tutti_loader_new(request->root);
     tutti_loader_start(loader, tutti_which(request->python));
     const struct tutti_loaded *interpreter = loader->first;
-    for (size_t i = 0; wheels && i < TUTTI_COUNT(libraries); i++)
-        if (first_in(wheels, libraries[i].wheel))
-            tutti_loader_open(loader, first_in(wheels, libraries[i].wheel), NULL);
+    for (int i = 0; wheels && i < TUTTI_FAMILIES; i++) {
+        const struct tutti_family *family = tutti_families[i];
+        const char *path =
+            first_in(wheels, tutti_text("nvidia/%s/lib/%s", family->key, family->soname));
+        if (path)
+            tutti_loader_open(loader, path, NULL);
+    }
     const struct tutti_loaded *file = tutti_loader_open(loader, core, interpreter);
-    if (framework->at_run_time && *tutti_loader_candidates(loader, libraries[0].soname, file))
-        tutti_loader_open(loader, libraries[0].soname, file);
+    if (framework->at_run_time && *tutti_loader_candidates(loader, tutti_nccl_family.soname, file))
+        tutti_loader_open(loader, tutti_nccl_family.soname, file);
     return loader;
 }
 
@@ -127,9 +132,10 @@ static void probe_package(const struct framework *framework, const char **paths,
     tutti_put_str(program, "version", tutti_match(text, "^Version: (\\S+)"));
     tutti_put_str(program, "nccl_wheel", tutti_match(text, "^Requires-Dist: (nvidia-nccl-cu\\d+)"));
     for (size_t i = 0; i < TUTTI_COUNT(libraries); i++) {
-        const char *pattern = tutti_text(
-            "^Requires-Dist: nvidia-%s-cu\\d+[^;\n]*?[=>]= ?([\\d.]*\\d)", libraries[i].key);
-        tutti_put_str(program, tutti_text("%s_wanted", libraries[i].key),
+        const char *pattern =
+            tutti_text("^Requires-Dist: nvidia-%s-cu\\d+[^;\n]*?[=>]= ?([\\d.]*\\d)",
+                       libraries[i].family->key);
+        tutti_put_str(program, tutti_text("%s_wanted", libraries[i].family->key),
                       tutti_match(text, pattern));
     }
     const char *build = framework->build ? first_in(paths, framework->build) : NULL;

@@ -3,24 +3,17 @@
 #include "rules/checks.h"
 #include "rules/versions.h"
 
-static const struct family {
-    const char *key, *name, *soname;
-} families[] = {
-    {"nccl", "NCCL", "libnccl.so.2"},
-    {"nvshmem", "NVSHMEM", "libnvshmem_host.so.3"},
-};
+#define FAMILIES(family)                                                      \
+    const struct tutti_family *const *family##_at = tutti_families, *family;  \
+    family##_at < tutti_families + TUTTI_FAMILIES && (family = *family##_at); \
+    family##_at++
 
-#define FAMILIES(family)                       \
-    const struct family *family = families;    \
-    family < families + TUTTI_COUNT(families); \
-    family++
-
-static const json_t *facts_of(const struct tutti_case *c, const struct family *family)
+static const json_t *facts_of(const struct tutti_case *c, const struct tutti_family *family)
 {
     return tutti_get(tutti_get(c->facts, "libraries"), family->key);
 }
 
-static void list_copies(const struct tutti_case *c, const struct family *family, json_t *f)
+static void list_copies(const struct tutti_case *c, const struct tutti_family *family, json_t *f)
 {
     const json_t *copies = tutti_get(facts_of(c, family), "copies");
     size_t count = json_array_size(copies);
@@ -35,12 +28,12 @@ static void list_copies(const struct tutti_case *c, const struct family *family,
 
 static void nccl_copies(const struct tutti_case *c, json_t *f)
 {
-    list_copies(c, &families[0], f);
+    list_copies(c, &tutti_nccl_family, f);
 }
 
 static void nvshmem_copies(const struct tutti_case *c, json_t *f)
 {
-    list_copies(c, &families[1], f);
+    list_copies(c, &tutti_nvshmem_family, f);
 }
 
 static void headers(const struct tutti_case *c, json_t *f)
@@ -84,7 +77,7 @@ static void shadowing(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void note_home(const struct tutti_case *c, const struct family *family, json_t *f)
+static void note_home(const struct tutti_case *c, const struct tutti_family *family, json_t *f)
 {
     const json_t *home = tutti_get(facts_of(c, family), "home");
     const json_t *built =

@@ -1,4 +1,5 @@
 /* What --program and --python found that a program will load. */
+#include "machine/families.h"
 #include "rules/checks.h"
 
 static const char *title(const json_t *program)
@@ -63,7 +64,7 @@ static void loads(const struct tutti_case *c, json_t *f)
                        "%s loads no NCCL or NVSHMEM that we can see: it may have one built in, or "
                        "open one later",
                        title(*program));
-        if (tutti_find(lost, "", "libnccl.so.2"))
+        if (tutti_find(lost, "", tutti_nccl_family.soname))
             advise_wheel(*program, f);
         note_library(*program, "nccl", "NCCL", f);
         note_library(*program, "nvshmem", "NVSHMEM", f);

@@ -132,3 +132,10 @@ const char *tutti_nvshmem_lacks(const char *version, const char *cuda, const cha
     return tutti_text("NVSHMEM %s has no code for compute capability %s; it needs %s", version,
                       capability, floor);
 }
+
+const char *tutti_family_lacks(const struct tutti_family *family, const char *version,
+                               const char *cuda, const char *capability)
+{
+    return family == &tutti_nccl_family ? tutti_nccl_lacks(version, capability)
+                                        : tutti_nvshmem_lacks(version, cuda, capability);
+}

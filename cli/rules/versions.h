@@ -4,6 +4,7 @@
 #define TUTTI_CLI_RULES_VERSIONS_H
 
 #include "machine/facts.h"
+#include "machine/families.h"
 
 /* The driver that programs talk to: libcuda, which a compatibility package may have replaced. It is
  * "" if there is none. */
@@ -34,6 +35,10 @@ const char *tutti_nccl_lacks(const char *version, const char *capability);
 
 /* The same for NVSHMEM as built with that CUDA. */
 const char *tutti_nvshmem_lacks(const char *version, const char *cuda, const char *capability);
+
+/* Why NVIDIA's release, built with that CUDA, can't run on that compute capability, or NULL. */
+const char *tutti_family_lacks(const struct tutti_family *family, const char *version,
+                               const char *cuda, const char *capability);
 
 /* The lowest compute capability for which that NVSHMEM, built with that CUDA, has code. */
 const char *tutti_nvshmem_floor(const char *version, const char *cuda);

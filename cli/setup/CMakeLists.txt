@@ -1,5 +1,5 @@
 add_library(tutti_setup STATIC advice.c apply.c build_flags.c build_variables.c catalog.c
-    families.c installs.c packages.c remarks.c resolve.c script.c steps.c targets.c)
+    installs.c packages.c remarks.c resolve.c script.c steps.c targets.c)
 target_link_libraries(tutti_setup PUBLIC tutti_rules PRIVATE tutti_run)
 
 # Other projects' builds want a folder with include/ and lib/ under it. Ours is lib/tutti/home. Its

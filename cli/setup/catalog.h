@@ -2,7 +2,7 @@
 #ifndef TUTTI_CLI_SETUP_CATALOG_H
 #define TUTTI_CLI_SETUP_CATALOG_H
 
-#include "setup/families.h"
+#include "machine/families.h"
 
 #include <stdbool.h>
 

@@ -8,8 +8,6 @@
 #include <nccl.h>
 #include <nvshmem/constants.h>
 
-#define OUR_NVSHMEM "libtutti_shmem.so.0"
-
 const char *const tutti_maker_names[] = {[TUTTI_OURS] = "tutti", [TUTTI_NVIDIA] = "nvidia", NULL};
 
 static const char *folder_with(const char *home, const char *pattern)
@@ -64,7 +62,7 @@ static bool find_ours(const struct tutti_family *family, struct tutti_install *o
     }
     const char *lib = tutti_folder_of(nccl), *prefix = tutti_folder_of(tutti_folder_of(lib));
     const char *include = tutti_text("%s/include/tutti", prefix);
-    const char *path = tutti_text("%s/%s", lib, is_nccl ? TUTTI_NCCL_SONAME : OUR_NVSHMEM);
+    const char *path = tutti_text("%s/%s", lib, is_nccl ? TUTTI_NCCL_SONAME : TUTTI_SHMEM_SONAME);
     const char *home = tutti_text("%s/home", lib);
     for (TUTTI_WORDS(file, TUTTI_LIST(path, tutti_text("%s/%s.h", include, family->key)))) {
         if (!tutti_exists("", file)) {

@@ -2,8 +2,8 @@
 #ifndef TUTTI_CLI_SETUP_INSTALLS_H
 #define TUTTI_CLI_SETUP_INSTALLS_H
 
+#include "machine/families.h"
 #include "rules/findings.h"
-#include "setup/families.h"
 
 enum tutti_maker {
     TUTTI_ANY_MAKER = -1, /* NVIDIA's if there is one to build against, and otherwise ours */

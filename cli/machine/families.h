@@ -1,6 +1,6 @@
 /* The two libraries, whoever made them. */
-#ifndef TUTTI_CLI_SETUP_FAMILIES_H
-#define TUTTI_CLI_SETUP_FAMILIES_H
+#ifndef TUTTI_CLI_MACHINE_FAMILIES_H
+#define TUTTI_CLI_MACHINE_FAMILIES_H
 
 struct tutti_family {
     const char *key, *name;
@@ -15,9 +15,5 @@ extern const struct tutti_family tutti_nccl_family, tutti_nvshmem_family;
 
 /* In that order. */
 extern const struct tutti_family *const tutti_families[TUTTI_FAMILIES];
-
-/* Why NVIDIA's release, built with that CUDA, can't run on that compute capability, or NULL. */
-const char *tutti_family_lacks(const struct tutti_family *family, const char *version,
-                               const char *cuda, const char *capability);
 
 #endif
