@@ -55,10 +55,8 @@ static tutti_status examine_machine(const struct options *o, json_t *snapshots, 
                                     .seconds = o->seconds};
     if (o->program && find_program(&request.program, err))
         return err->status;
-    if (o->python && !tutti_which(o->python))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--python %s: no such program", o->python);
-    if (o->root && !tutti_exists(o->root, "."))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, errno, "--root %s", o->root);
+    if (tutti_python_check(o->python, err) || tutti_root_check(o->root, err))
+        return err->status;
     json_t *facts = tutti_machine_collect(&request);
     json_array_append_new(snapshots, facts);
     return o->record ? tutti_save(o->record, tutti_write_json, facts, err) : TUTTI_OK;

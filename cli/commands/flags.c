@@ -1,14 +1,11 @@
 #include "base/flags.h"
 #include "base/message.h"
 #include "commands/commands.h"
-#include "machine/files.h"
 #include "machine/machine.h"
 #include "report/report.h"
 #include "setup/build.h"
 #include "setup/remarks.h"
 #include "setup/targets.h"
-
-#include <errno.h>
 
 struct options {
     int maker, compiler;
@@ -53,10 +50,8 @@ static tutti_status check(const struct options *o, char **operands, tutti_error 
                           "--cflags, --libs and --compiler are for nccl and nvshmem, not for env");
     if (o->arch && o->compiler == TUTTI_CC)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--arch is for nvcc, not for cc");
-    if (o->python && !tutti_which(o->python))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--python %s: no such program", o->python);
-    if (o->root && !tutti_exists(o->root, "."))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, errno, "--root %s", o->root);
+    if (tutti_python_check(o->python, err) || tutti_root_check(o->root, err))
+        return err->status;
     return TUTTI_OK;
 }
 

@@ -126,8 +126,8 @@ static tutti_status check(struct options *o, char **operands, tutti_error *err)
     if (o->snapshot && o->apply && tutti_source_of[o->wish.method] == TUTTI_REPOSITORY)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "another machine's plan can be applied here only with pip or conda");
-    if (o->python && !tutti_which(o->python))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--python %s: no such program", o->python);
+    if (tutti_python_check(o->python, err))
+        return err->status;
     for (int i = 0; i < TUTTI_FAMILIES; i++)
         if (check_pin(tutti_families[i]->key, o->wish.libraries[i], true, err))
             return err->status;

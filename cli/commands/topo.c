@@ -34,7 +34,9 @@ static tutti_status from_facts(const json_t *facts, json_t **topology, json_t *f
 static tutti_status from_machine(json_t **topology, json_t *findings, tutti_error *err)
 {
     json_t *facts = tutti_machine_collect(
-        &(struct tutti_request){.root = "", .seconds = TUTTI_PROBE_SECONDS, .hardware_only = true});
+        &(struct tutti_request){.root = "",
+                                .seconds = TUTTI_PROBE_SECONDS,
+                                .sections = TUTTI_LIST("pci", "nvml", "topology")});
     tutti_status status = from_facts(facts, topology, findings, err);
     json_decref(facts);
     return status;

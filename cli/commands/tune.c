@@ -1,6 +1,5 @@
 #include "bench/options.h"
 #include "commands/commands.h"
-#include "machine/files.h"
 #include "machine/machine.h"
 #include "report/diagnosis.h"
 #include "tune/summary.h"
@@ -114,8 +113,8 @@ static tutti_status run(void *options, char **operands, json_t *report, tutti_er
     if (tutti_output_check(&o->output, &o->file, 1, err) ||
         describe_benchmark(o, operands, &session.workload.benchmark, err))
         return err->status;
-    if (o->python && !tutti_which(o->python))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--python %s: no such program", o->python);
+    if (tutti_python_check(o->python, err))
+        return err->status;
     json_t *facts = tutti_machine_collect(&(struct tutti_request){
         "", .python = o->python, .seconds = TUTTI_PROBE_SECONDS,
         .sections = TUTTI_LIST("cuda_driver", "nvml", "cuda", "libraries", "programs")});

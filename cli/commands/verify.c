@@ -1,6 +1,6 @@
 #include "base/types.h"
 #include "commands/commands.h"
-#include "machine/files.h"
+#include "machine/machine.h"
 #include "report/diagnosis.h"
 #include "verify/steps.h"
 
@@ -36,8 +36,8 @@ static tutti_status run(void *options, char **operands, json_t *report, tutti_er
     struct options *o = options;
     if (tutti_output_check(&o->output, NULL, 0, err))
         return err->status;
-    if (o->run.python && !tutti_which(o->run.python))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--python %s: no such program", o->run.python);
+    if (tutti_python_check(o->run.python, err))
+        return err->status;
     /* A skipped step is always shown. The flag adds the doctor's every check. */
     o->run.verbose = o->output.verbose;
     o->output.verbose = true;

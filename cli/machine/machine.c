@@ -1,6 +1,8 @@
 #include "base/clock.h"
 #include "machine/probes.h"
 
+#include <errno.h>
+
 struct job {
     const struct tutti_request *request;
     const struct probe *probe;
@@ -9,9 +11,8 @@ struct job {
 static const struct probe {
     const char *section;
     void (*run)(const struct tutti_request *request, json_t *facts);
-    bool hardware;
 } probes[] = {
-#define X(section, hardware) {#section, tutti_probe_##section, hardware},
+#define X(section) {#section, tutti_probe_##section},
     TUTTI_PROBES(X)
 #undef X
 };
@@ -51,11 +52,18 @@ static void finish_probe(const char *section, struct tutti_child *child, int64_t
         json_object_set_new(facts, section, found);
 }
 
-static bool wanted(const struct tutti_request *request, const struct probe *probe)
+tutti_status tutti_python_check(const char *python, tutti_error *err)
 {
-    if (request->sections)
-        return tutti_among(probe->section, request->sections);
-    return probe->hardware || !request->hardware_only;
+    if (python && !tutti_which(python))
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--python %s: no such program", python);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_root_check(const char *root, tutti_error *err)
+{
+    if (root && !tutti_exists(root, "."))
+        return tutti_fail(err, TUTTI_E_ARGUMENT, errno, "--root %s", root);
+    return TUTTI_OK;
 }
 
 json_t *tutti_machine_collect(const struct tutti_request *request)
@@ -65,7 +73,7 @@ json_t *tutti_machine_collect(const struct tutti_request *request)
     int64_t deadline = tutti_now() + (int64_t)(request->seconds * TUTTI_SECOND);
     struct tutti_child children[TUTTI_COUNT(probes)] = {0};
     for (size_t i = 0; i < TUTTI_COUNT(probes); i++)
-        if (wanted(request, &probes[i]))
+        if (!request->sections || tutti_among(probes[i].section, request->sections))
             children[i] = tutti_child_start(run_probe, &(struct job){request, &probes[i]});
     for (size_t i = 0; i < TUTTI_COUNT(probes); i++)
         if (children[i].pid)

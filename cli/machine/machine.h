@@ -2,6 +2,7 @@
 #ifndef TUTTI_CLI_MACHINE_MACHINE_H
 #define TUTTI_CLI_MACHINE_MACHINE_H
 
+#include "base/error.h"
 #include "machine/facts.h"
 
 #define TUTTI_SNAPSHOT_FORMAT "tutti-snapshot"
@@ -27,9 +28,12 @@ struct tutti_request {
     const char *program;         /* or NULL */
     const char *python;          /* or NULL */
     double seconds;              /* for all probes, which run side by side */
-    bool hardware_only;          /* only what a topology needs */
     const char *const *sections; /* only these, unless it is NULL */
 };
+
+/* Each refuses a bad value of the flag of that name. NULL passes. */
+tutti_status tutti_python_check(const char *python, tutti_error *err);
+tutti_status tutti_root_check(const char *root, tutti_error *err);
 
 /* Never fails: a probe that hangs or crashes is named under "probes", and its section is left out.
  * The caller owns the result. */

@@ -6,24 +6,23 @@
 #include "machine/files.h"
 #include "machine/machine.h"
 
-/* X(section, whether a topology needs it) */
-#define TUTTI_PROBES(X)   \
-    X(system, false)      \
-    X(pci, true)          \
-    X(driver, false)      \
-    X(nvml, true)         \
-    X(cuda_driver, false) \
-    X(cuda, false)        \
-    X(libraries, false)   \
-    X(rdma, false)        \
-    X(network, false)     \
-    X(settings, false)    \
-    X(mpi, false)         \
-    X(programs, false)    \
-    X(topology, true)
+/* X(section) */
+#define TUTTI_PROBES(X) \
+    X(system)           \
+    X(pci)              \
+    X(driver)           \
+    X(nvml)             \
+    X(cuda_driver)      \
+    X(cuda)             \
+    X(libraries)        \
+    X(rdma)             \
+    X(network)          \
+    X(settings)         \
+    X(mpi)              \
+    X(programs)         \
+    X(topology)
 
-#define X(section, hardware) \
-    void tutti_probe_##section(const struct tutti_request *request, json_t *facts);
+#define X(section) void tutti_probe_##section(const struct tutti_request *request, json_t *facts);
 TUTTI_PROBES(X)
 #undef X
 
