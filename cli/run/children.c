@@ -49,6 +49,13 @@ tutti_status run_spawn(const struct run_spawn *spawn, pid_t *pid, tutti_error *e
     return TUTTI_OK;
 }
 
+void run_add_unless_ignored(sigset_t *set, const int *signals)
+{
+    for (struct sigaction action; *signals; signals++)
+        if (!sigaction(*signals, NULL, &action) && action.sa_handler != SIG_IGN)
+            sigaddset(set, *signals);
+}
+
 bool run_dies_of(pid_t pid, int signal)
 {
     char line[256];

@@ -38,6 +38,10 @@ static inline int run_exit_status(int end)
     return WIFSIGNALED(end) ? 128 + WTERMSIG(end) : WEXITSTATUS(end);
 }
 
+/* Adds the `signals`, which end with 0. One that we were told to ignore, as by nohup, is left out
+ * and so stays ignored. */
+void run_add_unless_ignored(sigset_t *set, const int *signals);
+
 /* Whether the process neither catches nor ignores a signal that is fatal by default. */
 bool run_dies_of(pid_t pid, int signal);
 

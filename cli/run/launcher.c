@@ -16,16 +16,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* One that we were told to ignore, as by nohup, stays ignored. */
 static void block_signals(sigset_t *watched, sigset_t *inherited)
 {
-    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    struct sigaction action;
+    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, 0};
     sigemptyset(watched);
     sigaddset(watched, SIGCHLD);
-    for (size_t i = 0; i < sizeof(passed_on) / sizeof(*passed_on); i++)
-        if (!sigaction(passed_on[i], NULL, &action) && action.sa_handler != SIG_IGN)
-            sigaddset(watched, passed_on[i]);
+    run_add_unless_ignored(watched, passed_on);
     sigset_t blocked = *watched;
     sigaddset(&blocked, SIGPIPE);
     sigprocmask(SIG_BLOCK, &blocked, inherited);

@@ -32,18 +32,14 @@ static int await(pid_t shell, const sigset_t *signals)
 tutti_status tutti_apply(const char *script, int *exit_status, const char **output,
                          tutti_error *err)
 {
-    static const int stopping[] = {SIGHUP, SIGINT, SIGTERM};
+    static const int stopping[] = {SIGHUP, SIGINT, SIGTERM, 0};
     int file = output ? memfd_create("doctor", MFD_CLOEXEC) : RUN_INHERIT;
     if (output && file < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "make a file in memory");
     sigset_t signals, before;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    for (size_t i = 0; i < TUTTI_COUNT(stopping); i++) {
-        struct sigaction action;
-        if (!sigaction(stopping[i], NULL, &action) && action.sa_handler != SIG_IGN) /* nohup */
-            sigaddset(&signals, stopping[i]);
-    }
+    run_add_unless_ignored(&signals, stopping);
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &signals, &before);
     char *argv[] = {"/bin/sh", "-c", (char *)script, "tutti setup", NULL};

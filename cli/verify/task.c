@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "machine/files.h"
+#include "run/children.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,15 +28,11 @@ static const char foreign_variables[] =
     "\\A((?:SLURM|PMIX?|OMPI_COMM_WORLD|TORCHELASTIC|MASTER)_\\w+|(?:LOCAL_)?(?:RANK|WORLD_SIZE)|"
     "NCCL_COMM_ID|NVSHMEM_BOOTSTRAP_UID_SESSION_ID|(?:NCCL|NVSHMEM)_DEBUG_FILE)=";
 
-/* One that we were told to ignore, as by nohup, stays ignored. */
 static void hold_signals(struct verify_scratch *scratch)
 {
-    static const int ending[] = {SIGHUP, SIGINT, SIGTERM};
-    struct sigaction action;
+    static const int ending[] = {SIGHUP, SIGINT, SIGTERM, 0};
     sigemptyset(&scratch->interrupts);
-    for (size_t i = 0; i < TUTTI_COUNT(ending); i++)
-        if (!sigaction(ending[i], NULL, &action) && action.sa_handler != SIG_IGN)
-            sigaddset(&scratch->interrupts, ending[i]);
+    run_add_unless_ignored(&scratch->interrupts, ending);
     sigset_t held = scratch->interrupts;
     sigaddset(&held, SIGCHLD);
     signal(SIGCHLD, SIG_DFL); /* inherited as ignored, it would cost us the exit status */
