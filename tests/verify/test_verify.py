@@ -215,8 +215,12 @@ class Python(StackTest):
     @slow
     def test_a_hang_is_a_finding_and_its_ranks_are_ended(self):
         script = f"echo $$ >>pids; exec {shutil.which('sleep')} 600"
-        (self.folder / "pids").touch()
-        finding = self.verify(script, "--timeout", 1, status=1)
-        self.assert_finding(finding, "fail", "hung: it did not end within 1 s")
-        pids = (self.folder / "pids").read_text().split()
+        for seconds in 1, 5, 25:  # a busy machine may not have started both ranks in time
+            (self.folder / "pids").write_text("")
+            finding = self.verify(script, "--timeout", seconds, status=1)
+            pids = (self.folder / "pids").read_text().split()
+            if len(pids) == 2:
+                break
+        self.assertEqual(len(pids), 2)
+        self.assert_finding(finding, "fail", f"hung: it did not end within {seconds} s")
         wait_until(lambda: not any(map(is_running, pids)))
