@@ -15,7 +15,7 @@ endif()
 add_python_tests(machine checks nodes libraries plugins wheels logs tables topo reports)
 set_tests_properties(diagnose.wheels PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 
-function(add_fuzz_target name seed)
+function(add_fuzz_target name) # and its seeds
     add_executable(fuzz_${name} fuzz/fuzz.c)
     target_compile_definitions(fuzz_${name} PRIVATE FUZZ_TARGET="${name}")
     target_link_libraries(fuzz_${name} PRIVATE tutti_report)
@@ -24,17 +24,12 @@ function(add_fuzz_target name seed)
     else()
         target_sources(fuzz_${name} PRIVATE fuzz/replay.c)
     endif()
-    add_test(NAME diagnose.fuzz.${name} COMMAND fuzz_${name} ${seed}
+    add_test(NAME diagnose.fuzz.${name} COMMAND fuzz_${name} ${ARGN}
         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/data)
 endfunction()
 
 add_fuzz_target(log logs.txt)
 add_fuzz_target(rules rules.json)
-add_fuzz_target(nccl_tests nccl-tests.txt)
-add_fuzz_target(ibstat ibstat.txt)
-add_fuzz_target(smi smi.txt)
-add_fuzz_target(nccl_xml nccl.xml)
-add_fuzz_target(hwloc_xml hwloc.xml)
-add_fuzz_target(snapshot snapshot-v1.json)
+add_fuzz_target(table nccl-tests.txt ibstat.txt smi.txt nccl.xml hwloc.xml snapshot-v1.json)
 add_fuzz_target(binary $<TARGET_FILE:fake_cuda>)
 add_fuzz_target(conf nccl.conf)

@@ -1,5 +1,5 @@
-/* One fuzz target for each reader, chosen by FUZZ_TARGET. Those of pasted tables differ in their
- * seeds. An input also goes through the judging and every report. */
+/* The fuzz targets, chosen by FUZZ_TARGET. One serves all pasted tables, whose readers see the same
+ * lines. An input also goes through the judging and every report. */
 #include "machine/binary.h"
 #include "machine/probes.h"
 #include "report/report.h"
@@ -87,10 +87,8 @@ static const struct target {
     const char *name;
     void (*read)(int fd, const char *path);
 } targets[] = {
-    {"log", read_log},         {"rules", read_rules},    {"nccl_tests", read_table},
-    {"ibstat", read_table},    {"smi", read_table},      {"nccl_xml", read_table},
-    {"hwloc_xml", read_table}, {"snapshot", read_table}, {"binary", read_binary},
-    {"conf", read_conf},
+    {"log", read_log},       {"rules", read_rules}, {"table", read_table},
+    {"binary", read_binary}, {"conf", read_conf},
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
