@@ -1,9 +1,12 @@
 """The benchmark passes a library that is right in another way, and catches a wrong one."""
 
-from support import BENCHMARKS, COPIES, FAKE_NCCL, REDUCTIONS, CommandTest, sample
+import unittest
+
+from support import BENCHMARKS, COPIES, FAKE_NCCL, REDUCTIONS, SANITIZED, CommandTest, sample
 
 
-class Validation(CommandTest):
+@unittest.skipIf("thread" in SANITIZED, "the other builds check the verdicts")
+class Verdicts(CommandTest):
     def fake(self, line, fault="", status=0):
         return self.report(
             line, "-w0", "--lib", FAKE_NCCL, env={"FAKE_NCCL_FAULT": fault}, status=status
@@ -13,10 +16,6 @@ class Validation(CommandTest):
         report = self.fake(line, fault, status=1)
         self.assertEqual(report["out_of_bounds"]["okay"], "false")
         return [row["out_of_place"]["nwrong"] for row in report["results"]]
-
-    def failure(self, fault, *arguments):
-        arguments = ("bench", "all_reduce", "-t3", "-b64", "-e64", "--lib", FAKE_NCCL, *arguments)
-        return self.tutti(*arguments, env={"FAKE_NCCL_FAULT": fault}, status=1)
 
     def test_any_order_of_reduction_passes(self):
         for ranks in sample((3, 1, 2, 7, 8, 17), 6):
@@ -60,15 +59,21 @@ class Validation(CommandTest):
             with self.subTest(name):
                 self.assertGreater(self.wrong(f"{name} -t2 -b1M -e1M", "repeat_block")[0], 60000)
 
-    def test_footer_says_failed(self):
-        self.assertIn("# Out of bounds values : 2 FAILED\n", self.failure("flip_bit").stdout)
-
     def test_no_check_says_so(self):
         row = self.fake("all_reduce -t2 -b8 -e8 -c0", "flip_bit")["results"][0]
         self.assertIsNone(row["out_of_place"]["nwrong"])
 
     def test_all_types_are_those_that_the_library_has(self):
         self.assert_all_right(self.fake("broadcast -b8 -e8 -d all", "old"), 10)
+
+
+class Failures(CommandTest):
+    def failure(self, fault, *arguments):
+        arguments = ("bench", "all_reduce", "-t3", "-b64", "-e64", "--lib", FAKE_NCCL, *arguments)
+        return self.tutti(*arguments, env={"FAKE_NCCL_FAULT": fault}, status=1)
+
+    def test_footer_says_failed(self):
+        self.assertIn("# Out of bounds values : 2 FAILED\n", self.failure("flip_bit").stdout)
 
     def test_hang_becomes_a_message(self):
         err = self.failure("hang", "-T1").stderr
