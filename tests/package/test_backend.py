@@ -13,6 +13,7 @@ RANKS = Path(__file__).resolve().parent / "ranks"
 VARIABLES = {
     "PYTHONPATH": BUILD / "lib/python3/dist-packages",
     "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": 1,
 }
 
