@@ -62,10 +62,12 @@ class Faults(RankTest):
             gc.collect()
             return threading.active_count(), len(os.listdir("/proc/self/fd"))
 
-        before = census()
+        threads, descriptors = census()
         for _ in range(5):
             group = dist.new_group()
             dist.barrier(group, async_op=True).wait()
             dist.destroy_process_group(group)
         del group
-        self.assertLessEqual(census(), before)
+        threads_left, descriptors_left = census()
+        self.assertLessEqual(threads_left, threads)
+        self.assertLessEqual(descriptors_left, descriptors)
