@@ -55,11 +55,11 @@ def store(tensor: Tensor, values: Tensor) -> None:
             tensor.data.copy_(values.reshape(tensor.shape))
 
 
-def extent(tensor: Tensor, blocks: int = 1) -> tuple[int, int]:
-    """The count and the type of one block. A type that the library lacks goes as bytes."""
+def extent(tensor: Tensor) -> tuple[int, int]:
+    """The count and the type. A type that the library lacks goes as bytes."""
     if tensor.dtype in TYPES:
-        return tensor.numel() // blocks, TYPES[tensor.dtype]
-    return tensor.nbytes // blocks, UINT8
+        return tensor.numel(), TYPES[tensor.dtype]
+    return tensor.nbytes, UINT8
 
 
 def require_blocks(whole: Tensor, count: int, block: Tensor) -> None:
