@@ -132,9 +132,10 @@ class Work(dist.Work):
     def _complete(self, error: BaseException | None) -> None:
         with self._futures_lock:
             self._error, self._done = error, True
+            signal = self._signal  # one that is made later is completed by get_future()
         self._pending.release()
-        if self._signal is not None:
-            self._signal.set_result(None)
+        if signal is not None:
+            signal.set_result(None)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if not self._done:

@@ -4,10 +4,12 @@ import gc
 import os
 import threading
 from datetime import timedelta
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
 from job import LAST, PREVIOUS, RANK, RankTest, sample
+from tutti._work import Lane, Work
 
 MOMENT = timedelta(seconds=0.2)
 
@@ -41,6 +43,13 @@ class Faults(RankTest):
                 dist.barrier(self.group, async_op=True).wait(MOMENT)
             with self.fails("destroyed or aborted"):
                 dist.barrier(self.group)
+
+    def test_future_asked_for_while_the_work_completes(self):
+        work, futures = Work(Lane(), [sample(RANK)], self.fail), []
+        # A waiter that runs as soon as it is woken.
+        work._pending = SimpleNamespace(release=lambda: futures.append(work.get_future()))
+        work.carry_out(lambda: None)
+        self.same(futures[0].wait()[0], sample(RANK))
 
     def test_monitored_barrier_names_the_absent(self):
         self.group.monitored_barrier(timedelta(seconds=120))
