@@ -52,15 +52,19 @@ class Link:
         """Joining blocks, so it begins only once both ends are there."""
         if self.comm.joined:
             return
-        shelf = self._meeting.store
+        shelf, timeout = self._meeting.store, self._meeting.timeout
         self._require_healthy()
         if self.end == SENDER:
-            shelf.set(f"{self._key}/id", self.comm.make_id())
+            shelf.set(f"{self._key}/id", self.comm.make_id(timeout))
             self._await_key("ready")
         else:
             self._await_key("id")
             shelf.set(f"{self._key}/ready", b"1")
-        self.comm.join(shelf.get(f"{self._key}/id"), self._meeting.timeout)
+        try:
+            self.comm.join(shelf.get(f"{self._key}/id"), timeout)
+        except dist.DistBackendError:
+            self.comm.close(abort=True)  # or each queued message would wait as long again
+            raise
 
     def _require_healthy(self) -> None:
         self._meeting.require_healthy()

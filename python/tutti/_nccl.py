@@ -64,7 +64,7 @@ environment_lock = threading.Lock()
 
 @contextmanager
 def default_timeout(seconds: float) -> Iterator[None]:
-    """A new communicator reads its time limit from the environment, and from nowhere else."""
+    """A new id or communicator reads its time limit from the environment, and nowhere else."""
     if os.environ.get("TUTTI_TIMEOUT"):
         yield
         return
@@ -91,9 +91,11 @@ class Communicator:
     def joined(self) -> bool:
         return self._handle is not None
 
-    def make_id(self) -> bytes:
+    def make_id(self, timeout: float) -> bytes:
+        """This timeout limits every rank's join(). The one given there limits the later calls."""
         unique = UniqueId()
-        self._check(library.ncclGetUniqueId(ctypes.byref(unique)))
+        with default_timeout(timeout):
+            self._check(library.ncclGetUniqueId(ctypes.byref(unique)))
         return bytes(unique)
 
     def join(self, unique: bytes, timeout: float) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import sys
 import threading
+from datetime import timedelta
 from typing import TypeVar, cast
 
 import torch.distributed as dist
@@ -31,7 +32,11 @@ class Team:
 
     def _join(self, store: dist.Store, timeout: float) -> bytes:
         if self.comm.rank == 0:
-            store.set("id", self.comm.make_id())
+            store.set("id", self.comm.make_id(timeout))
+        try:
+            store.wait(["id"], timedelta(seconds=timeout))  # get() has the store's own time limit
+        except RuntimeError as error:
+            raise dist.DistBackendError(f"tutti: waiting for rank 0 to join: {error}") from error
         unique: bytes = store.get("id")
         try:
             self.comm.join(unique, timeout)

@@ -3,12 +3,13 @@
 import gc
 import os
 import threading
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
-from job import LAST, PREVIOUS, RANK, RankTest, sample
+from job import LAST, PATIENCE, PREVIOUS, RANK, RankTest, sample
 from tutti._work import Lane, Work
 
 MOMENT = timedelta(seconds=0.2)
@@ -50,6 +51,27 @@ class Faults(RankTest):
         work._pending = SimpleNamespace(release=lambda: futures.append(work.get_future()))
         work.carry_out(lambda: None)
         self.same(futures[0].wait()[0], sample(RANK))
+
+    def test_timeout_limits_joining_a_group(self):
+        """The last rank comes when the others have given up, so it misses rank 0 in turn."""
+        if RANK == LAST:
+            dist.barrier()
+        causes = {0: "init of . ranks has waited 1 s", LAST: "waiting for rank 0 to join"}
+        start = time.monotonic()
+        with self.fails(causes.get(RANK, "|".join(causes.values()))):
+            dist.new_group(timeout=timedelta(seconds=1))
+        self.assertLess(time.monotonic() - start, PATIENCE.seconds / 2)
+        if RANK != LAST:
+            dist.barrier()
+
+    def test_timeout_limits_joining_a_link(self):
+        group = dist.new_group(timeout=timedelta(seconds=3))
+        if RANK == 0:
+            group._team.store.set("0-1/ready", "1")  # as by a receiver that then freezes
+            for cause in "init of 2 ranks has waited 3 s for rank 1", "destroyed or aborted":
+                with self.fails(f"link from rank 0 to rank 1: .*{cause}"):
+                    dist.send(sample(RANK), 1, group)
+        dist.barrier()
 
     def test_monitored_barrier_names_the_absent(self):
         self.group.monitored_barrier(timedelta(seconds=120))
