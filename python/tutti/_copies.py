@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 
 from torch import Tensor
 
-from ._nccl import Communicator
+from ._nccl import INT8, UINT8, Communicator
 from ._tensors import blank, contents, extent, require_blocks, require_one_each, room_for, store
+
+TOKEN_OUT, TOKEN_IN = ctypes.c_int8(), ctypes.c_int8()  # nobody looks at their values
 
 
 def broadcast(comm: Communicator, tensor: Tensor, root: int) -> None:
@@ -69,6 +72,16 @@ def scatter(comm: Communicator, output: Tensor, tensors: Sequence[Tensor], root:
     store(output, target)
 
 
+def as_message(part: Tensor, token: ctypes.c_int8) -> tuple[int, int, int]:
+    """The address, count and type. The library may hand an empty message to a GPU, and leaving it
+    out would let a peer that expects data take the next call's. So a token goes in its place, in a
+    type that data never has."""
+    count, dtype = extent(part)
+    if not count:
+        return ctypes.addressof(token), 1, INT8
+    return part.data_ptr(), count, UINT8 if dtype == INT8 else dtype
+
+
 def all_to_all(comm: Communicator, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
     require_one_each(outputs, comm.size)
     require_one_each(tensors, comm.size)
@@ -81,8 +94,8 @@ def all_to_all(comm: Communicator, outputs: Sequence[Tensor], tensors: Sequence[
     ]
     with comm.together():
         for peer, (source, target) in enumerate(zip(sources, targets)):
-            comm.call("ncclSend", source.data_ptr(), *extent(source), peer)
-            comm.call("ncclRecv", target.data_ptr(), *extent(target), peer)
+            comm.call("ncclSend", *as_message(source, TOKEN_OUT), peer)
+            comm.call("ncclRecv", *as_message(target, TOKEN_IN), peer)
     for output, target in zip(outputs, targets):
         store(output, target)
 

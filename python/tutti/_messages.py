@@ -83,8 +83,10 @@ class Link:
             time.sleep(min(waited / 4, LONGEST_NAP))
 
     def _move(self, address: int, size: int) -> None:
-        function = "ncclSend" if self.end == SENDER else "ncclRecv"
-        self.comm.call(function, address, size, UINT8, 1 - self.end)
+        """The library may hand an empty message to a GPU, so its envelope goes alone."""
+        if size:
+            function = "ncclSend" if self.end == SENDER else "ncclRecv"
+            self.comm.call(function, address, size, UINT8, 1 - self.end)
 
 
 class Outbox(Link):

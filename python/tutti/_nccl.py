@@ -16,7 +16,7 @@ from pathlib import Path
 from torch.distributed import DistBackendError
 
 LONGEST_TIMEOUT = 1_000_000
-UINT8 = 1
+INT8, UINT8 = range(2)
 SUM, PRODUCT, MAX, MIN, AVG = range(5)
 
 

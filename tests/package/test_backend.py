@@ -32,6 +32,9 @@ class Backend(CommandTest):
     def test_ddp_has_the_bits_of_gloo(self):
         self.job(2, "job.py", "training")
 
+    def test_empty_tensors_with_cuda_initialised(self):
+        self.job(2, "empties.py")
+
     def test_deserters(self):
         for how, call, status, cause in [
             ("dies", "barrier", 137, r"rank 1 \(process \d+\) exited or was killed"),

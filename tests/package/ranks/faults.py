@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
-from job import LAST, PATIENCE, PREVIOUS, RANK, RankTest, sample
+from job import LAST, PATIENCE, PREVIOUS, RANK, RANKS, RankTest, sample
 from tutti._work import Lane, Work
 
 MOMENT = timedelta(seconds=0.2)
@@ -29,6 +29,15 @@ class Faults(RankTest):
             dist.all_reduce(torch.zeros(2 + (RANK == 0)), group=self.group)
         with self.fails("called all_reduce with count"):
             dist.barrier(self.group, async_op=True).get_future().wait()
+
+    def test_mismatch_with_an_empty_part(self):
+        parts = [torch.ones(1, dtype=torch.int8) for _ in RANKS]
+        outputs = [part.clone() for part in parts]
+        if RANK == 0:
+            parts[LAST] = parts[LAST][:0]
+        with self.fails(f"rank 0 called send with .* rank {LAST} called recv with"):
+            dist.all_to_all(outputs, parts, self.group)
+            dist.barrier(self.group)
 
     def test_mismatch_reaches_backward(self):
         model = torch.nn.Linear(3, 2)

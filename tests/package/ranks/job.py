@@ -31,10 +31,10 @@ class RankTest(unittest.TestCase):
         self.assertEqual(got.tolist(), expected.tolist(), note)
 
 
-def main():
+def main(module=None):
     faulthandler.dump_traceback_later(4 * PATIENCE.seconds, exit=True)
     dist.init_process_group("tutti", timeout=PATIENCE)
-    result = unittest.main(module=None, failfast=True, exit=False).result
+    result = unittest.main(module, failfast=True, exit=False).result
     if not result.wasSuccessful() or not result.testsRun:
         raise SystemExit(1)
     dist.destroy_process_group()
