@@ -66,6 +66,18 @@ class Reductions(RankTest):
         dist.all_reduce(tensor := sample(RANK), dist._make_nccl_premul_sum(0.5))
         self.same(tensor, reduced((5, 3)) / 2)
 
+    def test_average_of_int16_does_not_wrap(self):
+        for dtype in torch.int16, torch.uint16:
+            largest = torch.tensor([torch.iinfo(dtype).max], dtype=dtype)
+            dist.all_reduce(tensor := largest.clone(), ReduceOp.AVG)
+            self.same(tensor, largest)
+
+    def test_each_product_is_rounded_to_the_dtype(self):
+        """1.5 * 683 is 1024.5, and a half holds only 1024."""
+        tensor = torch.tensor([[683, -682, 0][min(RANK, 2)]], dtype=torch.float16)
+        dist.all_reduce(tensor, dist._make_nccl_premul_sum(1.5))
+        self.assertEqual(tensor.item(), 1024 - 1023)
+
     def test_strides_may_differ_between_ranks(self):
         tensor = [sample(RANK).T.contiguous().T, strided(sample(RANK)), sample(RANK)][RANK % 3]
         dist.all_reduce(tensor)
