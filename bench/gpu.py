@@ -242,7 +242,14 @@ class Stages:
         return self.run_frameworks(path, words + ["--mps"] * path.mps)
 
     def ddp(self) -> Iterator[str]:
-        return self.on_paths(self.chosen_paths(), self.train_on)
+        digests: dict[str, list[str]] = {}  # by the number of ranks
+        for row in self.on_paths(self.chosen_paths(), self.train_on):
+            yield row
+            passed = re.match(r"PASS (\S+) -n (\d+):", row)
+            if passed and PATHS[passed[1]].hosts == 1:
+                own = re.findall(r"digest \w+", row)
+                if digests.setdefault(passed[2], own) != own:
+                    yield f"FAIL {passed[1]} has other bits than an earlier path"
 
     def training(self) -> Iterator[str]:
         return training.rows(self.runner, self.options)

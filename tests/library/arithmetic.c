@@ -42,6 +42,17 @@ static void write_control(uint64_t bits)
 }
 #endif
 
+static bool cpu_has(const char *loops)
+{
+#ifdef __x86_64__
+    if (!strcmp(loops, "avx512"))
+        return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    return !strcmp(loops, "avx2") ? __builtin_cpu_supports("avx2") : !strcmp(loops, "portable");
+#else
+    return !strcmp(loops, "neon") || !strcmp(loops, "portable");
+#endif
+}
+
 /* Skips the job if this CPU lacks the loops that TUTTI_CPU_LOOPS asks for. */
 static void require_loops(void)
 {
@@ -50,7 +61,7 @@ static void require_loops(void)
     if (!wanted || options.target != TARGET_HOST)
         return;
     ncclResult_t result = ncclCommInitAll(&comm, 1, NULL);
-    if (result == ncclInvalidArgument && strcmp(wanted, "portable") != 0)
+    if (result == ncclInvalidArgument && !cpu_has(wanted))
         team_end(SKIPPED, "%s", ncclGetLastError(NULL));
     require_success(result);
     require_success(tuttiCommGetEngine(comm, &comm, &name));

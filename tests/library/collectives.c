@@ -69,8 +69,7 @@ static void short_lengths(struct team *team)
 static void host_thresholds(struct team *team)
 {
     enum memory memory = team->variant;
-    struct batch *batch =
-        batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+    struct batch *batch = batch_open_in(team, memory);
     size_t ranks = team->ranks, eager = setting(TUTTI_SET_HOST_EAGER_BYTES);
     size_t chunk = setting(TUTTI_SET_HOST_CHUNK_BYTES);
     const size_t edges[] = {eager / ranks, eager, chunk, 2 * chunk, ranks * chunk};
@@ -84,8 +83,7 @@ static void host_thresholds(struct team *team)
 static void staging_thresholds(struct team *team)
 {
     static const enum memory unshareable = MEMORY_POOL;
-    struct batch *batch =
-        batch_open(team, (struct batch_setup){.memories = &unshareable, .memory_count = 1});
+    struct batch *batch = batch_open_in(team, unshareable);
     size_t staging = setting(TUTTI_SET_GPU_STAGING_BYTES);
     for (int parts = 2; parts <= 4; parts++)
         run_around(batch, team, staging / parts / team->ranks);

@@ -1,5 +1,5 @@
-/* The driver's behaviour that the library's protocol rests on. The library takes no part: running
- * these on a GPU shows that the double tells the truth. */
+/* The driver's behaviour that the library's protocol rests on. The library takes no part: the rows
+ * that also run on a GPU show that the double tells the truth. */
 #include "scenario.h"
 
 #include "harness/gpu.h"

@@ -163,7 +163,7 @@ const struct scenario engines_scenarios[] = {
     {"replay_aborted_during_a_copy", fails_during_a_copy, ON_CUDA, "3p", FAULT, ABORTED | REPLAYED},
     {"executor_aborted_during_a_copy", fails_during_a_copy, ON_CUDA, "2p", FAULT,
      ABORTED | EXECUTES},
-    {"aborted_before_its_turn", aborted_before_its_turn, ON_CUDA, "2p", FAULT, 0},
+    {"aborted_before_its_turn", aborted_before_its_turn, ON_CUDA, "2p", NULL, JOB_ALONE, 0},
     {"chained", chained, ON_CUDA, "2p* 3p", SMALL_STEPS, .flags = 0},
     {"follows_a_freed_buffer", follows_a_freed_buffer, ON_CUDA, "2p*", SMALL_STEPS, .flags = 0},
     {"orphaned_kernel", orphaned_kernel, ON_DOUBLE, "2p",

@@ -31,9 +31,9 @@ struct scene {
 
 static struct scene scene_open(struct team *team)
 {
-    enum memory other = options.target == TARGET_HOST ? MEMORY_NCCL : MEMORY_POOL;
-    struct scene scene = {.probe = probe_open(team, team->variant & STAGED ? other : MEMORY_PLAIN,
-                                              team->variant & LARGE ? 300000 : 64)};
+    struct scene scene = {
+        .probe = probe_open(team, team->variant & STAGED ? other_memory() : MEMORY_PLAIN,
+                            team->variant & LARGE ? 300000 : 64)};
     team_connect(team, &scene.comm);
     probe_require_sum(&scene.probe, scene.comm);
     team_barrier();
@@ -296,8 +296,8 @@ const struct scenario failures_scenarios[] = {
     {"kill_in_a_staged_replay", death, ON_DOUBLE, "3p 2p2t", FAULT, REPLAYED | LARGE | STAGED},
     {"hang_up_before_death", hang_up_before_death, ON_HOST, "2p", SMALL_STEPS,
      JOB_UNCONNECTED | JOB_ONE_HOST, 0},
-    {"torn_send", torn_send, ON_HOST, "2p", NULL, JOB_UNCONNECTED, 200000},
-    {"torn_long_send", torn_send, ON_HOST, "2p", NULL, JOB_UNCONNECTED, 8 << 20},
+    {"torn_send", torn_send, ON_HOST, "2p", NULL, JOB_ALONE, 200000},
+    {"torn_long_send", torn_send, ON_HOST, "2p", NULL, JOB_ALONE, 8 << 20},
     {"kill_while_idle", death_while_idle, ON_CPU, "3p", FAULT, 0},
     {"peer_aborts", peer_aborts, ON_ALL, "2p* 3p 3t 2p2t", FAULT, 0},
     {"peer_aborts_staged", peer_aborts, ON_ALL, "2p 3p", FAULT, STAGED},

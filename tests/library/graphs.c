@@ -19,9 +19,7 @@ struct tape {
 
 static struct tape tape_open(const struct team *team, enum memory memory)
 {
-    return (struct tape){
-        .batch = batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1}),
-        .ranks = team->driven};
+    return (struct tape){.batch = batch_open_in(team, memory), .ranks = team->driven};
 }
 
 /* The barrier keeps other threads from waiting for their streams during a capture. */

@@ -136,9 +136,9 @@ static bool attempt(struct run *run, int nth)
 
 static void every_call(struct team *team)
 {
-    enum memory other = options.target == TARGET_HOST ? MEMORY_NCCL : MEMORY_POOL;
     struct run run = {
-        team, .probe = probe_open(team, team->variant & STAGED ? other : MEMORY_PLAIN, BYTES)};
+        team,
+        .probe = probe_open(team, team->variant & STAGED ? other_memory() : MEMORY_PLAIN, BYTES)};
     int nth = 1;
     attempt(&run, 0);
     usleep(20000); /* for the listener's thread to end */

@@ -162,12 +162,11 @@ static _Noreturn void run_rank(struct trial *trial, int rank)
 
 static void run_trial(struct trial *trial, uint64_t seed)
 {
-    enum memory other = options.target == TARGET_HOST ? MEMORY_NCCL : MEMORY_POOL;
     pid_t ranks[RANKS];
     *trial = (struct trial){.seed = seed,
                             .victim = (int)(hash(seed, 2) % RANKS),
                             .step = (int)(hash(seed, 3) % (CALLS + 2)),
-                            .memory = hash(seed, 4) % 2 ? other : MEMORY_PLAIN};
+                            .memory = hash(seed, 4) % 2 ? other_memory() : MEMORY_PLAIN};
     sem_init(&trial->has_id, 1, 0);
     for (int rank = 0; rank < RANKS; rank++) {
         ranks[rank] = fork();

@@ -50,6 +50,7 @@ static void leave_scratch(const char *directory, const char *file)
     require(!unlink(file) && !rmdir(directory), "%s is not the only file", file);
 }
 
+/* Only a file gets the mistake, and only from WARN on. The variant is the level. */
 static void to_a_file(struct team *team)
 {
     char directory[] = "/tmp/tutti-test-XXXXXX", host[256] = "", name[300], text[4096] = "";
@@ -61,7 +62,8 @@ static void to_a_file(struct team *team)
     require(fd >= 0 && read(fd, text, sizeof(text) - 1) > 0, "%s was not written", name);
     close(fd);
     leave_scratch(directory, name);
-    require(occurrences(text, loaded) == 1 && text_holds(text, "NCCL WARN ncclGetVersion: *NULL"),
+    require(occurrences(text, loaded) == 1 &&
+                text_holds(text, "NCCL WARN ncclGetVersion: *NULL") == (team->variant >= WARN),
             "the file has: %s", text);
 }
 
@@ -104,8 +106,10 @@ const struct scenario logging_scenarios[] = {
     {"warn", by_level, ON_HOST, "1p", "NCCL_DEBUG=warn", JOB_ALONE, WARN},
     {"info", by_level, ON_HOST, "1p", "NCCL_DEBUG=INFO", JOB_ALONE, INFO},
     {"trace", by_level, ON_HOST, "1p", "NCCL_DEBUG=TRACE", JOB_ALONE, INFO},
-    {"to_a_file", to_a_file, ON_HOST, "1p", "NCCL_DEBUG=WARN NCCL_DEBUG_FILE=log.%h.%p",
-     .flags = JOB_ALONE},
+    {"to_a_file", to_a_file, ON_HOST, "1p", "NCCL_DEBUG=WARN NCCL_DEBUG_FILE=log.%h.%p", JOB_ALONE,
+     WARN},
+    {"version_to_a_file", to_a_file, ON_HOST, "1p", "NCCL_DEBUG=VERSION NCCL_DEBUG_FILE=log.%h.%p",
+     JOB_ALONE, VERSION},
     {"to_no_file", by_level, ON_HOST, "1p", "NCCL_DEBUG=INFO NCCL_DEBUG_FILE=/dev/null/log",
      JOB_ALONE, INFO},
     {"conf_at_home", from_a_conf, ON_HOST, "1p", NULL, JOB_ALONE, VERSION},

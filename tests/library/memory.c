@@ -37,8 +37,7 @@ static void mixed(struct team *team)
 static void reallocated(struct team *team)
 {
     enum memory memory = team->variant;
-    struct batch *batch =
-        batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+    struct batch *batch = batch_open_in(team, memory);
     for (int round = 0; round < 6; round++) {
         add_each_kind(batch, team, round == 3 ? 40000 : 10000, 0);
         batch_run(batch);
@@ -70,9 +69,8 @@ static void engine(struct team *team)
 static void host_beside_gpu(struct team *team)
 {
     static const enum memory pageable = MEMORY_PAGEABLE;
-    struct batch *batches[] = {
-        batch_open(team, (struct batch_setup){0}),
-        batch_open(team, (struct batch_setup){.memories = &pageable, .memory_count = 1})};
+    struct batch *batches[] = {batch_open(team, (struct batch_setup){0}),
+                               batch_open_in(team, pageable)};
     for (int b = 0; b < 2; b++) {
         add_each_kind(batches[b], team, 6000, b);
         batch_prepare(batches[b]);

@@ -91,8 +91,7 @@ static void cuda_left_alone(struct team *team)
     cu_result (*device_count)(int *);
     int count;
     team_connect(team, team->comm);
-    struct batch *batch =
-        batch_open(team, (struct batch_setup){.memories = &pageable, .memory_count = 1});
+    struct batch *batch = batch_open_in(team, pageable);
     add_each_kind(batch, team, 100, 0);
     batch_run(batch);
     batch_close(batch);
@@ -142,6 +141,6 @@ const struct scenario resources_scenarios[] = {
     {"idle_collective", idle_wait, ON_HOST, .layouts = "3p", .variant = ALL_REDUCE},
     {"idle_receive", idle_wait, ON_HOST, .layouts = "2p", .variant = TRANSFER},
     {"cuda_left_alone", cuda_left_alone, ON_HOST, .layouts = "2p", .flags = JOB_ALONE},
-    {"past_two_billion", past_two_billion, ON_HOST | ON_GPU, .layouts = "2p"},
+    {"past_two_billion", past_two_billion, ON_HOST | ON_GPU, .layouts = "2p", .flags = JOB_FRESH},
     {0},
 };

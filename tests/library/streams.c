@@ -47,8 +47,7 @@ static void blocked(struct team *team)
 {
     enum memory memory = team->variant;
     gpu_skip_neighbours_on("relay", "a call waits for its stream");
-    struct batch *batch =
-        batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+    struct batch *batch = batch_open_in(team, memory);
     struct gate gate = gate_create();
     add_each_kind(batch, team, 4096 / team->ranks, 0);
     batch_prepare(batch);
@@ -74,8 +73,7 @@ static void blocked(struct team *team)
 static void one_at_a_time(struct team *team)
 {
     enum memory memory = team->variant;
-    struct batch *batch =
-        batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+    struct batch *batch = batch_open_in(team, memory);
     int teams = team->ranks / team->driven;
     for (int first = 0; first < teams; first++) {
         add_each_kind(batch, team, 2000, first);
@@ -98,8 +96,7 @@ static void one_at_a_time(struct team *team)
 static void device_scalars(struct team *team)
 {
     enum memory memory = team->variant;
-    struct batch *batch =
-        batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+    struct batch *batch = batch_open_in(team, memory);
     for (int i = 0; i < 3 * TUTTI_TYPE_COUNT; i++) {
         struct call call = random_call(team, ALL_REDUCE + i % 3, 0, i);
         call.type = i / 3;

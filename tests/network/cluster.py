@@ -13,6 +13,11 @@ BUILD = Path(os.environ["TEST_BUILD"]).resolve()
 NAMESPACES = int(os.environ.get("TEST_NAMESPACES", 0))
 PATIENCE = 90  # seconds until a rank counts as hung
 SEARCH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
+MPIRUN_BETWEEN_HOSTS = {
+    "OMPI_MCA_plm": "rsh",
+    "OMPI_MCA_plm_rsh_agent": Path(__file__).resolve().with_name("enter.sh"),
+    "OMPI_MCA_oob_tcp_if_include": "10.77.0.0/24",
+}
 
 
 def tool(name):

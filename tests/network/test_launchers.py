@@ -6,7 +6,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from cluster import BUILD, NAMESPACES, tool
+from cluster import BUILD, MPIRUN_BETWEEN_HOSTS, NAMESPACES, tool
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(os.fspath(HERE.parent / "launchers"))
@@ -32,13 +32,8 @@ class Launchers(unittest.TestCase):
             script = LOOPBACK + "$((OMPI_COMM_WORLD_RANK % 2)); exec"
             return self.assert_right(self.launch("mpirun", script))
         words, needed = launchers.command("mpirun", 3)
-        remote = {
-            "OMPI_MCA_plm": "rsh",
-            "OMPI_MCA_plm_rsh_agent": HERE / "enter.sh",
-            "OMPI_MCA_oob_tcp_if_include": "10.77.0.0/24",
-        }
         line = [*words, "--host", "host0:2,host1:1", *BENCH]
-        self.assert_right(launchers.finish(launchers.start(line, needed | remote)))
+        self.assert_right(launchers.finish(launchers.start(line, needed | MPIRUN_BETWEEN_HOSTS)))
 
     def test_srun_with_pmi2(self):
         script = LOOPBACK + "$SLURM_NODEID; exec"

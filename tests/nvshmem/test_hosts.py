@@ -25,10 +25,9 @@ from support import (
     sample,
 )
 
-NETWORK = HERE.parent / "network"
-sys.path.append(str(NETWORK))
+sys.path.append(str(HERE.parent / "network"))
 
-from cluster import NAMESPACES, ip, on  # noqa: E402
+from cluster import MPIRUN_BETWEEN_HOSTS, NAMESPACES, cut_off, on  # noqa: E402
 
 PE = PROGRAMS / "shmem_pe"
 HEAPS = {"host": NO_GPU, "gpu": DOUBLE}
@@ -123,13 +122,8 @@ class Values(HostsTest):
         if not NAMESPACES:
             self.skipTest("there are no network namespaces")
         words, needed = launchers.command("mpirun", 4)
-        remote = {
-            "OMPI_MCA_plm": "rsh",
-            "OMPI_MCA_plm_rsh_agent": NETWORK / "enter.sh",
-            "OMPI_MCA_oob_tcp_if_include": "10.77.0.0/24",
-        }
         line = [*words, "--host", "host0:1,host1:3", PROGRAMS / "example_halo"]
-        result = launchers.finish(launchers.start(line, needed | remote))
+        result = launchers.finish(launchers.start(line, needed | MPIRUN_BETWEEN_HOSTS))
         self.assertEqual(self.succeeded(result), EXAMPLES["halo"])
 
 
@@ -206,13 +200,8 @@ class Mistakes(HostsTest):
         with job("02", [PE, "host", "h", "!endless_gets"], env) as pes:
             for pe in pes:
                 pe.stdout.readline()
-            ip("link set port2 nomaster")
-            try:
+            with cut_off(2):
                 results = [launchers.finish(pe) for pe in pes]
-            finally:
-                ip("link set port2 master switch")
-                for host in range(3):
-                    ip(f"-n host{host} neighbour flush all")
         for pe, result in enumerate(results):
             self.assert_ended(
                 result, rf"host of PE {1 - pe} .* is dead or cut off|reach PE {1 - pe}"

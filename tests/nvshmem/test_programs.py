@@ -95,9 +95,14 @@ class Building(ShmemTest):
                 self.assertEqual(out, "sum 27\n" * 3)
 
     def test_a_program_without_cuda_leaves_the_driver_alone(self):
-        result = run(1, [PROGRAMS / "example_ring"], DOUBLE | {"LD_DEBUG": "files"})
-        self.succeeded(result)
-        self.assertNotRegex(result.stderr, r"calling init: .*libcuda.*\n(?s:.*)example_ring")
+        def loads(*program):
+            result = launchers.finish(launchers.start(program, DOUBLE | {"LD_DEBUG": "files"}))
+            self.succeeded(result)
+            return bool(re.search("calling init: .*libcuda", result.stderr))
+
+        self.assertTrue(loads(PROGRAMS / "shmem_pe", "gpu", "s", "!none"))
+        ring = self.compile("cc", ROOT / "examples/ring.c", *STRICT, *PATHS, "-lnvshmem")
+        self.assertFalse(loads(ring))
 
     def test_only_public_names_and_libc(self):
         shared = LIB / "libnvshmem_host.so"

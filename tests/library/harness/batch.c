@@ -104,6 +104,11 @@ struct batch *batch_open(const struct team *team, struct batch_setup setup)
     return batch;
 }
 
+struct batch *batch_open_in(const struct team *team, enum memory memory)
+{
+    return batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+}
+
 cu_stream batch_stream(const struct batch *batch, int member)
 {
     return batch->member[member].stream;

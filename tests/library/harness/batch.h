@@ -24,6 +24,7 @@ struct batch;
 
 /* Every team makes the same calls with the same arguments. */
 struct batch *batch_open(const struct team *team, struct batch_setup setup);
+struct batch *batch_open_in(const struct team *team, enum memory memory);
 void batch_add(struct batch *batch, struct call call);
 /* Takes the five steps below. */
 void batch_run(struct batch *batch);

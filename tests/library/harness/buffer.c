@@ -12,6 +12,11 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
+enum memory other_memory(void)
+{
+    return options.target == TARGET_HOST ? MEMORY_NCCL : MEMORY_POOL;
+}
+
 static bool on_gpu(const struct buffer *buffer)
 {
     return options.target != TARGET_HOST && buffer->memory != MEMORY_PAGEABLE;

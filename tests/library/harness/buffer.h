@@ -15,6 +15,9 @@ enum memory {
     MEMORY_MANAGED,
 };
 
+/* One that takes another route than plain memory. */
+enum memory other_memory(void);
+
 struct buffer {
     enum memory memory;
     char *base;

@@ -34,9 +34,11 @@ struct layout {
 
 enum {
     JOB_UNCONNECTED = 1, /* the body makes its own communicators */
-    JOB_FRESH = 2,       /* it gets new processes, which end with it */
-    JOB_NO_DRIVER = 4,   /* the body calls gpu_enter(), if at all */
-    JOB_ONE_HOST = 8,    /* it is left out of a run on several */
+    /* It gets new processes, which end with it. A job that often skips needs this, since a skip
+     * kills the processes before LeakSanitizer has looked at what earlier jobs left. */
+    JOB_FRESH = 2,
+    JOB_NO_DRIVER = 4, /* the body calls gpu_enter(), if at all */
+    JOB_ONE_HOST = 8,  /* it is left out of a run on several */
     JOB_ALONE = JOB_UNCONNECTED | JOB_FRESH,
 };
 
