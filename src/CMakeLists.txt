@@ -14,6 +14,11 @@ else()
     set_source_files_properties(reduce/avx512.c PROPERTIES
         COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
 endif()
+if(TUTTI_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # These halve the time to compile the loops, in which no pointer outlives its variable.
+    target_compile_options(tutti_reduce PRIVATE -fno-sanitize-address-use-after-scope
+        --param=asan-instrumentation-with-call-threshold=0)
+endif()
 
 # A small host operation passes through every layer, so the calls between files count. So does the
 # start-up time of the string instructions with which GCC's generic tuning clears small structures.

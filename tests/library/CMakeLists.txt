@@ -3,6 +3,9 @@ set(topics collectives transfers sequences memory streams arithmetic interface r
     leaks kills injection)
 set(host_lacks driver engines choice capture graphs)
 set(double_lacks logging)
+if(TUTTI_SANITIZE MATCHES thread)
+    list(APPEND host_lacks arithmetic) # it has no threads
+endif()
 list(TRANSFORM topics APPEND .c OUTPUT_VARIABLE topic_sources)
 
 add_executable(suite suite.c scenario.c ${topic_sources}
@@ -13,11 +16,10 @@ target_include_directories(suite PRIVATE .)
 # A sanitizer calls these functions while it sets itself up.
 set_source_files_properties(harness/sabotage.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 # Like the reference, it is slow and has no state.
-set_source_files_properties(harness/values.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=thread")
+set_source_files_properties(harness/values.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=thread,address")
 string(COMPARE NOTEQUAL "${TUTTI_SANITIZE}" "" sanitized)
 target_compile_definitions(suite PRIVATE TUTTI_SANITIZED=${sanitized})
 target_link_libraries(suite PRIVATE nccl tutti_base test_reference)
-add_dependencies(suite cuda_double)
 
 # The build tree may be carried to a machine that has a GPU and no cmocka.
 file(RELATIVE_PATH to_library ${CMAKE_CURRENT_BINARY_DIR} ${TUTTI_LIB_DIR})
@@ -33,16 +35,26 @@ if(CMAKE_CROSSCOMPILING)
     return()
 endif()
 
+add_dependencies(suite cuda_double)
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 file(REAL_PATH ${CMOCKA_LIBRARY} cmocka_file)
 configure_file(${cmocka_file} libcmocka.so.0 COPYONLY)
 target_sources(suite PRIVATE runner_cmocka.c)
 target_link_libraries(suite PRIVATE ${CMOCKA_LIBRARY})
 
+# ThreadSanitizer sees one process at a time. Five or more ranks with one thread a process show it
+# nothing that three don't.
+if(TUTTI_SANITIZE MATCHES thread)
+    foreach(topic collectives transfers sequences memory graphs)
+        set(${topic}_left_out ^*/*/[5-9][pd] ^*/*/[1-9][0-9][pd])
+    endforeach()
+endif()
+
 foreach(topic IN LISTS topics)
     foreach(target host double)
         if(NOT topic IN_LIST ${target}_lacks)
-            add_test(NAME library.${target}.${topic} COMMAND suite ${target} ${topic}/)
+            add_test(NAME library.${target}.${topic}
+                COMMAND suite ${target} ${topic}/ ${${topic}_left_out})
         endif()
     endforeach()
 endforeach()

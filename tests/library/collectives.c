@@ -134,7 +134,9 @@ static void long_group(struct team *team)
 }
 
 const struct scenario collectives_scenarios[] = {
-    {"matrix", matrix, ON_ALL, .layouts = "1p 2p 3p 8p 17p 2t 3t 8t 17t 2d 3d* 8d 17d 2p2t2d"},
+    {"matrix", matrix, ON_ALL, .layouts = "1p 2p 3p 8p 2t 3t 8t 2d 3d* 8d 2p2t2d"},
+    /* The double's kernels are the reference, so there `medium` is enough for so many ranks. */
+    {"matrix", matrix, ON_HOST | ON_GPU, .layouts = "17p 17t 17d"},
     {"matrix_in_steps", matrix, ON_HOST, .layouts = "1p 2p 3p 8p 3d",
      "TUTTI_HOST_EAGER_BYTES=0 TUTTI_HOST_CHUNK_BYTES=1K TUTTI_HOST_STREAM_BYTES=0"},
     {"matrix_staged", matrix, ON_CUDA, .layouts = "2p 3p", NO_ZERO_COPY},

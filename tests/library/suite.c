@@ -18,7 +18,7 @@ static const char usage[] =
     "             [--failures N] [PATTERN...]\n"
     "A test is named TOPIC/SCENARIO/LAYOUT, and a pattern is a glob for the start of a name.\n"
     "A pattern that starts with ^ leaves tests out.\n"
-    "--hosts deals the processes over that many hosts, and leaves out what has only one.\n"
+    "--hosts deals the processes over that many hosts, and leaves out what has fewer.\n"
     "--failures skips the rest once that many have failed.\n";
 
 static struct test tests[MOST_TESTS];
@@ -61,7 +61,8 @@ static void add_test(const char *topic, const struct scenario *row, const char *
         return;
     test->job =
         (struct job){row->body, parse_layout(layout), row->settings, row->flags, row->variant};
-    if (options.hosts > 1 && (test->job.layout.processes == 1 || row->flags & JOB_ONE_HOST))
+    if (options.hosts > 1 &&
+        (test->job.layout.processes < options.hosts || row->flags & JOB_ONE_HOST))
         return;
     if (++test_count == MOST_TESTS)
         abort();

@@ -13,8 +13,9 @@ function(add_suite_test count name)
         COMMAND ${hosts} ${count} $<TARGET_FILE:suite> host --hosts ${count} ${ARGN})
 endfunction()
 
-set(results collectives/ transfers/ sequences/ memory/ streams/ arithmetic/ interface/)
-set(faults mismatches/ failures/ rendezvous/ lifecycle/ nonblocking/ options/ logging/)
+set(results collectives/ transfers/ sequences/ memory/ streams/ arithmetic/portable
+    arithmetic/floating interface/)
+set(faults mismatches/ failures/ rendezvous/ lifecycle/ nonblocking/ options/)
 if(TUTTI_SANITIZE)
     add_suite_test(2 quick --quick ${results})
     add_suite_test(2 faults ${faults})

@@ -69,10 +69,13 @@ static _Noreturn void tutti_shmem_refuse_early_call(const char *call)
 
 #define TUTTI_SHMEM_PLAIN(...) TUTTI_SHMEM_GROUP(TUTTI_SHMEM_THREAD, __VA_ARGS__)
 #define TUTTI_SHMEM_STREAM(...)
-#define TUTTI_SHMEM_GROUP(...) static inline __attribute__((unused)) TUTTI_SHMEM_DEFINE(__VA_ARGS__)
+/* Thousands of functions only pass their arguments on to those above, which the sanitizers watch.
+ */
+#define ROUTINE static __attribute__((no_sanitize("address", "undefined")))
+#define TUTTI_SHMEM_GROUP(...) \
+    ROUTINE inline __attribute__((unused)) TUTTI_SHMEM_DEFINE(__VA_ARGS__)
 #include "nvshmem/calls.h"
 
-#define ROUTINE static
 #define LEADS(call) (thread_number == kernel.first)
 #include "in_kernel.h"
 
