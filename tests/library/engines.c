@@ -155,6 +155,51 @@ static void orphaned_kernel(struct team *team)
     probe_close(&probe);
 }
 
+struct holdup {
+    struct gate gate;
+    cu_stream stream;
+    ncclComm_t comm;
+};
+
+static void *block_and_abort(void *arg)
+{
+    const struct holdup *holdup = arg;
+    gpu_enter();
+    usleep(100000);
+    gate_block(holdup->gate, holdup->stream);
+    require_success(ncclCommAbort(holdup->comm));
+    return NULL;
+}
+
+/* Rank 0 aborts after its first chunk. Rank 1's stream gets to that chunk only when rank 0's has
+ * been let go, and before that one has noticed. */
+static void late_chunk(struct team *team)
+{
+    struct probe probe = probe_open(team, MEMORY_POOL, 300000);
+    struct holdup holdup = {gate_create(), probe.stream, NULL};
+    pthread_t thread;
+    team_connect(team, &holdup.comm);
+    probe_require_sum(&probe, holdup.comm);
+    team_barrier();
+    if (team->index == 0) {
+        require(!pthread_create(&thread, NULL, block_and_abort, &holdup), "no thread");
+    } else {
+        gate_block(holdup.gate, probe.stream);
+        usleep(50000);
+    }
+    require(probe_sum(&probe, holdup.comm), "the call has succeeded");
+    usleep(team->index ? 200000 : 400000);
+    gate_open(holdup.gate);
+    team_doing("abort");
+    if (team->index == 0)
+        pthread_join(thread, NULL);
+    else
+        require_success(ncclCommAbort(holdup.comm));
+    stream_wait(probe.stream);
+    gate_destroy(holdup.gate);
+    probe_close(&probe);
+}
+
 #define FAULT NULL, JOB_UNCONNECTED
 
 const struct scenario engines_scenarios[] = {
@@ -164,6 +209,8 @@ const struct scenario engines_scenarios[] = {
     {"executor_aborted_during_a_copy", fails_during_a_copy, ON_CUDA, "2p", FAULT,
      ABORTED | EXECUTES},
     {"aborted_before_its_turn", aborted_before_its_turn, ON_CUDA, "2p", NULL, JOB_ALONE, 0},
+    {"late_chunk", late_chunk, ON_CUDA, "2p",
+     SMALL_STEPS " TEST_GPUS=first TUTTI_GPU_ENGINE=shared", JOB_ALONE | JOB_ONE_HOST, 0},
     {"chained", chained, ON_CUDA, "2p* 3p", SMALL_STEPS, .flags = 0},
     {"follows_a_freed_buffer", follows_a_freed_buffer, ON_CUDA, "2p*", SMALL_STEPS, .flags = 0},
     {"orphaned_kernel", orphaned_kernel, ON_DOUBLE, "2p",

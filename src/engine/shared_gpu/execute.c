@@ -218,19 +218,22 @@ static tutti_status run_by_cells(const struct turn *turn, struct tutti_plan *pla
         if (party != lane->party)
             gpu_batch_wait(&batch, gpu_cell_of(lane, ticket, GPU_READY, party), mark);
     }
-    /* Pairs with the load in release.c, which must know of any kernel that may run. */
-    if (turn->last)
-        atomic_store(&turn->slot->executor, gpu_mark(ticket, lane->party));
+    /* Pairs with the loads in release.c, which must know of any kernel that may run. */
+    _Atomic uint64_t *runner = turn->last ? &turn->slot->executor : &turn->slot->chunker;
+    atomic_store(runner, gpu_mark(ticket, lane->party));
     tutti_status status = gpu_batch_queue(&batch, turn->stream, err);
     if (!status)
         status = launch(turn, plan, err);
-    for (int i = 1; i <= lane->parties; i++) /* nobody waits for its own, so that comes last */
+    if (!turn->last)
+        gpu_batch_write(&batch, gpu_chunk_cell(lane, ticket), mark);
+    /* Nobody waits for its own, so that comes last. */
+    for (int i = 1; turn->last && i <= lane->parties; i++)
         gpu_batch_write(
             &batch, gpu_cell_of(lane, ticket, GPU_DONE, (lane->party + i) % lane->parties), mark);
     if (!status)
         status = gpu_batch_queue(&batch, turn->stream, err);
     if (status)
-        atomic_store(&turn->slot->executor, 0);
+        atomic_store(runner, 0);
     return status;
 }
 

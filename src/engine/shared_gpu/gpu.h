@@ -59,6 +59,7 @@ struct gpu_record {
 struct gpu_slot {
     alignas(TUTTI_LINE) _Atomic uint64_t arrived; /* counts on from lap to lap */
     _Atomic uint64_t executor; /* gpu_mark(ticket, party), from just before the last kernel */
+    _Atomic uint64_t chunker;  /* the same, from just before the first of several */
     struct gpu_record records[];
 };
 
@@ -73,7 +74,7 @@ struct gpu_seat {
     _Atomic uint32_t replay_cells_used; /* only a count */
 };
 
-/* A slot's cells are the cancel word, and then these, one for each party. */
+/* A slot's cells are the cancel word, then these, one for each party, and then the chunk cell. */
 enum gpu_cell {
     GPU_READY,
     GPU_DONE,
@@ -214,6 +215,13 @@ static inline _Atomic uint64_t *gpu_cell_of(const struct gpu_lane *lane, uint64_
                                             enum gpu_cell kind, int party)
 {
     return gpu_cancel_cell(lane, ticket) + 1 + kind * lane->parties + party;
+}
+
+/* The marks of an operation's kernels before its last. In a done cell, a late one would lower a
+ * mark that the host has forced, and the stream would wait for good. */
+static inline _Atomic uint64_t *gpu_chunk_cell(const struct gpu_lane *lane, uint64_t ticket)
+{
+    return gpu_cancel_cell(lane, ticket) + lane->cells_per_slot - 1;
 }
 
 static inline cu_address gpu_cell_address(const struct gpu_site *site, _Atomic uint64_t *cell)

@@ -6,12 +6,12 @@
 #include "engine/shared_gpu/gpu.h"
 
 enum {
-    PAIR_CELLS = 1 + 2 * 2,
+    PAIR_CELLS = 2 + 2 * 2,
 };
 
 static int collective_cells(int ranks)
 {
-    return 1 + 3 * ranks;
+    return 2 + 3 * ranks;
 }
 
 static size_t cells_before(int route, int ranks)

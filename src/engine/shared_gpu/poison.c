@@ -62,8 +62,10 @@ static void fill(struct gpu_engine *self)
     cu_stream stream = find_free_stream(self);
     uint32_t asked = ASKED;
     if (stream && atomic_compare_exchange_strong(&poison->chore, &asked, FILLING)) {
-        for (int i = 0; i < 2 && poison->fills[i].bytes; i++)
-            tutti_cu.fill_async(poison->fills[i].address, 0xff, poison->fills[i].bytes, stream);
+        for (const struct gpu_fill *part = poison->fills; part < poison->fills + 2; part++) {
+            if (part->bytes)
+                tutti_cu.fill_async(part->address, 0xff, part->bytes, stream);
+        }
         runs_dry(self, stream, fill_limit);
     }
     poison->chore = NO_CHORE;
@@ -127,8 +129,9 @@ void gpu_poison(struct gpu_engine *self, const struct gpu_lane *lane,
         return;
     if (!poison->chore) {
         poison->cancel = cancel;
-        poison->fills[0] = (struct gpu_fill){record->output, bytes};
-        poison->fills[1] = (struct gpu_fill){target->address, staged_bytes};
+        /* In this order, since the stream may still be copying a chunk from one to the other. */
+        poison->fills[0] = (struct gpu_fill){target->address, staged_bytes};
+        poison->fills[1] = (struct gpu_fill){record->output, bytes};
         if (ask_janitor(self, target->id))
             return;
     }

@@ -9,11 +9,17 @@
 /* The executor's stream goes on to write every party's done mark, so it is freed last. */
 static const int64_t executor_grace = 300 * TUTTI_MS;
 
-/* -1 if the last kernel has not been queued. Pairs with the store in run_by_cells(). */
+/* The party that a slot's `executor` or `chunker` names for this ticket, or -1. Pairs with the
+ * store in run_by_cells(). */
+static int party_in(const _Atomic uint64_t *word, uint64_t ticket)
+{
+    uint64_t mark = atomic_load(word);
+    return mark >> GPU_CHUNK_BITS == ticket ? (int)(mark - gpu_mark(ticket, 0)) : -1;
+}
+
 static int executor_of(const struct gpu_lane *lane, uint64_t ticket)
 {
-    uint64_t mark = atomic_load(&gpu_slot_of(lane, ticket)->executor);
-    return mark >> GPU_CHUNK_BITS == ticket ? (int)(mark - gpu_mark(ticket, 0)) : -1;
+    return party_in(&gpu_slot_of(lane, ticket)->executor, ticket);
 }
 
 static bool is_present(struct gpu_engine *self, const struct gpu_lane *lane, int party)
@@ -21,9 +27,23 @@ static bool is_present(struct gpu_engine *self, const struct gpu_lane *lane, int
     return tutti_team_probe(self->base.team, gpu_rank_of(lane, party)) == TUTTI_MEMBER_PRESENT;
 }
 
+/* Such a kernel follows its rank's ready mark with no wait in between. */
+static bool chunk_may_be_running(struct gpu_engine *self, const struct gpu_lane *lane,
+                                 uint64_t ticket)
+{
+    const int chunker = party_in(&gpu_slot_of(lane, ticket)->chunker, ticket);
+    if (chunker < 0)
+        return false;
+    const uint64_t begun = atomic_load(gpu_cell_of(lane, ticket, GPU_READY, chunker));
+    return begun > gpu_mark(ticket, 0) && begun < gpu_mark(ticket, GPU_ALL_CHUNKS) &&
+           atomic_load(gpu_chunk_cell(lane, ticket)) < begun && is_present(self, lane, chunker);
+}
+
 static bool kernel_may_be_running(struct gpu_engine *self, const struct gpu_lane *lane,
                                   uint64_t ticket)
 {
+    if (chunk_may_be_running(self, lane, ticket))
+        return true;
     int executor = executor_of(lane, ticket);
     for (int party = 0; party < lane->parties; party++) {
         if (atomic_load(gpu_cell_of(lane, ticket, GPU_READY, party)) !=

@@ -97,7 +97,9 @@ tutti_step gpu_feed(struct gpu_engine *self, struct tutti_op *op)
     tutti_error err;
     /* The last chunk is left to the stream, unless the launch needs the area again. */
     if (!fed || op->ticket != lane->started) {
-        if (!gpu_has_passed(lane, GPU_DONE, lane->party, op->ticket, op->cursor))
+        _Atomic uint64_t *cell = fed ? gpu_cell_of(lane, op->ticket, GPU_DONE, lane->party)
+                                     : gpu_chunk_cell(lane, op->ticket);
+        if (atomic_load(cell) < gpu_mark(op->ticket, op->cursor)) /* as in gpu_has_passed() */
             return TUTTI_STEP_POLLING;
         if ((fed ? gpu_staging_end : gpu_feed_chunk)(self, op, &err))
             return tutti_step_fail(self->base.team, &err);
