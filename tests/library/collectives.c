@@ -82,8 +82,7 @@ static void host_thresholds(struct team *team)
 /* The staging area is shared out among blocks and directions, so try its fractions. */
 static void staging_thresholds(struct team *team)
 {
-    static const enum memory unshareable = MEMORY_POOL;
-    struct batch *batch = batch_open_in(team, unshareable);
+    struct batch *batch = batch_open_in(team, MEMORY_POOL);
     size_t staging = setting(TUTTI_SET_GPU_STAGING_BYTES);
     for (int parts = 2; parts <= 4; parts++)
         run_around(batch, team, staging / parts / team->ranks);

@@ -68,9 +68,8 @@ static void engine(struct team *team)
 /* One communicator serves both engines, even while the GPU's work is still queued. */
 static void host_beside_gpu(struct team *team)
 {
-    static const enum memory pageable = MEMORY_PAGEABLE;
     struct batch *batches[] = {batch_open(team, (struct batch_setup){0}),
-                               batch_open_in(team, pageable)};
+                               batch_open_in(team, MEMORY_PAGEABLE)};
     for (int b = 0; b < 2; b++) {
         add_each_kind(batches[b], team, 6000, b);
         batch_prepare(batches[b]);

@@ -86,12 +86,11 @@ static void idle_wait(struct team *team)
 /* The driver is there to be found, and a job on host memory must still leave it alone. */
 static void cuda_left_alone(struct team *team)
 {
-    static const enum memory pageable = MEMORY_PAGEABLE;
     void *driver = gpu_open_double();
     cu_result (*device_count)(int *);
     int count;
     team_connect(team, team->comm);
-    struct batch *batch = batch_open_in(team, pageable);
+    struct batch *batch = batch_open_in(team, MEMORY_PAGEABLE);
     add_each_kind(batch, team, 100, 0);
     batch_run(batch);
     batch_close(batch);
