@@ -35,13 +35,22 @@ static void tape_record(struct tape *tape)
     team_barrier();
 }
 
+/* A copy behind a replay holds up its hardware queue, and no call of the library can hold it back.
+ * So every neighbour must have launched its own graph first. */
+static void tape_download(struct tape *tape)
+{
+    if (gpu_has_neighbours())
+        team_barrier();
+    batch_download(tape->batch);
+}
+
 static void tape_start(struct tape *tape)
 {
     team_doing("launch a graph");
     batch_upload(tape->batch);
     for (int i = 0; i < tape->ranks; i++)
         graph_launch(tape->graphs[i], batch_stream(tape->batch, i));
-    batch_download(tape->batch);
+    tape_download(tape);
 }
 
 static void tape_play(struct tape *tape, int times)
@@ -180,7 +189,7 @@ static void back_to_back(struct team *team)
     batch_upload(tape.batch);
     for (int lap = 0; lap < 40; lap++)
         graph_launch(tape.graphs[0], batch_stream(tape.batch, 0));
-    batch_download(tape.batch);
+    tape_download(&tape);
     batch_check_and_redraw(tape.batch);
     tape_close(&tape);
 }

@@ -108,6 +108,25 @@ static void timeout(struct team *team)
     probe_close(&probe);
 }
 
+/* Whichever graph is first in the queue waits for the one behind it. The library can't prevent
+ * that, but must name it and let the streams go. */
+static void replays_in_one_queue(struct team *team)
+{
+    team_connect(team, team->comm);
+    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
+    graph_begin(probe.stream);
+    require_success(probe_sum(&probe, team->comm[0]));
+    cu_graph_exec graph = graph_end(probe.stream);
+    team_barrier();
+    graph_launch(graph, probe.stream);
+    await_timeout(&probe, team->comm[0], ncclSuccess, "(TUTTI_TIMEOUT) in a replay of operation 1");
+    team_barrier();
+    require_success(ncclCommAbort(team->comm[0]));
+    stream_wait(probe.stream);
+    graph_destroy(graph);
+    probe_close(&probe);
+}
+
 /* Its peer has not yet got its heap from it. The variant says that the call is a send. */
 static void stopped_in_a_call(struct team *team)
 {
@@ -159,6 +178,8 @@ const struct scenario stalls_scenarios[] = {
     {"deadlock", deadlock, ON_ALL, "2p", STALL "TUTTI_TIMEOUT=2", .flags = JOB_UNCONNECTED},
     {"timeout", timeout, ON_ALL, "3p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
     {"timeout_in_a_replay", timeout, ON_CUDA, "3p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, true},
+    {"replays_in_one_queue", replays_in_one_queue, ON_DOUBLE, "2t",
+     "CUDA_DEVICE_MAX_CONNECTIONS=1 TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED | JOB_FRESH},
     {"stopped_in_a_collective", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",
      .flags = JOB_UNCONNECTED | JOB_ONE_HOST},
     {"stopped_in_a_send", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",

@@ -75,13 +75,18 @@ bool gpu_engine_is(const char *name)
     return options.target != TARGET_HOST && !strcmp(gpu_engine(), name);
 }
 
-bool gpu_has_neighbours_on(const char *engine)
+bool gpu_has_neighbours(void)
 {
-    for (int rank = 1; rank < job_ranks() && gpu_engine_is(engine); rank++) {
+    for (int rank = 1; rank < job_ranks(); rank++) {
         if (team_process_of(rank) == 0 && gpu_of(rank) == 0)
             return true;
     }
     return false;
+}
+
+bool gpu_has_neighbours_on(const char *engine)
+{
+    return gpu_engine_is(engine) && gpu_has_neighbours();
 }
 
 void gpu_skip_neighbours_on(const char *engine, const char *why)

@@ -37,7 +37,8 @@ int gpu_current(void);
 /* What tuttiCommGetEngine() must say of CUDA memory in this job. */
 const char *gpu_engine(void);
 bool gpu_engine_is(const char *name);
-/* Whether the job is on that engine, and has two ranks in one process on one GPU. */
+/* Whether the job has two ranks in one process on one GPU, and is on that engine. */
+bool gpu_has_neighbours(void);
 bool gpu_has_neighbours_on(const char *engine);
 void gpu_skip_neighbours_on(const char *engine, const char *why);
 

@@ -5,7 +5,7 @@ void graph_begin(cu_stream stream)
     require_cu(test_cu.capture_begin(stream, TEST_CU_STREAM_CAPTURE_MODE_GLOBAL));
 }
 
-/* Otherwise the first launch uploads it, which can wait for a neighbour's spinning kernel. */
+/* Otherwise the first launch uploads it, which can wait for a neighbour's waiting graph. */
 static void upload(cu_graph_exec exec, cu_stream stream)
 {
     require_cu(test_cu.graph_upload(exec, stream));
@@ -22,7 +22,7 @@ cu_graph_exec graph_end(cu_stream stream)
     require_cu(tutti_cu.capture_mode(&mode));
     require_cu(test_cu.graph_instantiate(&exec, graph, 0));
     require_cu(test_cu.graph_destroy(graph));
-    if (gpu_has_neighbours_on("peer_gpu"))
+    if (gpu_has_neighbours())
         upload(exec, stream);
     require_cu(tutti_cu.capture_mode(&mode));
     return exec;
