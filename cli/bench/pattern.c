@@ -1,5 +1,7 @@
 #include "bench/pattern.h"
 
+#include "base/sys.h"
+
 #include <string.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an element is a value's first bytes");
@@ -9,11 +11,6 @@ enum {
     READBACK_BYTES = 8 << 20,
 };
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static size_t most(size_t a, size_t b)
 {
     return a > b ? a : b;
@@ -22,7 +19,7 @@ static size_t most(size_t a, size_t b)
 /* It has a place for each rank's window to start. */
 static size_t segment_for(size_t count, int job_ranks)
 {
-    return most(most(SHORTEST_SEGMENT, job_ranks), least(count, BENCH_LONGEST_SEGMENT));
+    return most(most(SHORTEST_SEGMENT, job_ranks), tutti_min(count, BENCH_LONGEST_SEGMENT));
 }
 
 static char *table_at(const struct bench_pattern *pattern, int index)
@@ -52,7 +49,7 @@ tutti_status bench_pattern_open(struct bench_pattern *pattern, const struct benc
     };
     size_t size = (BENCH_INPUT + rank_count) * pattern->table_bytes;
     if (device->index != BENCH_HOST)
-        size += least(largest_bytes, READBACK_BYTES);
+        size += tutti_min(largest_bytes, READBACK_BYTES);
     return bench_device_alloc_pinned(device, size, (void **)&pattern->memory, err);
 }
 
@@ -90,7 +87,7 @@ static const char *take_window(const struct bench_pattern *pattern, bench_conten
                                struct bench_span *span, size_t *bytes)
 {
     size_t segment = pattern->segment, inside = span->position % segment;
-    size_t count = least(span->count, segment - inside);
+    size_t count = tutti_min(span->count, segment - inside);
     /* No two ranks get the same window, since the last rank's shift is less than a segment. */
     size_t stride = pattern->reduces ? 0 : segment / most(pattern->job_ranks, TUTTI_MAX_RANKS);
     size_t start =
@@ -159,7 +156,7 @@ tutti_status bench_pattern_check(const struct bench_pattern *pattern,
     for (size_t done = 0; done < span.count;) {
         struct bench_span part = span;
         part.position += done;
-        part.count = least(span.count - done, READBACK_BYTES / size);
+        part.count = tutti_min(span.count - done, READBACK_BYTES / size);
         if (bench_device_copy(device, readback, buffer + done * size, part.count * size, err) ||
             bench_device_wait(device, err))
             return err->status;
