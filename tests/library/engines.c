@@ -34,13 +34,6 @@ static void require_nans_by_pageable_copy(const struct probe *probe)
     buffer_free(&copy);
 }
 
-static cu_graph_exec capture_sum(const struct probe *probe, ncclComm_t comm)
-{
-    graph_begin(probe->stream);
-    require_success(probe_sum(probe, comm));
-    return graph_end(probe->stream);
-}
-
 /* As in PyTorch's tensor.cpu(), the driver takes no other call from the ranks that wait. */
 static void fails_during_a_copy(struct team *team)
 {
@@ -52,7 +45,7 @@ static void fails_during_a_copy(struct team *team)
     ncclComm_t comm;
     team_connect(team, &comm);
     probe_require_sum(&probe, comm);
-    cu_graph_exec graph = team->variant & REPLAYED ? capture_sum(&probe, comm) : NULL;
+    cu_graph_exec graph = team->variant & REPLAYED ? probe_capture_sum(&probe, comm) : NULL;
     if (!waits && team->variant & EXECUTES) {
         gate_block(gate, probe.stream);
         require_success(probe_sum(&probe, comm));

@@ -38,9 +38,7 @@ static struct scene scene_open(struct team *team)
     probe_require_sum(&scene.probe, scene.comm);
     team_barrier();
     if (team->variant & REPLAYED) {
-        graph_begin(scene.probe.stream);
-        require_success(probe_sum(&scene.probe, scene.comm));
-        scene.graph = graph_end(scene.probe.stream);
+        scene.graph = probe_capture_sum(&scene.probe, scene.comm);
         team_barrier();
         graph_launch(scene.graph, scene.probe.stream);
         probe_require(&scene.probe, 0, scene.probe.image.size, team->ranks);

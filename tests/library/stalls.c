@@ -91,9 +91,7 @@ static void timeout(struct team *team)
     struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
     int64_t start = tutti_now();
     if (team->variant) {
-        graph_begin(probe.stream);
-        require_success(probe_sum(&probe, team->comm[0]));
-        cu_graph_exec graph = graph_end(probe.stream);
+        cu_graph_exec graph = probe_capture_sum(&probe, team->comm[0]);
         if (team->index != 1)
             graph_launch(graph, probe.stream);
         graph_destroy(graph);
@@ -114,9 +112,7 @@ static void replays_in_one_queue(struct team *team)
 {
     team_connect(team, team->comm);
     struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
-    graph_begin(probe.stream);
-    require_success(probe_sum(&probe, team->comm[0]));
-    cu_graph_exec graph = graph_end(probe.stream);
+    cu_graph_exec graph = probe_capture_sum(&probe, team->comm[0]);
     team_barrier();
     graph_launch(graph, probe.stream);
     await_timeout(&probe, team->comm[0], ncclSuccess, "(TUTTI_TIMEOUT) in a replay of operation 1");
@@ -179,7 +175,7 @@ const struct scenario stalls_scenarios[] = {
     {"timeout", timeout, ON_ALL, "3p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
     {"timeout_in_a_replay", timeout, ON_CUDA, "3p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, true},
     {"replays_in_one_queue", replays_in_one_queue, ON_DOUBLE, "2t",
-     "CUDA_DEVICE_MAX_CONNECTIONS=1 TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED | JOB_FRESH},
+     "CUDA_DEVICE_MAX_CONNECTIONS=1 TUTTI_TIMEOUT=1", .flags = JOB_ALONE},
     {"stopped_in_a_collective", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",
      .flags = JOB_UNCONNECTED | JOB_ONE_HOST},
     {"stopped_in_a_send", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",

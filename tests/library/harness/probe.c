@@ -1,7 +1,5 @@
 #include "harness/probe.h"
 
-#include "harness/gpu.h"
-
 #include <string.h>
 
 static void fill(const struct probe *probe, const struct buffer *buffer, unsigned char value)
@@ -51,6 +49,13 @@ ncclResult_t probe_sum(const struct probe *probe, ncclComm_t comm)
 {
     return probe_call(probe, (struct call){.type = TUTTI_uint64, .count = probe->image.size / 8},
                       comm);
+}
+
+cu_graph_exec probe_capture_sum(const struct probe *probe, ncclComm_t comm)
+{
+    graph_begin(probe->stream);
+    require_success(probe_sum(probe, comm));
+    return graph_end(probe->stream);
 }
 
 void probe_require_sum(const struct probe *probe, ncclComm_t comm)

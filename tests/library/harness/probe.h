@@ -5,6 +5,7 @@
 
 #include "harness/buffer.h"
 #include "harness/call.h"
+#include "harness/graph.h"
 #include "harness/team.h"
 
 enum {
@@ -25,6 +26,8 @@ void probe_close(struct probe *probe);
 ncclResult_t probe_call(const struct probe *probe, struct call call, ncclComm_t comm);
 /* An all_reduce of the whole source, after which each byte of the target is the number of ranks. */
 ncclResult_t probe_sum(const struct probe *probe, ncclComm_t comm);
+/* A graph of that sum, which the caller destroys. */
+cu_graph_exec probe_capture_sum(const struct probe *probe, ncclComm_t comm);
 /* Does that sum and checks it. */
 void probe_require_sum(const struct probe *probe, ncclComm_t comm);
 
