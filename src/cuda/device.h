@@ -10,7 +10,8 @@ enum {
 };
 
 /* X(name, symbol): the kernels besides those of plan.h. */
-#define TUTTI_KERNELS(X) X(RELAY, "tutti_relay") X(PEER, "tutti_peer") X(NOTE, "tutti_note")
+#define TUTTI_KERNELS(X) \
+    X(RELAY, "tutti_relay") X(PEER, "tutti_peer") X(NOTE, "tutti_note") X(EMPTY, "tutti_empty")
 
 typedef enum {
 #define X(name, symbol) TUTTI_KERNEL_##name,
@@ -65,7 +66,7 @@ struct tutti_kernel_run {
 tutti_status tutti_device_launch(struct tutti_device *device, const struct tutti_kernel_run *launch,
                                  struct tutti_plan *plan, tutti_error *err);
 
-/* `plan` is the kernel's one argument. */
+/* `plan` is the kernel's one argument, if it has any. */
 cu_result tutti_device_run(const struct tutti_device *device, tutti_kernel kernel, unsigned blocks,
                            unsigned threads, cu_stream stream, void *plan);
 

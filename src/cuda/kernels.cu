@@ -192,3 +192,7 @@ extern "C" __global__ void __launch_bounds__(TUTTI_MOVE_THREADS) tutti_relay(tut
         first += TUTTI_MOVES_AT_ONCE;
     } while (first < orders.count);
 }
+
+extern "C" __global__ void tutti_empty()
+{
+}

@@ -1,5 +1,6 @@
 add_library(cuda_double SHARED
-    capture.c context.c graph.c kernels.c links.c memory.c peer.c queue.c stream.c transfer.c)
+    capture.c context.c copy_queues.c graph.c kernels.c links.c memory.c peer.c queue.c stream.c
+    transfer.c)
 target_link_libraries(cuda_double PRIVATE test_reference Threads::Threads)
 # Its calls to its own exports must not reach another driver in the same process.
 target_link_options(cuda_double PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL)

@@ -2,16 +2,17 @@
  * wherever the real one is, and aborts where the real one would corrupt memory. docs/testing.md
  * lists what it models.
  *
- *   context.c  devices, contexts and error texts
- *   memory.c   the address space, and sharing it between processes
- *   queue.c    the hardware queues, and the one thread that plays the GPU
- *   stream.c   streams and events
- *   transfer.c waits, writes, copies and fills
- *   capture.c  turning a stream's calls into a graph, and what is forbidden meanwhile
- *   graph.c    graphs, their launches, and user objects
- *   links.c    peer access between GPUs
- *   kernels.c  the library's kernels
- *   peer.c     the one among them that waits for other kernels */
+ *   context.c      devices, contexts and error texts
+ *   memory.c       the address space, and sharing it between processes
+ *   queue.c        the hardware queues, and the one thread that plays the GPU
+ *   copy_queues.c  how waits hold up the copies of other streams
+ *   stream.c       streams and events
+ *   transfer.c     waits, writes, copies and fills
+ *   capture.c      turning a stream's calls into a graph, and what is forbidden meanwhile
+ *   graph.c        graphs, their launches, and user objects
+ *   links.c        peer access between GPUs
+ *   kernels.c      the library's kernels
+ *   peer.c         the one among them that waits for other kernels */
 #ifndef TUTTI_TESTS_DOUBLE_H
 #define TUTTI_TESTS_DOUBLE_H
 
@@ -81,10 +82,19 @@ struct mark {
     uint64_t count;
 };
 
+enum work_kind {
+    WORK_ORDERING,
+    WORK_FLAGS,
+    WORK_COMPUTE, /* kernels, fills, and copies within the GPU */
+    WORK_UPLOAD,
+    WORK_DOWNLOAD,
+};
+
 struct work {
     /* Runs in the GPU's thread. Returning false blocks the queue, and it is called again. */
     bool (*attempt)(struct work *work);
     size_t size; /* of the block that it starts. A graph's launch copies those bytes. */
+    enum work_kind kind;
     int kernel_device;
     bool stirred; /* set by an attempt that got somewhere, though not to the end */
     struct mark after;

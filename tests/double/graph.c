@@ -169,15 +169,16 @@ cu_result cuGraphUpload(cu_graph_exec exec, cu_stream stream)
     return result ? result : streams_unlock(0);
 }
 
-static struct mark queue_node(const struct node *node, int queue, const struct mark *marks)
+static struct mark queue_node(const struct node *node, cu_stream stream, const struct mark *marks)
 {
+    const int queue = node->queue < 0 ? stream->queue : node->queue;
     for (int i = 0; i < 2; i++)
         if (marks[node->parents[i]].queue != queue)
             queue_submit(queue, work_wait(marks[node->parents[i]]));
     struct work *work =
         node->work ? memcpy(double_alloc(node->work->size), node->work, node->work->size)
                    : work_wait(node->awaits ? event_live(node->awaits)->mark : (struct mark){0});
-    struct mark mark = queue_submit(queue, work);
+    struct mark mark = copy_queues_submit(stream, queue, work);
     if (node->records) {
         event_live(node->records)->mark = mark;
         node->records->position = (struct position){0};
@@ -206,10 +207,8 @@ cu_result cuGraphLaunch(cu_graph_exec exec, cu_stream stream)
     struct mark *marks = double_alloc(graph->count * sizeof(*marks));
     stream_append(stream, work_wait(exec->end));
     marks[0] = stream->end;
-    for (int i = 1; i < graph->count; i++) {
-        const struct node *node = &graph->nodes[i];
-        marks[i] = queue_node(node, node->queue < 0 ? stream->queue : node->queue, marks);
-    }
+    for (int i = 1; i < graph->count; i++)
+        marks[i] = queue_node(&graph->nodes[i], stream, marks);
     struct launch_end *end = work_create(sizeof(*end), attempt_launch_end);
     end->graph = graph;
     graph->references++;

@@ -199,6 +199,13 @@ static struct work *relay_work(const struct grid *grid, const void *plan)
     return &launch->work;
 }
 
+static struct work *empty_work(const struct grid *grid, const void *argument)
+{
+    (void)grid;
+    (void)argument;
+    return work_wait((struct mark){0});
+}
+
 /* ---- The module ---- */
 
 static const struct kernel {
@@ -212,6 +219,7 @@ static const struct kernel {
     {"tutti_relay", relay_work},
     {"tutti_peer", peer_work},
     {"tutti_note", note_work},
+    {"tutti_empty", empty_work},
 };
 
 #define KERNEL_COUNT ((int)(sizeof(kernels) / sizeof(*kernels)))
@@ -241,6 +249,7 @@ cu_result cuLaunchKernel(cu_function function, unsigned grid_x, unsigned grid_y,
     const struct kernel *kernel = &kernels[function->kernel];
     struct work *work = kernel->make_work ? kernel->make_work(&grid, arguments[0])
                                           : plan_work(function->kernel, &grid, arguments[0]);
+    work->kind = WORK_COMPUTE;
     work->kernel_device = 1 + function->device;
     return stream_submit(stream, work);
 }

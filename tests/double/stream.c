@@ -71,7 +71,7 @@ struct mark stream_append(cu_stream stream, struct work *work)
                 follow(stream, other);
     uint64_t *slot = &stream->recent[stream->calls++ % DEPTH];
     struct mark oldest = {stream->queue, *slot};
-    stream->end = queue_submit(stream->queue, work);
+    stream->end = copy_queues_submit(stream, stream->queue, work);
     *slot = stream->end.count;
     return oldest;
 }

@@ -1,4 +1,4 @@
-/* What stream.c, capture.c and graph.c share. One lock guards all of it, and is never held while
+/* What the files for streams and graphs share. One lock guards all of it, and is never held while
  * waiting. Unless it says otherwise, a function here needs that lock. */
 #ifndef TUTTI_TESTS_DOUBLE_STREAM_H
 #define TUTTI_TESTS_DOUBLE_STREAM_H
@@ -16,6 +16,7 @@ struct CUstream_st {
     struct CUstream_st *older;
     bool destroyed, blocking, legacy;
     int device, queue;
+    enum work_kind latest; /* of its copies and kernels */
     uint64_t calls;
     uint64_t *recent; /* a ring of the counts of the marks after the latest calls */
     struct mark end;
@@ -55,6 +56,10 @@ cu_result stream_enter(cu_stream *stream);
 struct mark stream_append(cu_stream stream, struct work *work);
 /* Aborts if it has been destroyed. */
 cu_event event_live(cu_event event);
+
+/* copy_queues.c */
+/* queue_submit() for work of this stream. */
+struct mark copy_queues_submit(cu_stream stream, int queue, struct work *work);
 
 /* capture.c */
 bool capture_includes(cu_stream stream);

@@ -58,6 +58,7 @@ cu_result cuStreamBatchMemOp_v2(cu_stream stream, unsigned count, cu_mem_op *ops
         if (op->address % width_of(op))
             return TUTTI_CUDA_ERROR_INVALID_VALUE;
     struct mem_ops *batch = work_create(sizeof(*batch) + count * sizeof(*ops), attempt_mem_ops);
+    batch->work.kind = WORK_FLAGS;
     batch->count = count;
     memcpy(batch->ops, ops, count * sizeof(*ops));
     return stream_submit(stream, &batch->work);
@@ -84,12 +85,13 @@ static bool attempt_copy(struct work *work)
     return true;
 }
 
-static cu_result submit_copy(struct copy copy, cu_stream stream)
+static cu_result submit_copy(struct copy copy, enum work_kind kind, cu_stream stream)
 {
     if (!copy.size)
         return require_context();
     struct copy *queued = work_create(sizeof(copy), attempt_copy);
     copy.work = queued->work;
+    copy.work.kind = kind;
     *queued = copy;
     return stream_submit(stream, &queued->work);
 }
@@ -106,7 +108,10 @@ cu_result cuMemcpyAsync(cu_address to, cu_address from, size_t size, cu_stream s
                         .from_pageable = source == PAGEABLE};
     if (size && (!to || !from))
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
-    cu_result result = submit_copy(copy, stream);
+    enum work_kind kind = target != ON_DEVICE   ? WORK_DOWNLOAD
+                          : source != ON_DEVICE ? WORK_UPLOAD
+                                                : WORK_COMPUTE;
+    cu_result result = submit_copy(copy, kind, stream);
     bool pageable = copy.to_pageable || copy.from_pageable;
     if (result || !(pageable || (target == PINNED && source == PINNED)) ||
         stream_is_capturing(stream))
@@ -120,5 +125,6 @@ cu_result cuMemcpyAsync(cu_address to, cu_address from, size_t size, cu_stream s
 
 cu_result cuMemsetD8Async(cu_address address, unsigned char byte, size_t size, cu_stream stream)
 {
-    return submit_copy((struct copy){.to = address, .size = size, .byte = byte}, stream);
+    return submit_copy((struct copy){.to = address, .size = size, .byte = byte}, WORK_COMPUTE,
+                       stream);
 }

@@ -148,6 +148,29 @@ static void shared_queues(struct team *team)
     stream_wait(streams[8]);
 }
 
+/* The variant says that each wait follows a fill, and not the upload itself. */
+static void copy_queues(struct team *team)
+{
+    struct gate gate = gate_create();
+    struct buffer image = buffer_alloc_image(8), buffer = buffer_alloc(MEMORY_PLAIN, 8);
+    cu_stream streams[5];
+    for (int i = 0; i < 5; i++) {
+        streams[i] = stream_create();
+        buffer_copy(&buffer, buffer.base, image.base, 8, streams[i]);
+        if (team->variant)
+            buffer_scribble(&buffer, 8, streams[i]);
+        if (i < 4)
+            gate_block(gate, streams[i]);
+    }
+    if (!team->variant) {
+        usleep(20000);
+        require(tutti_cu.stream_query(streams[4]), "the fifth upload overtook the waits");
+        gate_open(gate);
+    }
+    stream_wait(streams[4]);
+    gate_open(gate);
+}
+
 static void *open_soon(void *gate)
 {
     usleep(50000);
@@ -218,6 +241,8 @@ const struct scenario driver_scenarios[] = {
     {"sharing", sharing, ON_CUDA, .layouts = "2p", .flags = JOB_UNCONNECTED},
     {"blocked_stream", blocked_stream, ON_CUDA, .layouts = "1p", .flags = JOB_UNCONNECTED},
     {"shared_queues", shared_queues, ON_DOUBLE, .layouts = "1p", .flags = JOB_ALONE},
+    {"copy_queues_held", copy_queues, ON_DOUBLE, .layouts = "1p", .flags = JOB_ALONE},
+    {"copy_queues_left", copy_queues, ON_DOUBLE, .layouts = "1p", .flags = JOB_ALONE, true},
     {"two_gpus", two_gpus, ON_DOUBLE, .layouts = "1p", "CUDA_DOUBLE_GPUS=2", .flags = JOB_ALONE},
     {"full_stream", full_stream, ON_DOUBLE, .layouts = "1p", .flags = JOB_UNCONNECTED},
     {"no_context", no_context, ON_CUDA, .layouts = "1p", .flags = JOB_UNCONNECTED},

@@ -44,12 +44,17 @@ static void tape_download(struct tape *tape)
     batch_download(tape->batch);
 }
 
-static void tape_start(struct tape *tape)
+static void tape_launch(struct tape *tape)
 {
     team_doing("launch a graph");
     batch_upload(tape->batch);
     for (int i = 0; i < tape->ranks; i++)
         graph_launch(tape->graphs[i], batch_stream(tape->batch, i));
+}
+
+static void tape_start(struct tape *tape)
+{
+    tape_launch(tape);
     tape_download(tape);
 }
 
@@ -194,6 +199,24 @@ static void back_to_back(struct team *team)
     tape_close(&tape);
 }
 
+/* The last rank uploads its input while four neighbours wait for it, each behind an upload of its
+ * own. Those waits must have left the GPU's four queues for such copies. */
+static void late_upload(struct team *team)
+{
+    const bool is_late = team->index == team->ranks - 1;
+    struct tape tape = tape_open(team, team->variant);
+    batch_add(tape.batch, (struct call){.kind = ALL_REDUCE, .count = 100000});
+    tape_record(&tape);
+    if (!is_late)
+        tape_launch(&tape);
+    team_barrier();
+    if (is_late)
+        tape_launch(&tape);
+    tape_download(&tape);
+    batch_check_and_redraw(tape.batch);
+    tape_close(&tape);
+}
+
 /* More operations are captured in all than the 32,768 that a rank can keep at once. */
 static void many_captures(struct team *team)
 {
@@ -302,6 +325,7 @@ const struct scenario graphs_scenarios[] = {
     {"several_pool", several, ON_CUDA, .layouts = "3p", MEMORY(POOL)},
     {"back_to_back", back_to_back, ON_CUDA, .layouts = "3p 3t"},
     {"back_to_back_pool", back_to_back, ON_CUDA, .layouts = "3p", MEMORY(POOL)},
+    {"late_upload", late_upload, ON_CUDA, .layouts = "5t"},
     {"many_captures", many_captures, ON_DOUBLE, .layouts = "2p"},
     {"graph_destroyed_first", all_given_back, ON_DOUBLE, .layouts = "2p", .flags = JOB_FRESH},
     {"graph_destroyed_last", all_given_back, ON_DOUBLE, .layouts = "2p", .flags = JOB_FRESH, true},

@@ -98,10 +98,26 @@ static tutti_status await_done(struct gpu_engine *self, const struct tutti_op *o
     return gpu_batch_queue(&batch, self->launch.stream, err);
 }
 
+/* The driver puts a wait into the hardware queue of the stream's last copy or kernel. In one of the
+ * few for copies it could hold up a sibling's input, and a replay has no host to hold it back. A
+ * rank with no sibling is spared the kernel, which would cost it a context switch. */
+static tutti_status leave_copy_queue(struct gpu_engine *self, tutti_error *err)
+{
+    if (!self->may_follow_copy || !self->base.team->has_siblings)
+        return TUTTI_OK;
+    self->may_follow_copy = false;
+    return tutti_cu_check(tutti_device_run(self->site->base.device, TUTTI_KERNEL_EMPTY, 1, 1,
+                                           self->launch.stream, NULL),
+                          "launch a kernel", err);
+}
+
 tutti_status gpu_capture_arrive(struct gpu_engine *self, struct tutti_op *op, tutti_error *err)
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
     struct gpu_capture *capture = op->state;
+    tutti_status status = leave_copy_queue(self, err);
+    if (status || op->phase == GPU_EXECUTING)
+        return status;
     pthread_mutex_lock(&self->lock);
     capture->record = *gpu_own_record(lane, op->ticket); /* now with its staging area */
     pthread_mutex_unlock(&self->lock);

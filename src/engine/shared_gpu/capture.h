@@ -51,7 +51,7 @@ static inline cu_address gpu_scalar_address(const struct gpu_site *site,
 /* Gives the operation and its record cells, for as long as the graph lives. */
 tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
                                struct gpu_record *record, tutti_error *err);
-/* What follows an early arrival. */
+/* What follows the arrival, be it early or last. */
 tutti_status gpu_capture_arrive(struct gpu_engine *self, struct tutti_op *op, tutti_error *err);
 tutti_step gpu_capture_stage(struct gpu_engine *self, struct tutti_op *op);
 /* The executor's flag operations before or after the kernel of chunk op->cursor. */

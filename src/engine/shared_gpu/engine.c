@@ -55,6 +55,7 @@ static tutti_status enlist(struct gpu_engine *self, struct tutti_op *op, tutti_e
     op->ticket = ++gpu_lane_of(self, op)->started;
     if (!self->launch.first) {
         self->ready_recorded = false;
+        self->may_follow_copy = true;
         gpu_pace_enter(self);
     }
     return cuda_launch_add(&self->launch, op, err);

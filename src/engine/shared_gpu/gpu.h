@@ -161,7 +161,8 @@ struct gpu_engine {
     _Atomic(struct gpu_site *) site; /* set once, with the lanes; read by the rank's own thread */
     struct gpu_lane *lanes;          /* the site's */
     struct cuda_launch launch;
-    bool ready_recorded; /* in that launch */
+    bool ready_recorded;  /* in that launch */
+    bool may_follow_copy; /* what its stream gets next */
     /* Pacing. */
     int64_t last_return;
     bool back_to_back; /* the program did nothing much between its last call and this one */

@@ -52,6 +52,7 @@ static tutti_status offer_scalar(struct gpu_engine *self, const struct tutti_op 
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     cu_address cell = gpu_scalar_address(self->site, lane, op->ticket, lane->party);
+    self->may_follow_copy = true;
     return tutti_cu_check(
         tutti_cu.copy_async(cell, op->scalar, tutti_types[op->call.type].size, self->launch.stream),
         "copy the scalar", err);
@@ -110,7 +111,7 @@ static tutti_status follow_arrival(struct gpu_engine *self, struct tutti_op *op,
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
     if (self->launch.capture_id)
-        return op->phase == GPU_EXECUTING ? TUTTI_OK : gpu_capture_arrive(self, op, err);
+        return gpu_capture_arrive(self, op, err);
     /* It turned out last after it had staged a chunk. That copy is of no use, but it still runs,
      * and the area's next user may be on another stream. */
     if (op->phase == GPU_EXECUTING && gpu_is_staged(gpu_own_record(lane, op->ticket)))
