@@ -15,10 +15,15 @@ enum {
     EXECUTES = 8, /* the rank that fails has made the call first, and its stream never gets there */
 };
 
-static void *abort_once_failed(void *comm)
+static void await_failure(ncclComm_t comm)
 {
     while (!state_of(comm))
         usleep(1000);
+}
+
+static void *abort_once_failed(void *comm)
+{
+    await_failure(comm);
     require_success(ncclCommAbort(comm));
     return NULL;
 }
@@ -164,6 +169,16 @@ static void *block_and_abort(void *arg)
     return NULL;
 }
 
+/* Not by the caller, whose call may wait for the stream if rank 0's memory is being unmapped. */
+static void *open_after_abort(void *arg)
+{
+    const struct holdup *holdup = arg;
+    await_failure(holdup->comm);
+    usleep(200000);
+    gate_open(holdup->gate);
+    return NULL;
+}
+
 /* Rank 0 aborts after its first chunk. Rank 1's stream gets to that chunk only when rank 0's has
  * been let go, and before that one has noticed. */
 static void late_chunk(struct team *team)
@@ -174,19 +189,21 @@ static void late_chunk(struct team *team)
     team_connect(team, &holdup.comm);
     probe_require_sum(&probe, holdup.comm);
     team_barrier();
-    if (team->index == 0) {
-        require(!pthread_create(&thread, NULL, block_and_abort, &holdup), "no thread");
-    } else {
+    require(
+        !pthread_create(&thread, NULL, team->index ? open_after_abort : block_and_abort, &holdup),
+        "no thread");
+    if (team->index == 1) {
         gate_block(holdup.gate, probe.stream);
         usleep(50000);
     }
     require(probe_sum(&probe, holdup.comm), "the call has succeeded");
-    usleep(team->index ? 200000 : 400000);
-    gate_open(holdup.gate);
+    if (team->index == 0) {
+        usleep(400000);
+        gate_open(holdup.gate);
+    }
     team_doing("abort");
-    if (team->index == 0)
-        pthread_join(thread, NULL);
-    else
+    pthread_join(thread, NULL);
+    if (team->index == 1)
         require_success(ncclCommAbort(holdup.comm));
     stream_wait(probe.stream);
     gate_destroy(holdup.gate);
