@@ -1,5 +1,6 @@
 # What the library and the command both use.
-add_library(tutti_base STATIC base/config.c base/error.c base/settings.c base/types.c cuda/driver.c)
+add_library(tutti_base STATIC base/config.c base/error.c base/settings.c base/types.c cuda/driver.c
+    cuda/program_device.c)
 target_include_directories(tutti_base PUBLIC . ${PROJECT_SOURCE_DIR}/include/tutti)
 target_compile_definitions(tutti_base PUBLIC TUTTI_NO_CUDA_HEADERS)
 target_link_libraries(tutti_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -53,3 +54,4 @@ include(cuda/cuda.cmake)
 add_subdirectory(launcher)
 add_subdirectory(api/nccl)
 add_subdirectory(api/nvshmem)
+add_subdirectory(virtual)

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "comm/handle.h"
-#include "cuda/device.h"
 #include "cuda/memory.h"
+#include "cuda/program_device.h"
 
 #include <stdlib.h>
 
@@ -16,7 +16,10 @@ static void describe_rank(struct tutti_comm *comm, int rank, int size, int devic
     team->world.rank = rank;
     team->world.size = size;
     team->uses_gpu = tutti_driver_in_use(true);
-    comm->device = device < 0 && team->uses_gpu ? tutti_device_current() : device;
+    comm->device = device < 0 && team->uses_gpu ? tutti_program_device_current() : device;
+    comm->physical_device = tutti_physical_device(comm->device);
+    if (team->uses_gpu)
+        tutti_program_device_use(comm->device);
     if (sched_getaffinity(0, sizeof(team->cpus), &team->cpus))
         memset(&team->cpus, 0xff, sizeof(team->cpus)); /* more cores than the set can hold */
 }

@@ -45,7 +45,8 @@ struct tutti_comm {
     struct tutti_id id;
     struct tutti_comm_options options;
     unsigned serial; /* counts the communicators of this process */
-    int device;      /* -1 if none was chosen */
+    int device;      /* as the program numbers it; -1 if none was chosen */
+    int physical_device;
     struct tutti_engine *engines[TUTTI_MEMORY_COUNT];
     struct tutti_ledger ledger;
     struct tutti_scaling *scalings;

@@ -37,8 +37,8 @@ static tutti_status open_engines(struct tutti_team *team, void *arg, tutti_error
                      comm->options.name);
     for (int memory = 0; memory < TUTTI_MEMORY_COUNT && !status; memory++)
         status = engine_for[memory]->open(
-            team, team->shared + offset_of(memory, team->size, team->world.size), comm->device,
-            &comm->engines[memory], err);
+            team, team->shared + offset_of(memory, team->size, team->world.size),
+            comm->physical_device, &comm->engines[memory], err);
     return status;
 }
 

@@ -9,6 +9,9 @@
 #define DRIVER_SONAME "libcuda.so.1"
 
 struct tutti_driver tutti_cu;
+const struct tutti_virtual_gpus *tutti_virtual_gpus;
+
+static bool sees_virtual_gpus; /* set before there are threads */
 
 static pthread_mutex_t bind_lock = PTHREAD_MUTEX_INITIALIZER;
 /* The release in bind_calls() pairs with the acquires here: who sees it set sees all of tutti_cu.
@@ -18,6 +21,16 @@ static atomic_bool bound;
 static atomic_bool initialised;
 static atomic_int has_device_file = -1;
 static atomic_ullong loads_seen;
+
+void tutti_driver_see_virtual_gpus(void)
+{
+    sees_virtual_gpus = true;
+}
+
+void *tutti_driver_find(void *library, const char *symbol)
+{
+    return (tutti_virtual_gpus ? tutti_virtual_gpus->find_real : dlsym)(library, symbol);
+}
 
 /* Takes over the reference to `library`, which stays open for good on success. */
 static tutti_status bind_calls(void *library, tutti_error *err)
@@ -36,9 +49,11 @@ static tutti_status bind_calls(void *library, tutti_error *err)
     tutti_status status = TUTTI_OK;
     pthread_mutex_lock(&bind_lock);
     if (!atomic_load_explicit(&bound, memory_order_acquire)) {
+        if (!sees_virtual_gpus)
+            tutti_virtual_gpus = dlsym(RTLD_DEFAULT, TUTTI_VIRTUAL_GPUS_SYMBOL);
         for (size_t i = 0; i < sizeof(calls) / sizeof(*calls) && !status; i++) {
             void **member = (void **)((char *)&tutti_cu + calls[i].offset);
-            *member = dlsym(library, calls[i].symbol);
+            *member = tutti_driver_find(library, calls[i].symbol);
             if (!*member && calls[i].needed)
                 status = tutti_fail(err, TUTTI_E_CUDA, 0,
                                     "the NVIDIA driver has no %s: Tutti needs 515 or later",

@@ -5,6 +5,7 @@
 #define TUTTI_CUDA_DRIVER_H
 
 #include "base/error.h"
+#include "base/virtual_gpus.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -177,6 +178,16 @@ struct tutti_driver {
 
 /* Filled once one of the two calls below has succeeded, and constant from then on. */
 extern struct tutti_driver tutti_cu;
+
+/* Set with it if the virtual GPUs are loaded, and tutti_cu goes past them. Otherwise NULL. */
+extern const struct tutti_virtual_gpus *tutti_virtual_gpus;
+
+/* Has tutti_cu show virtual GPUs, as any program sees them. The libraries want the physical ones,
+ * so this is for the command, before it uses the driver. */
+void tutti_driver_see_virtual_gpus(void);
+
+/* Looks up a function of the driver that tutti_cu does not have, in the same way. */
+void *tutti_driver_find(void *library, const char *symbol);
 
 /* Whether this process has itself loaded and initialised the driver. Never loads it, and is cheap
  * enough to ask on every operation. With `thorough` it also looks on a machine that has no NVIDIA

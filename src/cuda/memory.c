@@ -1,5 +1,7 @@
 #include "cuda/memory.h"
 
+#include "cuda/program_device.h"
+
 bool tutti_cuda_knows(const void *address)
 {
     unsigned type = 0;
@@ -44,7 +46,7 @@ tutti_status tutti_cuda_alloc(size_t size, void **memory, tutti_error *err)
     cu_address address = 0;
     cu_result result = ensure_context(0);
     if (!result)
-        result = tutti_cu.mem_alloc(&address, size + padding);
+        result = tutti_program_alloc(&address, size + padding);
     if (result) {
         tutti_cu_fail(result, "on the GPU", err);
         return tutti_error_prefix(err, "allocate %zu bytes", size);
@@ -56,7 +58,7 @@ tutti_status tutti_cuda_alloc(size_t size, void **memory, tutti_error *err)
 tutti_status tutti_cuda_free(void *memory, tutti_error *err)
 {
     cu_result result = ensure_context(tutti_cuda_allocation((uintptr_t)memory).device);
-    return tutti_cu_check(result ? result : tutti_cu.mem_free((uintptr_t)memory),
+    return tutti_cu_check(result ? result : tutti_program_free((uintptr_t)memory),
                           "free device memory", err);
 }
 

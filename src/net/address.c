@@ -1,6 +1,7 @@
 #include "net/address.h"
 
 #include "base/config.h"
+#include "base/hash.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -12,14 +13,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* FNV-1a. */
-static uint64_t mix(uint64_t hash, const void *bytes, size_t size)
-{
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
 
 /* Containers on one kernel may have names of their own, so the host's name is the last resort. */
 static tutti_status name_kernel(char *name, size_t size, tutti_error *err)
@@ -41,11 +34,11 @@ tutti_status tutti_host_identity(uint64_t *identity, tutti_error *err)
     struct stat network;
     if (name_kernel(kernel, sizeof(kernel), err))
         return TUTTI_E_SYSTEM;
-    *identity = mix(UINT64_C(0xcbf29ce484222325), kernel, sizeof(kernel));
+    *identity = tutti_hash(TUTTI_HASH_START, kernel, sizeof(kernel));
     if (!stat("/proc/thread-self/ns/net", &network) || !stat("/proc/self/ns/net", &network))
-        *identity = mix(*identity, &network.st_ino, sizeof(network.st_ino));
+        *identity = tutti_hash(*identity, &network.st_ino, sizeof(network.st_ino));
     if (given)
-        *identity = mix(*identity, given, strlen(given));
+        *identity = tutti_hash(*identity, given, strlen(given));
     return TUTTI_OK;
 }
 

@@ -50,8 +50,8 @@ static bool adopted[TUTTI_SHMEM_MAX_SEGMENTS];
 static void bind_calls(const char *call)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-#define X(member, symbol, parameters)                                 \
-    if (!driver || !(*(void **)&vmm.member = dlsym(driver, #symbol))) \
+#define X(member, symbol, parameters)                                             \
+    if (!driver || !(*(void **)&vmm.member = tutti_driver_find(driver, #symbol))) \
         tutti_shmem_fail(call, "the NVIDIA driver has no " #symbol);
     CALLS(X)
 #undef X

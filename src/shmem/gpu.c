@@ -2,6 +2,7 @@
 #include "shmem/gpu.h"
 
 #include "cuda/memory.h"
+#include "cuda/program_device.h"
 #include "shmem/porter.h"
 
 #include <stdlib.h>
@@ -27,8 +28,7 @@ int shmem_gpu_chosen(void)
 int shmem_gpu_count(void)
 {
     tutti_error ignored;
-    int count;
-    return tutti_driver_start(&ignored) || tutti_cu.device_count(&count) ? 0 : count;
+    return tutti_driver_start(&ignored) ? 0 : tutti_program_device_count();
 }
 
 int shmem_gpu_sharers(void)
@@ -171,7 +171,7 @@ static tutti_status allocate(size_t size, void **memory, struct shmem_ticket *ti
     struct shmem_errand errand = begin_own_errand("");
     cu_address address = 0;
     cu_ipc_handle handle = {{0}};
-    cu_result result = tutti_cu.mem_alloc(&address, tutti_round_up(size, TUTTI_CUDA_LARGE_PAGE));
+    cu_result result = tutti_program_alloc(&address, tutti_round_up(size, TUTTI_CUDA_LARGE_PAGE));
     if (!result && tutti_shmem_job.view.pes > 1)
         result = tutti_cu.ipc_export(&handle, address);
     *memory = (void *)(uintptr_t)address;
@@ -183,7 +183,7 @@ static tutti_status allocate(size_t size, void **memory, struct shmem_ticket *ti
 static void release(void *memory)
 {
     struct tutti_visit before = tutti_device_enter(gpu.device);
-    tutti_cu.mem_free((uintptr_t)memory);
+    tutti_program_free((uintptr_t)memory);
     tutti_device_leave(gpu.device, before);
 }
 

@@ -2,7 +2,7 @@
 #include "api/nccl/api.h"
 
 #include "comm/handle.h"
-#include "cuda/driver.h"
+#include "cuda/program_device.h"
 
 _Static_assert(sizeof(struct tutti_id) <= sizeof(ncclUniqueId), "the id fits");
 
@@ -116,9 +116,7 @@ static tutti_status init_all(ncclComm_t *comms, const int *devices, struct reque
                              tutti_error *err)
 {
     const int size = request->size;
-    int gpus = 0;
-    if (tutti_driver_in_use(true))
-        tutti_cu.device_count(&gpus);
+    const int gpus = tutti_driver_in_use(true) ? tutti_program_device_count() : 0;
     if (tutti_api_require(comms, "comms", err) || check_size(size, TUTTI_MAX_RANKS, err) ||
         check_devices(devices, size, gpus, err) ||
         tutti_api_read_config(NULL, &request->options, err))

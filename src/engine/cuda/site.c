@@ -1,5 +1,7 @@
 #include "engine/cuda/site.h"
 
+#include "cuda/program_device.h"
+
 #include <stdlib.h>
 
 /* A sweep only ever tries for it. */
@@ -10,10 +12,12 @@ static struct cuda_site *sites;
 void cuda_gate_enter(void)
 {
     pthread_rwlock_rdlock(&gate);
+    tutti_program_wait_begin();
 }
 
 void cuda_gate_leave(void)
 {
+    tutti_program_wait_end();
     pthread_rwlock_unlock(&gate);
 }
 

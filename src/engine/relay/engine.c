@@ -1,5 +1,6 @@
 #include "engine/relay/relay.h"
 
+#include "cuda/program_device.h"
 #include "engine/choice.h"
 
 #include <stdlib.h>
@@ -93,9 +94,13 @@ static void start(struct tutti_op *op)
     struct relay_engine *self = engine_of(op->engine);
     tutti_error err;
     tutti_status status = self->pilot.runs ? TUTTI_OK : bind(self, op, &err);
-    if (!status)
-        status = cuda_launch_start(&self->launch, op, self->site->base.device,
-                                   !self->has_neighbours, &err);
+    if (!self->launch.first)
+        self->host_waits = self->has_neighbours;
+    if (!status) {
+        self->host_waits |= tutti_wait_blocks_other_devices(self->ordinal, op->stream);
+        status =
+            cuda_launch_start(&self->launch, op, self->site->base.device, !self->host_waits, &err);
+    }
     if (status)
         tutti_team_fail(self->base.team, &err);
 }

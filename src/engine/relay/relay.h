@@ -123,6 +123,7 @@ struct relay_engine {
     /* Another rank of this process may be on the same GPU. Their streams may share a hardware
      * queue, so a turn is queued only once it is open. */
     bool has_neighbours;
+    bool host_waits; /* the same for the present launch, which may have other reasons too */
     _Atomic(struct relay_site *) site;
     struct cuda_claim *all_claims; /* by rank of the world */
     /* The calling thread's. */

@@ -172,7 +172,7 @@ static tutti_status queue_turn(struct relay_engine *self, tutti_error *err)
 static bool may_queue_turn(const struct relay_engine *self)
 {
     int64_t ahead = (int64_t)(self->turns_queued - self->pilot.turns_opened);
-    return self->trip->replayed || ahead < (self->has_neighbours ? 0 : TURNS_AHEAD);
+    return self->trip->replayed || ahead < (self->host_waits ? 0 : TURNS_AHEAD);
 }
 
 tutti_step relay_trip_queue(struct relay_engine *self)

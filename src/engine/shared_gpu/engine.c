@@ -1,5 +1,7 @@
 #include "engine/shared_gpu/capture.h"
 
+#include "cuda/program_device.h"
+
 #include <stdlib.h>
 
 static struct gpu_engine *engine_of(struct tutti_engine *engine)
@@ -56,8 +58,10 @@ static tutti_status enlist(struct gpu_engine *self, struct tutti_op *op, tutti_e
     if (!self->launch.first) {
         self->ready_recorded = false;
         self->may_follow_copy = true;
+        self->host_waits = self->base.team->has_siblings;
         gpu_pace_enter(self);
     }
+    self->host_waits |= tutti_wait_blocks_other_devices(self->ordinal, op->stream);
     return cuda_launch_add(&self->launch, op, err);
 }
 
@@ -78,7 +82,7 @@ static void start(struct tutti_op *op)
 static bool may_queue_wait(const struct gpu_engine *self, const struct tutti_op *op)
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
-    return !(self->launch.capture_id || lane->local || self->base.team->has_siblings) ||
+    return !(self->launch.capture_id || lane->local || self->host_waits) ||
            gpu_is_launched(lane, op->ticket);
 }
 

@@ -13,8 +13,8 @@
  * The streams of a process share a few hardware queues, and a wait holds up its whole queue. A wait
  * for work that is already queued can't close a cycle, and the executor's are all of that kind: a
  * rank queues its ready mark before it counts as arrived. Only the wait for done may come before
- * the work that ends it. It is a launch's last, and in a process with several ranks the host holds
- * it back until the kernel is queued.
+ * the work that ends it. It is a launch's last, and in a process with several ranks or virtual GPUs
+ * the host holds it back until the kernel is queued.
  *
  * An early rank copies a buffer that can't be exported through a staging area that can. If that
  * takes several chunks, the host drives all but the last, and queues only work that can run. */
@@ -162,6 +162,7 @@ struct gpu_engine {
     struct gpu_lane *lanes;          /* the site's */
     struct cuda_launch launch;
     bool ready_recorded;  /* in that launch */
+    bool host_waits;      /* for the kernel to be queued, before its stream does */
     bool may_follow_copy; /* what its stream gets next */
     /* Pacing. */
     int64_t last_return;

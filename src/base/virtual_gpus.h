@@ -1,0 +1,40 @@
+/* What Tutti's libraries can ask of the virtual GPUs (src/virtual), when `tutti run` has preloaded
+ * those. The libraries themselves use the real driver, so that they see which devices share a card.
+ *
+ * A device is an ordinal as the program knows it, and a card is an ordinal of the real driver. */
+#ifndef TUTTI_BASE_VIRTUAL_GPUS_H
+#define TUTTI_BASE_VIRTUAL_GPUS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* The name under which the structure below is exported. */
+#define TUTTI_VIRTUAL_GPUS_SYMBOL "tuttiVirtualGpus"
+
+enum {
+    TUTTI_MAX_VIRTUAL_GPUS = 64
+};
+
+struct tutti_virtual_gpus {
+    /* dlsym() as it would be without the virtual GPUs. */
+    void *(*find_real)(void *library, const char *name);
+    /* Whether the process has virtual GPUs and has started the driver. The rest need that. */
+    bool (*are_in_use)(void);
+
+    /* How many devices the program's own runtime shows it. This reads the executable. */
+    int (*count)(void);
+    /* The calling thread's device. */
+    int (*current)(void);
+    /* The card of a device, or -1 if there is no such device. */
+    int (*card_of)(int device);
+    /* cuMemAlloc() and cuMemFree(), which count against the calling thread's device. */
+    int (*mem_alloc)(unsigned long long *address, size_t size);
+    int (*mem_free)(unsigned long long address);
+    /* Whether a wait on `stream` would also hold up another device of this process. */
+    bool (*stream_blocks_other_devices)(int card, void *stream);
+    /* These bracket the queuing of a wait for a peer. No memory is freed meanwhile. */
+    void (*wait_begin)(void);
+    void (*wait_end)(void);
+};
+
+#endif

@@ -1,0 +1,34 @@
+/* Devices as the program numbers them. Under virtual GPUs, several of those are one physical GPU,
+ * and the rest of the library knows only the physical ones. Otherwise the two are the same.
+ *
+ * All but tutti_physical_device() need tutti_driver_in_use(). */
+#ifndef TUTTI_CUDA_PROGRAM_DEVICE_H
+#define TUTTI_CUDA_PROGRAM_DEVICE_H
+
+#include "cuda/driver.h"
+
+int tutti_program_device_count(void);
+
+/* The calling thread's device, or -1 if it has no context. */
+int tutti_program_device_current(void);
+
+/* The ordinal of the physical GPU behind a device. It is -1 for -1, and for a virtual GPU while
+ * the driver has not been started. */
+int tutti_physical_device(int device);
+
+/* For memory that the program gets, which counts against its current device. */
+cu_result tutti_program_alloc(cu_address *address, size_t size);
+cu_result tutti_program_free(cu_address address);
+
+/* Notes that the process has a communicator on a device. */
+void tutti_program_device_use(int device);
+
+/* Whether a wait for a peer on `stream` could hold up another of the program's devices. The peer
+ * may need that device's work, so the host must then wait in the stream's place. */
+bool tutti_wait_blocks_other_devices(int physical, cu_stream stream);
+
+/* These bracket the queuing of a wait for a peer. */
+void tutti_program_wait_begin(void);
+void tutti_program_wait_end(void);
+
+#endif

@@ -1,0 +1,19 @@
+# What `tutti run`, the library and the stand-in for nvidia-smi share.
+add_library(tutti_virtual_table STATIC identity.c table.c ../base/sys.c)
+target_link_libraries(tutti_virtual_table PUBLIC tutti_base)
+
+add_library(tutti_virtual SHARED
+    arrays.c contexts.c devices.c dlsym.S exports.c handles.c interface.c job.c lookup.c memory.c
+    modules.c nvml.c objects.c peers.c pointers.c pools.c program.c properties.c real.c streams.c
+    symbols.c translate.c vmm.c waits.c)
+target_link_libraries(tutti_virtual PRIVATE tutti_virtual_table)
+# It is always preloaded, so its threads' variables can be reached without a call.
+target_compile_options(tutti_virtual PRIVATE
+    $<$<COMPILE_LANGUAGE:C>:-ftls-model=initial-exec -Wno-missing-field-initializers>)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# -Bsymbolic: the entries that it hands out are its own, whatever else defines their names.
+target_link_options(tutti_virtual PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic
+    LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+set_target_properties(tutti_virtual PROPERTIES C_VISIBILITY_PRESET hidden LINK_DEPENDS ${exports}
+    LIBRARY_OUTPUT_DIRECTORY ${TUTTI_LIB_DIR})
+install(TARGETS tutti_virtual LIBRARY DESTINATION lib/tutti)

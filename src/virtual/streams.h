@@ -1,0 +1,24 @@
+/* Which device each stream belongs to. */
+#ifndef TUTTI_VIRTUAL_STREAMS_H
+#define TUTTI_VIRTUAL_STREAMS_H
+
+#include <stdbool.h>
+
+/* A default stream, or one that was made out of this library's sight, is the current device's. */
+int virtual_stream_device(void *stream);
+
+/* Whether a stream is ordered with the legacy default stream, or is that stream. */
+bool virtual_stream_is_blocking(void *stream);
+
+/* Whether asking after a stream's work would spoil a capture. */
+bool virtual_stream_is_capturing(void *stream);
+
+/* Destroys the streams that the program has destroyed, as far as their work has ended. The caller
+ * holds the lock of the objects. */
+void virtual_streams_collect(void);
+
+/* Lets the calling thread make calls that would spoil another thread's capture, and undoes that. */
+int virtual_capture_mode_relax(void);
+void virtual_capture_mode_restore(int mode);
+
+#endif
