@@ -20,12 +20,13 @@ add_library(tutti_cli_base STATIC base/flags.c base/message.c base/paths.c base/
 target_include_directories(tutti_cli_base PUBLIC .)
 target_link_libraries(tutti_cli_base PUBLIC tutti_base)
 
-foreach(layer machine formats rules report run bench setup verify tune)
+foreach(layer machine formats rules report run smi bench setup verify tune)
     add_subdirectory(${layer})
 endforeach()
 
 add_executable(tutti main.c commands/bench.c commands/doctor.c commands/explain.c commands/flags.c
     commands/run.c commands/setup.c commands/topo.c commands/tune.c commands/verify.c)
-target_link_libraries(tutti PRIVATE tutti_run tutti_bench tutti_setup tutti_verify tutti_tune)
+target_link_libraries(tutti PRIVATE tutti_run tutti_smi tutti_bench tutti_setup tutti_verify
+    tutti_tune)
 set_target_properties(tutti PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TUTTI_BIN_DIR})
 install(TARGETS tutti RUNTIME DESTINATION bin)

@@ -2,6 +2,8 @@
 #include "base/message.h"
 #include "base/settings.h"
 #include "commands/commands.h"
+#include "cuda/driver.h"
+#include "smi/smi.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -104,11 +106,14 @@ static int start(int argc, char **argv)
         puts("tutti " TUTTI_VERSION);
         return TUTTI_EXIT_OK;
     }
+    if (!strcmp(argv[1], "nvidia-smi")) /* for the script that a job with virtual GPUs finds */
+        return tutti_smi(argv + 1);
     return dispatch(argc - 1, argv + 1);
 }
 
 int main(int argc, char **argv)
 {
+    tutti_driver_see_virtual_gpus();
     int status = start(argc, argv);
     errno = 0;
     if (fflush(stdout) || ferror(stdout)) {

@@ -2,8 +2,10 @@
 #include "base/message.h"
 #include "base/settings.h"
 #include "commands/commands.h"
+#include "machine/text.h"
 #include "run/environment.h"
 #include "run/launcher.h"
+#include "run/layout.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +15,13 @@
 
 static const struct tutti_flag flags[] = {
     {'n', "np", AS(NUMBER, ranks), NULL, "Start this many ranks", 1, .largest = TUTTI_MAX_RANKS},
+    {0, "gpus", AS(NUMBER, virtual_gpus), NULL, "Show the job this many virtual GPUs", 1,
+     .largest = VIRTUAL_MAX_GPUS},
+    {0, "gpu-memory", AS(BYTES, gpu_memory), NULL,
+     "The memory of each virtual GPU, instead of an equal share", 1 << 20,
+     .largest = INT64_C(1) << 50},
+    {0, "nodes", AS(NUMBER, nodes), NULL, "Present the ranks as this many nodes", 1,
+     .largest = TUTTI_MAX_RANKS},
     {0, "tag", AS(SWITCH, tag), .help = "Put the rank in front of each line of output"},
     {0, "keep-going", AS(SWITCH, keep_going), .help = "Let the other ranks go on when one fails"},
     {0, "grace", AS(NUMBER, grace_seconds), "10", "Seconds from SIGTERM to SIGKILL",
@@ -32,6 +41,7 @@ static void print_help(void)
         "Usage: tutti run [FLAGS] -- PROGRAM [ARGUMENTS]\n\n"
         "Runs a program with Tutti's library preloaded. With -n it starts that many ranks, with\n"
         "torchrun's variables. Without, the program may be a launcher such as torchrun or mpirun.\n"
+        "With --gpus, or with more ranks than GPUs, the job sees virtual GPUs.\n"
         "The exit status is that of the first rank to fail.\n");
     tutti_flags_print(flags);
 }
@@ -41,8 +51,15 @@ static tutti_status check(const struct run_job *job, tutti_error *err)
     struct tutti_settings settings;
     if (!*job->program)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "name a program: tutti run [-n N] -- PROGRAM");
-    if (!job->ranks && (job->tag || job->keep_going || job->port))
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--tag, --keep-going and --port need -n");
+    if (!job->ranks && (job->tag || job->keep_going || job->port || job->nodes))
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
+                          "--nodes, --tag, --keep-going and --port need -n");
+    if (job->nodes && (job->ranks % job->nodes || job->virtual_gpus % job->nodes))
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
+                          "--nodes must divide the number of ranks, and that of --gpus");
+    if (job->no_preload && run_job_asks_for_virtual(job))
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
+                          "virtual GPUs need Tutti's NCCL, so leave out --no-preload");
     /* Here a bad setting is one line, rather than a traceback from every rank. */
     return tutti_settings_read(&settings, err);
 }
@@ -62,20 +79,13 @@ static tutti_status run(struct run_job *job, int *exit_status, tutti_error *err)
     if (check(job, err) || fill_standard_streams(err) ||
         (!job->no_preload && run_export_preload(&must_stay, err)))
         return err->status;
-    if (!job->ranks && !job->use_mps && !must_stay) {
+    if (!job->ranks && !job->use_mps && !run_job_asks_for_virtual(job) && !must_stay) {
         execvp(*job->program, job->program);
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "start %s", *job->program);
     }
     signal(SIGCHLD, SIG_DFL); /* were it ignored, the statuses would be lost */
-    /* MPS renumbers the GPUs that its daemon sees, so under it they go by UUID. */
-    if ((job->ranks > 1 || job->use_mps) && run_gpus_find(&job->gpus, job->use_mps, err))
+    if (run_layout_choose(job, err) || (job->ranks && run_export_job(job, err)))
         return err->status;
-    if (job->ranks && run_export_job(job, err))
-        return err->status;
-    if (run_job_shares_gpus(job))
-        tutti_say("%d ranks share %d GPU%s, so each is presented as its own node: code guarded by "
-                  "`local_rank == 0` runs on every rank",
-                  job->ranks, job->gpus.count, job->gpus.count > 1 ? "s" : "");
     return run_launch(job, exit_status, err);
 }
 
@@ -93,5 +103,6 @@ int tutti_run(int argc, char **argv)
     }
     if (status)
         tutti_say("%s", err.text);
+    tutti_pool_release();
     return status ? TUTTI_EXIT_USAGE : exit_status;
 }

@@ -123,3 +123,8 @@ const char *tutti_which(const char *name)
     }
     return NULL;
 }
+
+bool tutti_is_system_library_folder(const char *folder)
+{
+    return tutti_match(folder, "^(?:/usr)?/lib(?:64|/[^/]+-linux-gnu)?$");
+}

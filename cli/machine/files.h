@@ -35,4 +35,7 @@ const char *tutti_name_of(const char *path);
 /* Where PATH finds a program, or NULL. A name with a slash is only tested. */
 const char *tutti_which(const char *name);
 
+/* The loader searches these anyway. In a run path they would get ahead of a newer libcuda. */
+bool tutti_is_system_library_folder(const char *folder);
+
 #endif

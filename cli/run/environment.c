@@ -1,6 +1,7 @@
 #include "run/environment.h"
 
 #include "base/paths.h"
+#include "machine/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,36 +32,124 @@ static tutti_status export_all(const struct variable *variables, size_t count, t
     return TUTTI_OK;
 }
 
-/* The loader splits LD_PRELOAD at spaces and colons, expands '$' and knows no quoting. A descriptor
- * of the folder, kept open for good, gives such a path another name and leaves no file behind. */
+/* The loader splits LD_PRELOAD at spaces and colons, expands '$' and knows no quoting, and PATH is
+ * split at colons. A descriptor of the folder, kept open for good, gives such a path another name
+ * and leaves no file behind. */
 static tutti_status rename_through_proc(char path[PATH_MAX], tutti_error *err)
 {
-    const char *name = dirname(path);
-    int folder = open(name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const char *name = tutti_text("%s", tutti_name_of(path)), *parent = dirname(path);
+    int folder = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "open %s", name);
-    snprintf(path, PATH_MAX, "/proc/%d/fd/%d/" TUTTI_NCCL_SONAME, getpid(), folder);
+        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "open %s", parent);
+    snprintf(path, PATH_MAX, "/proc/%d/fd/%d/%s", getpid(), folder, name);
     return TUTTI_OK;
+}
+
+static tutti_status find_own_file(const char *name, char path[PATH_MAX], bool *must_stay,
+                                  tutti_error *err)
+{
+    if (tutti_own_file(name, path, err))
+        return err->status;
+    *must_stay = strpbrk(path, " :$");
+    return *must_stay ? rename_through_proc(path, err) : TUTTI_OK;
+}
+
+/* Sets a variable to two lists, of which either may be empty. */
+static tutti_status export_joined(const char *name, const char *first, const char *separator,
+                                  const char *second, tutti_error *err)
+{
+    const char *list = tutti_text("%s%s%s", first, *first && *second ? separator : "", second);
+    return export_all(&(struct variable){name, .text = list}, 1, err);
+}
+
+static const char *value_of(const char *name)
+{
+    const char *value = getenv(name);
+    return value ? value : "";
 }
 
 tutti_status run_export_preload(bool *must_stay, tutti_error *err)
 {
-    const char *theirs = getenv("LD_PRELOAD");
-    char ours[PATH_MAX], *list;
-    if (tutti_own_library(ours, err))
+    const char *theirs = value_of("LD_PRELOAD");
+    char ours[PATH_MAX];
+    if (find_own_file(TUTTI_NCCL_SONAME, ours, must_stay, err))
         return err->status;
-    *must_stay = strpbrk(ours, " :$");
-    if (*must_stay && rename_through_proc(ours, err))
-        return err->status;
-    theirs = theirs ? theirs : "";
     /* Sanitizers and tracers must stay in front of us, and another NCCL must not. */
-    bool first = strstr(theirs, "libnccl.so");
-    if (asprintf(&list, "%s%s%s", first ? ours : theirs, *theirs ? ":" : "",
-                 first ? theirs : ours) < 0)
-        return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "set LD_PRELOAD");
-    tutti_status status = export_all(&(struct variable){"LD_PRELOAD", .text = list}, 1, err);
-    free(list);
-    return status;
+    if (strstr(theirs, "libnccl.so"))
+        return export_joined("LD_PRELOAD", ours, ":", theirs, err);
+    return export_joined("LD_PRELOAD", theirs, ":", ours, err);
+}
+
+/* A preloaded driver or runtime would get the calls that are meant for the virtual GPUs. */
+static tutti_status export_virtual_library(tutti_error *err)
+{
+    const char *theirs = value_of("LD_PRELOAD");
+    char ours[PATH_MAX];
+    bool must_stay;
+
+    if (find_own_file(TUTTI_VIRTUAL_LIBRARY, ours, &must_stay, err))
+        return err->status;
+    if (tutti_match(theirs, "lib(?:cuda|cudart|nvidia-ml)\\.so"))
+        return export_joined("LD_PRELOAD", ours, ":", theirs, err);
+    return export_joined("LD_PRELOAD", theirs, ":", ours, err);
+}
+
+/* It takes the card's figures from the real nvidia-smi, so a machine without one gets none. */
+static tutti_status export_smi_stand_in(tutti_error *err)
+{
+    char ours[PATH_MAX];
+    bool must_stay;
+
+    if (!tutti_which("nvidia-smi"))
+        return TUTTI_OK;
+    if (find_own_file(TUTTI_SMI_STAND_IN, ours, &must_stay, err))
+        return err->status;
+    return export_joined("PATH", dirname(ours), ":", value_of("PATH"), err);
+}
+
+/* The shared runtime of the nvcc that the job would find, or NULL. */
+static const char *find_shared_runtime(void)
+{
+    const char *nvcc = tutti_real_path(tutti_which("nvcc"));
+    const char *toolkit = tutti_match(nvcc, "^(.*)/bin/nvcc$");
+
+    if (!toolkit)
+        toolkit = *value_of("CUDA_HOME") ? value_of("CUDA_HOME") : "/usr/local/cuda";
+    return *tutti_glob(toolkit, "{lib64,lib,lib/*-linux-gnu}/libcudart.so{,.*}");
+}
+
+/* nvcc links the static runtime unless it is told otherwise. A later -cudart overrides this one. */
+static tutti_status export_nvcc_flags(tutti_error *err)
+{
+    const char *theirs = value_of("NVCC_PREPEND_FLAGS"), *runtime = find_shared_runtime();
+
+    /* nvcc splits the variable at spaces and commas, and hands it to a shell. */
+    if (!runtime || tutti_match(runtime, "[^\\w@%+=./-]") || strstr(theirs, "cudart"))
+        return TUTTI_OK;
+
+    /* Wheels have only the versioned file, which -cudart=shared would not find. */
+    const char *folder = tutti_match(runtime, "^(.*)/"), *flags = "-cudart=shared";
+    if (!tutti_match(runtime, "\\.so$"))
+        flags = tutti_text("-cudart=none -L%s -l:%s", folder, tutti_name_of(runtime));
+    if (!tutti_is_system_library_folder(folder))
+        flags = tutti_text("%s -Xlinker=-rpath=%s", flags, folder);
+    return export_joined("NVCC_PREPEND_FLAGS", flags, " ", theirs, err);
+}
+
+tutti_status run_export_virtual(tutti_error *err)
+{
+    /* Each turns off an all-reduce whose kernels spin until their peers run. */
+    const struct variable switches[] = {
+        {"VLLM_ALLREDUCE_USE_FLASHINFER", "0", .skip = getenv("VLLM_ALLREDUCE_USE_FLASHINFER")},
+        {"VLLM_ALLREDUCE_USE_SYMM_MEM", "0", .skip = getenv("VLLM_ALLREDUCE_USE_SYMM_MEM")},
+        {"SGLANG_SKIP_P2P_CHECK", "1", .skip = getenv("SGLANG_SKIP_P2P_CHECK")},
+    };
+
+    /* It has chosen the cards, and from here on would choose among the virtual GPUs. */
+    unsetenv(VIRTUAL_VISIBLE_DEVICES);
+    if (export_virtual_library(err) || export_smi_stand_in(err) || export_nvcc_flags(err))
+        return err->status;
+    return EXPORT(switches, err);
 }
 
 static tutti_status find_free_port(int *port, tutti_error *err)
@@ -80,7 +169,6 @@ static tutti_status find_free_port(int *port, tutti_error *err)
 
 tutti_status run_export_job(const struct run_job *job, tutti_error *err)
 {
-    bool own_nodes = run_job_shares_gpus(job);
     int port = job->port;
     char run_id[32]; /* src/launcher knows us by its start */
     if (!port && find_free_port(&port, err))
@@ -88,8 +176,8 @@ tutti_status run_export_job(const struct run_job *job, tutti_error *err)
     snprintf(run_id, sizeof(run_id), "tutti-%d", getpid());
     const struct variable variables[] = {
         {"WORLD_SIZE", .number = job->ranks},
-        {"LOCAL_WORLD_SIZE", .number = own_nodes ? 1 : job->ranks},
-        {"GROUP_WORLD_SIZE", .number = own_nodes ? job->ranks : 1},
+        {"LOCAL_WORLD_SIZE", .number = job->ranks / job->nodes},
+        {"GROUP_WORLD_SIZE", .number = job->nodes},
         {"ROLE_WORLD_SIZE", .number = job->ranks},
         {"ROLE_NAME", .text = "default"},
         {"MASTER_ADDR", .text = "127.0.0.1"},
@@ -107,16 +195,29 @@ tutti_status run_export_job(const struct run_job *job, tutti_error *err)
     return EXPORT(variables, err);
 }
 
+/* The nodes take the GPUs in turn. */
+static const char *list_node_gpus(const struct run_job *job, int node)
+{
+    const int count = job->table ? job->table->layout.gpu_count : job->gpus.count;
+    const char *list = "";
+
+    for (int i = 0; i < job->node_gpus; i++) {
+        const int gpu = (node * job->node_gpus + i) % count;
+        const char *name = job->table ? tutti_text("%d", gpu) : job->gpus.list[gpu].entry;
+        list = tutti_text("%s%s%s", list, i ? "," : "", name);
+    }
+    return list;
+}
+
 tutti_status run_export_rank(const struct run_job *job, int rank, tutti_error *err)
 {
-    bool own_node = run_job_shares_gpus(job);
+    const int node_ranks = job->ranks / job->nodes, node = rank / node_ranks;
     const struct variable variables[] = {
         {"RANK", .number = rank},
         {"ROLE_RANK", .number = rank},
-        {"LOCAL_RANK", .number = own_node ? 0 : rank},
-        {"GROUP_RANK", .number = own_node ? rank : 0},
-        {RUN_VISIBLE_DEVICES, job->gpus.names[own_node ? rank % job->gpus.count : 0],
-         .skip = !own_node},
+        {"LOCAL_RANK", .number = rank % node_ranks},
+        {"GROUP_RANK", .number = node},
+        {VIRTUAL_VISIBLE_DEVICES, list_node_gpus(job, node), .skip = !job->node_gpus},
     };
     return EXPORT(variables, err);
 }

@@ -7,6 +7,9 @@
 /* `*must_stay` says that the library is reached through this process, which must then not exec. */
 tutti_status run_export_preload(bool *must_stay, tutti_error *err);
 
+/* Puts the virtual GPUs in front of the real ones. The caller must outlive the job. */
+tutti_status run_export_virtual(tutti_error *err);
+
 /* What all ranks have in common. */
 tutti_status run_export_job(const struct run_job *job, tutti_error *err);
 

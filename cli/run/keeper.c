@@ -5,6 +5,7 @@
 #include "base/message.h"
 #include "run/environment.h"
 #include "run/tagger.h"
+#include "run/virtual.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,6 +19,8 @@
 /* What a rank leaves behind, such as a `tee` for its log, may be about to end by itself. */
 #define SETTLE_TIME (200 * TUTTI_MS)
 #define NOTICE_TIME (500 * TUTTI_MS)
+#define DRIVER_POLL_TIME (500 * TUTTI_MS)
+#define HUNG_GRACE_TIME (3 * TUTTI_SECOND)
 #define MPS_QUIT_TIME (10 * TUTTI_SECOND)
 
 struct keeper {
@@ -30,6 +33,7 @@ struct keeper {
     int64_t kill_time;
     int notices, child_events;
     struct run_tagger tagger;
+    struct run_driver_watch driver;
 };
 
 static void signal_ranks(const struct keeper *keeper, int signal)
@@ -115,6 +119,9 @@ static tutti_status start(struct keeper *keeper, tutti_error *err)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "watch over processes");
     if (job->use_mps && run_mps_start(&job->mps, err))
         return err->status;
+    /* Only now, since the MPS daemon must see the real GPUs. */
+    if (job->table && run_export_virtual(err))
+        return err->status;
     for (int rank = 0; !rank || rank < job->ranks; rank++)
         if (start_rank(keeper, rank, err))
             return err->status;
@@ -199,13 +206,34 @@ static void reap(struct keeper *keeper)
                 rank_ended(keeper, rank, end);
 }
 
+/* Returns how long that may be left until the next look. */
+static int64_t watch_driver(struct keeper *keeper)
+{
+    struct virtual_table *table = keeper->job->table;
+
+    if (!table || keeper->stopping || !run_driver_is_awaited(table))
+        return NEVER;
+    if (!run_driver_hangs(&keeper->driver, table))
+        return DRIVER_POLL_TIME;
+
+    tutti_say(RUN_DRIVER_HANGS);
+    keeper->status = TUTTI_EXIT_USAGE;
+    if (keeper->job->grace_seconds * TUTTI_SECOND > HUNG_GRACE_TIME)
+        keeper->kill_time = tutti_now() + HUNG_GRACE_TIME;
+    stop_ranks(keeper);
+    return 0;
+}
+
 static void watch(struct keeper *keeper)
 {
     read_notices(keeper, true);
     for (int64_t left; keeper->running && (left = keeper->kill_time - tutti_now()) > 0;) {
         struct pollfd events[] = {{.fd = keeper->notices, .events = POLLIN},
                                   {.fd = keeper->child_events, .events = POLLIN}};
-        poll(events, 2, keeper->kill_time == NEVER ? -1 : (int)(left / TUTTI_MS) + 1);
+        int64_t sleep = watch_driver(keeper);
+        if (keeper->kill_time != NEVER && left < sleep)
+            sleep = left;
+        poll(events, 2, sleep == NEVER ? -1 : (int)(sleep / TUTTI_MS) + 1);
         read_notices(keeper, false);
         reap(keeper);
     }
@@ -248,6 +276,8 @@ static void clear_up(struct keeper *keeper)
         run_tagger_finish(&keeper->tagger);
     else
         tutti_say("some of the job's processes can't be killed, and are left");
+    if (job->table)
+        run_virtual_report(job);
     if (!keeper->status && (!all_ended || ferror(stdout)))
         keeper->status = TUTTI_EXIT_FAILED;
 }

@@ -54,8 +54,7 @@ static void add_library(const struct line *line, const char *folder, const char 
 /* -Xlinker, which gcc and nvcc both know. nvcc's shell would split the folder at a space. */
 static void add_run_path(const struct line *line, const char *folder)
 {
-    /* The system's folders are searched anyway, and must not get ahead of a newer libcuda. */
-    if (tutti_match(folder, "^(?:/usr)?/lib(?:64|/[^/]+-linux-gnu)?$"))
+    if (tutti_is_system_library_folder(folder))
         return;
     bool quoted = line->nvcc && tutti_match(folder, " ");
     const char *word = tutti_text(quoted ? "-rpath=\"%s\"" : "-rpath=%s", folder);
@@ -87,6 +86,21 @@ static void add_toolkit(const struct line *line, const struct tutti_toolkit *too
     if (!toolkit->lib)
         return;
     add_library(line, toolkit->lib, "cudart");
+    add_run_path(line, toolkit->lib);
+}
+
+/* nvcc's own choice is the static runtime, which would see one of a job's virtual GPUs. A wheel has
+ * only the versioned file, which -cudart=shared would not find. */
+static void add_shared_runtime(const struct line *line, const struct tutti_toolkit *toolkit)
+{
+    if (!*tutti_glob(toolkit->lib, "libcudart.so{,.*}"))
+        return;
+    if (tutti_exists(toolkit->lib, "libcudart.so")) {
+        add(line->libs, "-cudart=shared");
+    } else {
+        add(line->libs, "-cudart=none");
+        add_library(line, toolkit->lib, "cudart");
+    }
     add_run_path(line, toolkit->lib);
 }
 
@@ -170,6 +184,8 @@ void tutti_build_flags(const struct tutti_build *build, const struct tutti_famil
     add_install(&line, &install);
     if (!line.nvcc && toolkit.home)
         add_toolkit(&line, &toolkit);
+    if (line.nvcc && toolkit.lib)
+        add_shared_runtime(&line, &toolkit);
     judge_install(build, &install, &toolkit, finding);
     tutti_note(finding, TUTTI_PASS, "%s %s at %s", family->name, install.version, install.path);
     tutti_put_str(report, "nvcc", toolkit.nvcc);
