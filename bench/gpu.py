@@ -20,6 +20,7 @@ from typing import Any
 import gpu_scripts
 import runner
 import training
+import virtual
 from gpu_paths import AS_IT_IS, LINKS, ONE_GPU, GpuPath, gpu_count
 from runner import against
 
@@ -263,6 +264,12 @@ class Stages:
     def verify(self) -> Iterator[str]:
         return gpu_scripts.unit_tests(self.runner, "verify", self.options.unit)
 
+    def virtual(self) -> Iterator[str]:
+        return gpu_scripts.unit_tests(self.runner, "virtual", self.options.unit)
+
+    def virtual_cost(self) -> Iterator[str]:
+        return virtual.rows(self.runner)
+
     def rows(self, stage: str) -> Iterator[str]:
         start = time.monotonic()
         self.failures = []
@@ -273,6 +280,7 @@ class Stages:
 
 STAGES = ["contact", "suite", "sanitizer", "latency", "bandwidth", "init", "peer", "frameworks"]
 STAGES += ["ddp", "training", "verify", "nvshmem", "nvshmem_race", "mps", "links"]
+STAGES += ["virtual", "virtual_cost"]
 
 
 def listed(times: dict[int, float], every: int = 1) -> str:
@@ -324,7 +332,7 @@ def parse_arguments() -> argparse.Namespace:
     nccl = in_nvidias_wheels("nccl/lib/libnccl.so.2") or "nccl"
     add("--nccl", default=nccl, help="peer, mps, links: NVIDIA's library")
     add("--nvshmem", default=in_nvidias_wheels("nvshmem"), help="nvshmem_race: NVIDIA's folder")
-    add("--unit", action="append", default=[], help="nvshmem, verify: a part of a test's name")
+    add("--unit", action="append", default=[], help="nvshmem, verify, virtual: in a test's name")
     add("--case", action="append", default=[], help="frameworks: the start of a case's name")
     add("--check", action="append", default=[], help="frameworks, ddp: the start of a check's name")
     add("--jobs", type=int, default=1, help="frameworks: launches at a time (1)")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 GRACE = 3
-LAUNCHER_REMARK = re.compile(r"tutti: (\d+ ranks share|rank \d+ exited with status)")
+LAUNCHER_REMARK = re.compile(r"tutti: (\d+ ranks share|peak memory|rank \d+ exited with status)")
 
 
 @dataclass(frozen=True)

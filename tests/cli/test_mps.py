@@ -88,8 +88,8 @@ class Mps(RunTest):
         self.assert_journal("start all", *DRAIN, "quit")
 
     def test_chosen_gpus_go_by_uuid(self):
-        env = self.env | {"gpus": 1, "CUDA_VISIBLE_DEVICES": 3}
-        (name,) = set(self.lines("--mps -n 2", "echo $CUDA_VISIBLE_DEVICES", env=env))
+        env = self.env | {"gpus": 4, "CUDA_VISIBLE_DEVICES": 3}
+        (name,) = set(self.lines("--mps -n 2 --nodes 2", "echo $CUDA_VISIBLE_DEVICES", env=env))
         self.assertRegex(name, r"^GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
         self.assert_journal(f"start {name}", "quit")
 

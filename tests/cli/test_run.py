@@ -39,16 +39,15 @@ class Environment(RunTest):
             self.assertEqual(lines, ["0/2 0/2 0/1 all", "1/2 1/2 0/1 all"])
             self.assertEqual(result.stderr, "")
 
-    def test_ranks_that_share_gpus_are_nodes_of_their_own(self):
-        result = self.run_script("-n 3", self.PLACE, env={"gpus": 2})
+    def test_ranks_that_are_nodes_take_the_gpus_in_turn(self):
+        result = self.run_script("-n 3 --nodes 3", self.PLACE, env={"gpus": 2})
         lines = sorted(result.stdout.splitlines())
         self.assertEqual(lines, ["0/3 0/1 0/3 0", "1/3 0/1 1/3 1", "2/3 0/1 2/3 0"])
-        self.assertRegex(result.stderr, "3 ranks share 2 GPUs.*local_rank == 0")
 
     def test_only_visible_gpus_are_handed_out(self):
-        env = {"gpus": 2, "CUDA_VISIBLE_DEVICES": "5,GPU-ab,-1,3"}
-        lines = self.lines("-n 3", "echo $RANK $CUDA_VISIBLE_DEVICES", env=env)
-        self.assertEqual(lines, ["0 5", "1 GPU-ab", "2 5"])
+        env = {"gpus": 6, "CUDA_VISIBLE_DEVICES": "5, 2,-1,3"}
+        lines = self.lines("-n 3 --nodes 3", "echo $RANK $CUDA_VISIBLE_DEVICES", env=env)
+        self.assertEqual(lines, ["0 5", "1 2", "2 5"])
 
     def test_all_ranks_get_one_free_port(self):
         (address,) = set(self.lines("-n 3", "echo $MASTER_ADDR $MASTER_PORT"))

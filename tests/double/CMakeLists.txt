@@ -1,11 +1,40 @@
 add_library(cuda_double SHARED
-    capture.c context.c copy_queues.c graph.c kernels.c links.c memory.c peer.c queue.c stream.c
-    transfer.c)
-target_link_libraries(cuda_double PRIVATE test_reference Threads::Threads)
+    capture.c context.c copy_queues.c devices.c graph.c kernels.c links.c memory.c peer.c pools.c
+    queue.c stream.c transfer.c)
+target_link_libraries(cuda_double PRIVATE test_reference tutti_virtual_table Threads::Threads)
 # Its calls to its own exports must not reach another driver in the same process.
 target_link_options(cuda_double PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL)
 set_target_properties(cuda_double PROPERTIES
     OUTPUT_NAME cuda SUFFIX .so.1 C_VISIBILITY_PRESET hidden)
+
+# A folder of its own, so that tests of the driver alone find no NVML beside it.
+set(machine ${CMAKE_CURRENT_BINARY_DIR}/machine)
+add_library(nvml_double SHARED nvml.c)
+target_link_libraries(nvml_double PRIVATE test_reference tutti_virtual_table)
+target_link_options(nvml_double PRIVATE LINKER:--exclude-libs,ALL)
+# It must reach its own exports through the loader.
+target_compile_options(nvml_double PRIVATE -fsemantic-interposition)
+set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+    LIBRARY_OUTPUT_DIRECTORY ${machine})
+add_custom_command(OUTPUT ${machine}/libcuda.so.1 DEPENDS cuda_double
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:cuda_double> ${machine}/libcuda.so.1)
+add_custom_target(double_machine ALL DEPENDS ${machine}/libcuda.so.1)
+
+foreach(major 12 13)
+    set(versions ${CMAKE_CURRENT_BINARY_DIR}/cudart${major}.map)
+    file(CONFIGURE OUTPUT ${versions} CONTENT "libcudart.so.${major} { global: cuda*; local: *; };")
+    add_library(cudart${major}_double SHARED runtime.c)
+    target_compile_definitions(cudart${major}_double PUBLIC RUNTIME_MAJOR=${major})
+    target_link_libraries(cudart${major}_double PRIVATE test_reference)
+    target_link_options(cudart${major}_double PRIVATE LINKER:--version-script=${versions}
+        LINKER:-Bsymbolic)
+    set_target_properties(cudart${major}_double PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${major}
+        LIBRARY_OUTPUT_DIRECTORY ${machine})
+endforeach()
+add_library(cudart_static_double STATIC runtime.c)
+target_compile_definitions(cudart_static_double PUBLIC RUNTIME_MAJOR=13)
+target_link_libraries(cudart_static_double PUBLIC test_reference)
+set_target_properties(cudart_static_double PROPERTIES C_VISIBILITY_PRESET hidden)
 
 find_path(CUDA_HEADER_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_HEADER_DIR)

@@ -60,6 +60,14 @@ cu_result capture_forbid(bool all)
     return streams_unlock(result);
 }
 
+bool capture_has_blocking_stream(void)
+{
+    for (const struct capture *capture = captures; capture; capture = capture->next)
+        if (capture->has_blocking_stream)
+            return true;
+    return false;
+}
+
 cu_result capture_check_implicit(cu_stream stream)
 {
     cu_result result = 0;

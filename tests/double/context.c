@@ -8,17 +8,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    CONTEXT_STACK = 16
+};
+
 struct CUctx_st {
     atomic_int references; /* publishes nothing */
+    int own_device;        /* unless it is a primary context */
 };
 
 static struct CUctx_st primaries[MOST_DEVICES];
 static _Thread_local cu_context current;
-/* 0 until cuInit(). It publishes nothing. */
-static atomic_int device_count;
+static _Thread_local cu_context covered[CONTEXT_STACK]; /* by the current one */
+static _Thread_local int covered_count;
 static atomic_int calls_until_failure, live_objects; /* only counters */
 static atomic_int speed;                             /* publishes nothing */
-static bool forked; /* written only in a child, which has one thread */
 
 /* Only a hint of whether the lock below is held, to keep it off the usual path. */
 static atomic_bool monopolised;
@@ -75,7 +79,7 @@ cu_result require_init(void)
         pthread_mutex_lock(&monopoly);
         pthread_mutex_unlock(&monopoly);
     }
-    return device_count && !forked ? 0 : TUTTI_CUDA_ERROR_NOT_INITIALIZED;
+    return count_devices() ? 0 : TUTTI_CUDA_ERROR_NOT_INITIALIZED;
 }
 
 void monopolise_until(struct mark mark)
@@ -90,8 +94,8 @@ void monopolise_until(struct mark mark)
 cu_result require_device(int device)
 {
     cu_result result = require_init();
-    return result || (device >= 0 && device < device_count) ? result
-                                                            : TEST_CUDA_ERROR_INVALID_DEVICE;
+    return result || (device >= 0 && device < count_devices()) ? result
+                                                               : TEST_CUDA_ERROR_INVALID_DEVICE;
 }
 
 cu_result require_context(void)
@@ -114,7 +118,7 @@ cu_result require_idle(bool all)
 {
     cu_result result = require_unsafe();
     unsigned devices = 0;
-    for (int other = 0; current && other < device_count; other++)
+    for (int other = 0; current && other < count_devices(); other++)
         devices |= (all || other == current_device() || link_is_enabled(other, current_device()))
                    << other;
     if (!result)
@@ -155,7 +159,18 @@ int current_device(void)
 
 int context_device(cu_context context)
 {
-    return (int)(context - primaries);
+    const uintptr_t offset = (uintptr_t)context - (uintptr_t)primaries;
+    return offset < sizeof(primaries) ? (int)(context - primaries) : context->own_device;
+}
+
+cu_context primary_context(int device)
+{
+    return &primaries[device];
+}
+
+bool context_is_live(cu_context context)
+{
+    return context && context->references;
 }
 
 int clock_speed(void)
@@ -163,22 +178,9 @@ int clock_speed(void)
     return speed;
 }
 
-static void note_fork(void)
+void clock_start(void)
 {
-    forked = true;
-}
-
-cu_result cuInit(unsigned flags)
-{
-    int count = double_setting("CUDA_DOUBLE_GPUS", 1, 0, MOST_DEVICES), none = 0;
-    if (flags)
-        return TUTTI_CUDA_ERROR_INVALID_VALUE;
     speed = double_setting("CUDA_DOUBLE_CLOCK_SPEED", 1, 1, 1000);
-    if (!count)
-        return TUTTI_CUDA_ERROR_NO_DEVICE;
-    if (atomic_compare_exchange_strong(&device_count, &none, count))
-        pthread_atfork(NULL, NULL, note_fork);
-    return require_init();
 }
 
 cu_result cuGetErrorString(cu_result result, const char **text)
@@ -200,43 +202,7 @@ cu_result cuGetErrorString(cu_result result, const char **text)
     return TUTTI_CUDA_ERROR_INVALID_VALUE;
 }
 
-cu_result cuDeviceGetCount(int *count)
-{
-    cu_result result = require_init();
-    if (!result)
-        *count = device_count;
-    return result;
-}
-
-cu_result cuDeviceGetName(char *name, int size, int device)
-{
-    snprintf(name, size, "CUDA double");
-    return require_device(device);
-}
-
-cu_result cuDeviceGetUuid_v2(cu_uuid *uuid, int device)
-{
-    *uuid = (cu_uuid){"CUDA double"};
-    uuid->bytes[sizeof(uuid->bytes) - 1] = device;
-    return require_device(device);
-}
-
-cu_result cuDeviceGetPCIBusId(char *id, int size, int device)
-{
-    snprintf(id, size, "0000:%02X:00.0", 0x10 + device);
-    return require_device(device);
-}
-
-cu_result cuDeviceGetAttribute(int *value, int attribute, int device)
-{
-    if (attribute == TUTTI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-        *value = DOUBLE_PROCESSORS;
-    else if (attribute == TUTTI_CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
-        *value = true; /* the kernels of all processes run at the same time */
-    else
-        double_abort("device attribute %d is not modelled", attribute);
-    return require_device(device);
-}
+static pthread_once_t threads_started = PTHREAD_ONCE_INIT;
 
 static void start_threads(void)
 {
@@ -246,10 +212,9 @@ static void start_threads(void)
 
 cu_result cuDevicePrimaryCtxRetain(cu_context *context, int device)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     cu_result result = or_injected(require_device(device));
     if (!result) {
-        pthread_once(&once, start_threads);
+        pthread_once(&threads_started, start_threads);
         primaries[device].references++;
         *context = &primaries[device];
     }
@@ -273,8 +238,69 @@ cu_result cuCtxGetCurrent(cu_context *context)
 cu_result cuCtxSetCurrent(cu_context context)
 {
     cu_result result = require_init();
+    if (!result && context && !context->references)
+        return TEST_CUDA_ERROR_INVALID_CONTEXT;
     if (!result)
         current = context;
+    return result;
+}
+
+cu_result cuCtxPushCurrent_v2(cu_context context)
+{
+    cu_context before = current;
+    if (covered_count == CONTEXT_STACK)
+        double_abort("more than %d contexts were pushed", CONTEXT_STACK);
+    cu_result result = context ? cuCtxSetCurrent(context) : TUTTI_CUDA_ERROR_INVALID_VALUE;
+    if (!result)
+        covered[covered_count++] = before;
+    return result;
+}
+
+cu_result cuCtxPopCurrent_v2(cu_context *context)
+{
+    cu_result result = require_context();
+    if (result)
+        return result;
+    if (context)
+        *context = current;
+    current = covered_count ? covered[--covered_count] : NULL;
+    return 0;
+}
+
+/* It has the streams and the memory of its device's primary context. */
+cu_result cuCtxCreate_v2(cu_context *context, unsigned flags, int device)
+{
+    cu_result result = flags ? TUTTI_CUDA_ERROR_INVALID_VALUE : require_device(device);
+    if (result)
+        return result;
+    pthread_once(&threads_started, start_threads);
+    *context = double_alloc(sizeof(**context));
+    **context = (struct CUctx_st){.references = 1, .own_device = device};
+    return cuCtxPushCurrent_v2(*context);
+}
+
+cu_result cuCtxDestroy_v2(cu_context context)
+{
+    cu_result result = context == current ? cuCtxPopCurrent_v2(NULL) : require_init();
+    if (!result)
+        free(context);
+    return result;
+}
+
+cu_result cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
+{
+    cu_result result = require_device(device);
+    *flags = 0;
+    *active = !result && primaries[device].references > 0;
+    return result;
+}
+
+/* It only waits. What the context held stays allocated. */
+cu_result cuDevicePrimaryCtxReset_v2(int device)
+{
+    cu_result result = require_device(device);
+    if (!result)
+        queue_wait_all(1U << device);
     return result;
 }
 

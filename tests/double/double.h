@@ -2,8 +2,10 @@
  * wherever the real one is, and aborts where the real one would corrupt memory. docs/testing.md
  * lists what it models.
  *
- *   context.c      devices, contexts and error texts
+ *   devices.c      the GPUs, and which of them a process sees
+ *   context.c      contexts and error texts
  *   memory.c       the address space, and sharing it between processes
+ *   pools.c        pools and arrays
  *   queue.c        the hardware queues, and the one thread that plays the GPU
  *   copy_queues.c  how waits hold up the copies of other streams
  *   stream.c       streams and events
@@ -17,7 +19,7 @@
 #define TUTTI_TESTS_DOUBLE_H
 
 #include "cuda/plan.h"
-#include "double/calls.h"
+#include "double/device_calls.h"
 
 /* The tables declare the exports, so a definition can't drift from its callers. */
 #define X(member, symbol, parameters) \
@@ -25,6 +27,7 @@
 TUTTI_CU_CALLS(X)
 TUTTI_CU_NEWER_CALLS(X)
 TEST_CU_CALLS(X)
+TEST_CU_DEVICE_CALLS(X)
 DOUBLE_CALLS(X)
 #undef X
 
@@ -40,6 +43,8 @@ enum {
     DOUBLE_PROCESSORS = 132,
 };
 
+/* 0 before cuInit(), and in a child of fork(). */
+int count_devices(void);
 cu_result require_init(void);
 cu_result require_device(int device);
 cu_result require_context(void);
@@ -55,8 +60,11 @@ void count_objects(int change);
 /* Of the current context, which must exist. */
 int current_device(void);
 int context_device(cu_context context);
+cu_context primary_context(int device);
+bool context_is_live(cu_context context);
 /* How much faster than real time a kernel's clock runs. */
 int clock_speed(void);
+void clock_start(void);
 
 /* Lets the current GPU's kernels use the memory of `peer`. */
 cu_result link_enable(int peer);

@@ -30,6 +30,21 @@ cu_result cuDeviceGetP2PAttribute(int *value, int attribute, int from, int to)
     return require_device(to);
 }
 
+cu_result cuDeviceCanAccessPeer(int *can, int device, int peer)
+{
+    cu_result result = require_device(device);
+    *can = device != peer && links() >= ACCESS;
+    return result ? result : require_device(peer);
+}
+
+cu_result cuMemcpyPeer(cu_address to, cu_context to_context, cu_address from,
+                       cu_context from_context, size_t size)
+{
+    if (!context_is_live(to_context) || !context_is_live(from_context))
+        return TEST_CUDA_ERROR_INVALID_CONTEXT;
+    return cuMemcpyAsync(to, from, size, NULL);
+}
+
 cu_result link_enable(int peer)
 {
     if (peer == current_device())

@@ -3,8 +3,11 @@
  * which a peer opens through /proc. */
 #include "double/double.h"
 
+#include "double/machine.h"
+
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +16,6 @@
 #include <unistd.h>
 
 #define DEVICE_TAG (UINT64_C(0xd0) << 48)
-#define DEVICE_BYTES (UINT64_C(16) << 30)
 
 enum {
     ALIGNMENT = 512,
@@ -223,7 +225,7 @@ static size_t bytes_in_use(void)
         else
             close(fd);
     }
-    return total < DEVICE_BYTES ? total : DEVICE_BYTES;
+    return total < DOUBLE_GPU_BYTES ? total : DOUBLE_GPU_BYTES;
 }
 
 cu_result cuMemGetInfo_v2(size_t *unused, size_t *total)
@@ -231,8 +233,8 @@ cu_result cuMemGetInfo_v2(size_t *unused, size_t *total)
     cu_result result = enter();
     if (result)
         return result;
-    *total = DEVICE_BYTES;
-    *unused = DEVICE_BYTES - bytes_in_use();
+    *total = DOUBLE_GPU_BYTES;
+    *unused = DOUBLE_GPU_BYTES - bytes_in_use();
     return leave(0);
 }
 
@@ -263,7 +265,7 @@ static cu_result allocate(enum origin origin, cu_address *address, size_t size)
     cu_result result = size ? enter_unsafe() : TUTTI_CUDA_ERROR_INVALID_VALUE;
     if (result)
         return result;
-    if (size > DEVICE_BYTES - (origin == HOST_ALLOCATED ? 0 : bytes_in_use()))
+    if (size > DOUBLE_GPU_BYTES - (origin == HOST_ALLOCATED ? 0 : bytes_in_use()))
         return leave(TUTTI_CUDA_ERROR_OUT_OF_MEMORY);
     void *view = origin == PLAIN ? map_shareable(size, &share) : map(-1, size);
     if (!view)
@@ -369,6 +371,9 @@ static void write_attribute(const struct region *region, int attribute, void *va
                              : is_host(region) ? TUTTI_CU_MEMORYTYPE_HOST
                                                : TUTTI_CU_MEMORYTYPE_DEVICE;
         break;
+    case VIRTUAL_CU_POINTER_ATTRIBUTE_CONTEXT:
+        *(cu_context *)value = region ? primary_context(region->share.device) : NULL;
+        break;
     case TUTTI_CU_POINTER_ATTRIBUTE_BUFFER_ID:
         *(unsigned long long *)value = region ? region->id : 0;
         break;
@@ -400,6 +405,13 @@ cu_result cuPointerGetAttributes(unsigned count, int *attributes, void **values,
     for (unsigned i = 0; i < count; i++)
         write_attribute(region && region->view ? region : NULL, attributes[i], values[i]);
     return leave(0);
+}
+
+cu_result cuPointerGetAttribute(void *value, int attribute, cu_address address)
+{
+    if (memory_residence(address) == PAGEABLE)
+        return TUTTI_CUDA_ERROR_INVALID_VALUE;
+    return cuPointerGetAttributes(1, &attribute, &value, address);
 }
 
 cu_result cuIpcGetMemHandle(cu_ipc_handle *handle, cu_address base)
@@ -492,8 +504,8 @@ cu_result cuIpcCloseMemHandle(cu_address base)
     return release_when_idle(base, BIT(IMPORTED));
 }
 
-/* A reserved range takes one mapping, of its whole size. Physical memory is no more than its size,
- * and comes into being when it is mapped. */
+/* A reserved range takes one mapping, of its whole size. Physical memory is no more than its size
+ * and a serial number, and comes into being when it is mapped. */
 cu_result cuMemAddressReserve(cu_address *address, size_t size, size_t alignment, cu_address hint,
                               unsigned long long flags)
 {
@@ -518,8 +530,9 @@ cu_result cuMemCreate(cu_physical *physical, size_t size, const cu_physical_prop
     if (!size || size % TEST_VMM_GRANULE || flags ||
         properties->kind != TEST_CU_MEM_ALLOCATION_TYPE_PINNED)
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
-    *physical = size;
-    return require_init();
+    static atomic_uint made; /* only a counter */
+    *physical = size | atomic_fetch_add(&made, 1) % TEST_VMM_GRANULE;
+    return require_device(properties->device);
 }
 
 cu_result cuMemRelease(cu_physical physical)
@@ -539,7 +552,7 @@ cu_result cuMemMap(cu_address address, size_t size, size_t offset, cu_physical p
                    unsigned long long flags)
 {
     struct region *region = enter_range(address, size, false);
-    if (!region || offset || physical != size || flags)
+    if (!region || offset || physical - physical % TEST_VMM_GRANULE != size || flags)
         return leave(TEST_CUDA_ERROR_NOT_SUPPORTED);
     region->view = map(-1, size);
     region->id = ++last_id;
@@ -548,10 +561,23 @@ cu_result cuMemMap(cu_address address, size_t size, size_t offset, cu_physical p
 
 cu_result cuMemSetAccess(cu_address address, size_t size, const cu_access *access, size_t count)
 {
+    if (count && require_device(access->device))
+        return TUTTI_CUDA_ERROR_INVALID_VALUE;
     struct region *region = enter_range(address, size, true);
     if (!region || count != 1)
         return leave(TEST_CUDA_ERROR_NOT_SUPPORTED);
     region->accessible = access->flags == TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    return leave(0);
+}
+
+cu_result cuMemGetAccess(unsigned long long *flags, const struct cu_location *location,
+                         cu_address address)
+{
+    if (require_device(location->id))
+        return TUTTI_CUDA_ERROR_INVALID_VALUE;
+    pthread_mutex_lock(&lock);
+    const struct region *region = find(address);
+    *flags = region && region->accessible ? TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
     return leave(0);
 }
 

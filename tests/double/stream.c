@@ -130,11 +130,60 @@ cu_result cuStreamDestroy_v2(cu_stream stream)
     return streams_unlock(0);
 }
 
+cu_result cuStreamGetFlags(cu_stream stream, unsigned *flags)
+{
+    cu_result result = stream_enter(&stream);
+    if (result)
+        return result;
+    *flags = stream->blocking || stream->legacy ? 0 : TUTTI_CU_STREAM_NON_BLOCKING;
+    return streams_unlock(0);
+}
+
+cu_result cuStreamGetDevice(cu_stream stream, int *device)
+{
+    cu_result result = stream_enter(&stream);
+    if (result)
+        return result;
+    *device = stream->device;
+    return streams_unlock(0);
+}
+
+cu_result cuStreamGetCtx(cu_stream stream, cu_context *context)
+{
+    int device;
+    cu_result result = cuStreamGetDevice(stream, &device);
+    if (!result)
+        *context = primary_context(device);
+    return result;
+}
+
+/* Unlike any other use of the legacy stream, this one spoils no capture. */
+cu_result cuStreamIsCapturing(cu_stream stream, int *status)
+{
+    *status = 0;
+    if ((uintptr_t)stream >= PER_THREAD_HANDLE)
+        return cuStreamGetCaptureInfo_v2(stream, status, NULL, NULL, NULL, NULL);
+    streams_lock();
+    return streams_unlock(capture_has_blocking_stream() ? TEST_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+                                                        : 0);
+}
+
+static bool blocking_stream_is_busy(int device)
+{
+    for (cu_stream other = streams; other; other = other->older)
+        if (other->blocking && other->device == device && !queue_passed(other->end))
+            return true;
+    return false;
+}
+
+/* The legacy stream is not done while a blocking stream has work. */
 cu_result stream_read_end(cu_stream stream, struct mark *end)
 {
     cu_result result = stream_enter(&stream);
     if (result)
         return result;
+    if (stream->legacy && blocking_stream_is_busy(stream->device))
+        stream_append(stream, work_wait((struct mark){0}));
     *end = stream->end;
     if (capture_includes(stream))
         result = capture_spoil(stream->tail.capture, TEST_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
@@ -186,7 +235,7 @@ cu_result cuEventDestroy_v2(cu_event event)
     return streams_unlock(0);
 }
 
-cu_result cuEventQuery(cu_event event)
+static cu_result event_read_mark(cu_event event, struct mark *mark)
 {
     cu_result result = capture_forbid(false);
     if (result)
@@ -194,9 +243,24 @@ cu_result cuEventQuery(cu_event event)
     streams_lock();
     if (event_live(event)->position.capture)
         result = capture_spoil(event->position.capture, TEST_CUDA_ERROR_CAPTURED_EVENT);
-    else if (!queue_passed(event->mark))
-        result = TUTTI_CUDA_ERROR_NOT_READY;
+    *mark = event->mark;
     return streams_unlock(result);
+}
+
+cu_result cuEventQuery(cu_event event)
+{
+    struct mark mark;
+    cu_result result = event_read_mark(event, &mark);
+    return result || queue_passed(mark) ? result : TUTTI_CUDA_ERROR_NOT_READY;
+}
+
+cu_result cuEventSynchronize(cu_event event)
+{
+    struct mark mark;
+    cu_result result = event_read_mark(event, &mark);
+    if (!result)
+        queue_wait(mark);
+    return result;
 }
 
 /* An external record or wait is a node, which acts on the real event at each launch. */

@@ -69,6 +69,7 @@ cu_result capture_add(cu_stream stream, struct node node);
 cu_result capture_wait(cu_stream stream, cu_event event);
 /* Invalidates the capture with this id, if it is under way, and returns `result`. */
 cu_result capture_spoil(uint64_t id, cu_result result);
+bool capture_has_blocking_stream(void);
 /* Fails if using `stream` would make a captured stream wait for the legacy one. */
 cu_result capture_check_implicit(cu_stream stream);
 

@@ -35,6 +35,7 @@ class Case:
     sentence: str = ""  # which every surviving rank must get in an exception
     victims: int = 0
     alone: bool = False
+    has_static_runtime: bool = False
 
 
 CASES = {
@@ -44,7 +45,7 @@ CASES = {
     "torch/nonblocking": Case("torch_main.py", NON_BLOCKING),
     "faults/mismatch": Case("torch_faults.py mismatch", sentence=MISMATCH),
     "faults/killed": Case("torch_faults.py killed", sentence=DEATH, victims=1),
-    "cupy": Case("cupy_main.py", package="cupy"),
+    "cupy": Case("cupy_main.py", package="cupy", has_static_runtime=True),
     "jax": Case("jax_main.py", package="jax"),
     "example": Case("../../examples/train.py", prints="step 100: loss 0."),
     "memory": Case("torch_memory.py", alone=True),
@@ -74,6 +75,7 @@ def has_gpu():
 def launch(name, ranks, options):
     case = CASES[name]
     command = [options.build / "bin/tutti", "run", "-n", ranks, "--tag", "--grace", 3]
+    command += ["--nodes", ranks] * case.has_static_runtime
     command += ["--keep-going"] * bool(case.sentence) + ["--mps"] * options.mps + ["--"]
     if options.hosts > 1:
         host = f"host$((RANK * {options.hosts} / WORLD_SIZE))"
@@ -104,7 +106,7 @@ def problems_of(run, digests, engine):
     if hang := HANG.search(run.output):
         problems.append(f"hung at {hang[1]}:{hang[2]}")
     if run.status != (128 + signal.SIGKILL if case.victims else 0):
-        said = re.findall(r"tutti: (?!\d+ ranks share)(.*)", run.output)
+        said = re.findall(r"tutti: (?!peak memory)(.*)", run.output)
         problems.append(f"exit status {run.status}: {''.join(said[:1])}")
     for (check, rank), note in run.notes("PASS").items():
         if note.startswith("digest") and digests.setdefault((check, rank, run.ranks), note) != note:

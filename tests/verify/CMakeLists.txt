@@ -10,7 +10,7 @@ target_link_libraries(mock_nccl PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(mock_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
 
 add_library(mock_driver SHARED mock_driver.c $<TARGET_OBJECTS:cuda_double>)
-target_link_libraries(mock_driver PRIVATE test_reference Threads::Threads)
+target_link_libraries(mock_driver PRIVATE test_reference tutti_virtual_table Threads::Threads)
 target_link_options(mock_driver PRIVATE $<TARGET_PROPERTY:cuda_double,LINK_OPTIONS>)
 set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)

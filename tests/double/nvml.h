@@ -1,0 +1,27 @@
+/* The part of NVML that the tests of virtual GPUs use. */
+#ifndef TUTTI_TESTS_DOUBLE_NVML_H
+#define TUTTI_TESTS_DOUBLE_NVML_H
+
+#include "virtual/abi.h"
+
+enum {
+    TEST_NVML_ERROR_UNINITIALIZED = 1
+};
+
+int nvmlInit_v2(void);
+int nvmlDeviceGetCount_v2(unsigned *count);
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **gpu);
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **gpu);
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **gpu);
+int nvmlDeviceGetIndex(void *gpu, unsigned *index);
+int nvmlDeviceGetName(void *gpu, char *name, unsigned size);
+int nvmlDeviceGetUUID(void *gpu, char *uuid, unsigned size);
+int nvmlDeviceGetPciInfo_v3(void *gpu, struct nvml_pci *pci);
+int nvmlDeviceGetMemoryInfo(void *gpu, struct nvml_memory *memory);
+int nvmlDeviceGetMemoryInfo_v2(void *gpu, struct nvml_memory_v2 *memory);
+int nvmlDeviceGetMigMode(void *gpu, unsigned *mode, unsigned *pending);
+int nvmlDeviceGetComputeRunningProcesses_v3(void *gpu, unsigned *count, struct nvml_process *list);
+int nvmlDeviceGetNvLinkState(void *gpu, unsigned link, unsigned *is_up);
+int nvmlDeviceGetP2PStatus(void *gpu, void *peer, int capability, int *status);
+
+#endif
