@@ -191,14 +191,17 @@ def nvidia_smi_table():
 
 
 def pointers():
-    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    # Some releases of cuda.bindings return 0 for this attribute on any machine.
+    ask_driver = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute
+    ordinal = int(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
     tensors = [torch.zeros(1024, device=f"cuda:{index}") for index in INDICES]
     for index, tensor in enumerate(tensors):
         address, found = tensor[100:].data_ptr(), PointerAttributes()
         call_runtime("cudaPointerGetAttributes", ctypes.byref(found), ctypes.c_void_p(address))
         expect_equal(found.device, index, "the pointer's device in the runtime")
-        got = call_driver("cuPointerGetAttribute", ordinal, address)
-        expect_equal(int(got), index, "the pointer's device in the driver")
+        got = ctypes.c_int()
+        expect_equal(ask_driver(ctypes.byref(got), ordinal, ctypes.c_uint64(address)), 0, "status")
+        expect_equal(got.value, index, "the pointer's device in the driver")
 
 
 def streams():
