@@ -127,10 +127,11 @@ static tutti_status export_nvcc_flags(tutti_error *err)
     if (!runtime || tutti_match(runtime, "[^\\w@%+=./-]") || strstr(theirs, "cudart"))
         return TUTTI_OK;
 
-    /* Wheels have only the versioned file, which -cudart=shared would not find. */
+    /* Wheels have only the versioned file, which -cudart=shared would not find. Linked by name, it
+     * comes before the static runtime. -cudart=none would turn off the link of -rdc=true. */
     const char *folder = tutti_match(runtime, "^(.*)/"), *flags = "-cudart=shared";
     if (!tutti_match(runtime, "\\.so$"))
-        flags = tutti_text("-cudart=none -L%s -l:%s", folder, tutti_name_of(runtime));
+        flags = tutti_text("-L%s -l:%s", folder, tutti_name_of(runtime));
     if (!tutti_is_system_library_folder(folder))
         flags = tutti_text("%s -Xlinker=-rpath=%s", flags, folder);
     return export_joined("NVCC_PREPEND_FLAGS", flags, " ", theirs, err);

@@ -90,7 +90,9 @@ static void add_toolkit(const struct line *line, const struct tutti_toolkit *too
 }
 
 /* nvcc's own choice is the static runtime, which would see one of a job's virtual GPUs. A wheel has
- * only the versioned file, which -cudart=shared would not find. */
+ * only the versioned file, which -cudart=shared would not find. That file is linked by name. It
+ * then comes before the static runtime, of which nothing is taken. -cudart=none is the last resort,
+ * since it also turns off the link of relocatable device code. */
 static void add_shared_runtime(const struct line *line, const struct tutti_toolkit *toolkit)
 {
     if (!*tutti_glob(toolkit->lib, "libcudart.so{,.*}"))
@@ -98,7 +100,8 @@ static void add_shared_runtime(const struct line *line, const struct tutti_toolk
     if (tutti_exists(toolkit->lib, "libcudart.so")) {
         add(line->libs, "-cudart=shared");
     } else {
-        add(line->libs, "-cudart=none");
+        if (!tutti_exists(toolkit->lib, "libcudart_static.a"))
+            add(line->libs, "-cudart=none");
         add_library(line, toolkit->lib, "cudart");
     }
     add_run_path(line, toolkit->lib);

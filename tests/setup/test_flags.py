@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 import unittest
+from pathlib import Path
 
 import programs
 from support import BUILD, CC, DRIVER, SANITIZED, Report, Test, environment, library, tutti, write
 
 SANITIZE = [f"-fsanitize={SANITIZED}"] if SANITIZED else []
 NVCC = shutil.which("nvcc")
+KERNEL = "__global__ void idle() {}\nvoid start() { idle<<<1, 1>>>(); }\n"
 
 
 class Flags(Test):
@@ -25,7 +27,7 @@ class Flags(Test):
 
     def build(self, compiler, source, flags, **variables):
         """Returns what the program prints."""
-        file = write(self.folder / ("app.cu" if compiler == NVCC else "app.c"), source)
+        file = write(self.folder / ("app.c" if compiler == CC else "app.cu"), source)
         subprocess.run([compiler, file, "-o", self.folder / "app", *flags], check=True)
         env = environment(**variables)
         return subprocess.check_output([self.folder / "app"], env=env, text=True).strip()
@@ -74,6 +76,43 @@ class Ours(Flags):
         flags = self.flags("nvshmem", "--lib", "tutti", PATH=os.path.dirname(NVCC))["flags"]
         self.assertIn("-rdc=true", flags)
         self.assertRegex(self.build(NVCC, programs.NVSHMEM, flags), r"^3\.")
+        self.assert_shared_runtime()
+
+    def assert_shared_runtime(self):
+        needed = subprocess.check_output(["readelf", "-d", self.folder / "app"], text=True)
+        self.assertRegex(needed, r"NEEDED.*\[libcudart\.so\.\d+\]")
+        self.assertNotIn(b"invalid pitch argument", (self.folder / "app").read_bytes())
+
+    def toolkit_like_a_wheel(self):
+        """The real one, by links, without the file libcudart.so."""
+        real, home = Path(NVCC).resolve().parent.parent, self.folder / "wheel"
+        (home / "lib").mkdir(parents=True)
+        shutil.copytree(real / "bin", home / "bin", copy_function=os.symlink)
+        for name in ("bin/nvcc", "bin/nvcc.profile"):  # nvcc finds its toolkit from its own place
+            (home / name).unlink()
+            shutil.copy(real / name, home / name)
+        for name in ("include", "nvvm"):
+            (home / name).symlink_to(real / name)
+        for file in (real / "lib64").glob("libcu[dl]*"):
+            if file.name != "libcudart.so":
+                (home / "lib" / file.name).symlink_to(file)
+        return home
+
+    @unittest.skipIf(SANITIZED or not NVCC, "needs nvcc, which links no sanitizer")
+    def test_nvcc_links_the_shared_runtime(self):
+        """Otherwise the program would not see virtual GPUs."""
+        wheel = self.toolkit_like_a_wheel()
+        for nvcc, name, *more in (
+            (NVCC, "nccl"),
+            (NVCC, "nccl", "--compiler", "nvcc"),
+            (wheel / "bin/nvcc", "nccl"),
+            (wheel / "bin/nvcc", "nvshmem"),
+        ):
+            with self.subTest(nvcc=nvcc, name=name, more=more):
+                report = self.flags(name, "--lib", "tutti", *more, PATH=os.path.dirname(nvcc))
+                source = KERNEL + getattr(programs, name.upper())
+                self.assertEqual(self.build(nvcc, source, report["flags"]), report["version"])
+                self.assert_shared_runtime()
 
 
 class Nvidias(Flags):
@@ -177,6 +216,20 @@ class Nvidias(Flags):
         self.assertIn("has dropped", self.flags("nvshmem", "--arch", "70").text("nvshmem"))
         report = self.flags("nvshmem", "--arch", "60", CUDA_HOME=self.toolkit("12.4"))
         self.assertIn("it needs 7.0", report.text("nvshmem"))
+
+    def test_nvcc_is_told_of_the_shared_runtime(self):
+        self.nccl(self.root / "opt/nccl", "2.28.9")
+        lib = self.cuda / "lib64"
+        for file, expected in (
+            ("libcudadevrt.a", []),
+            ("libcudart.so.13", ["-cudart=none", "-l:libcudart.so.13"]),
+            ("libcudart_static.a", ["-l:libcudart.so.13"]),
+            ("libcudart.so", ["-cudart=shared"]),
+        ):
+            write(lib / file, "")
+            libs = self.flags("nccl", "--compiler", "nvcc")["libs"]
+            self.assertEqual([word for word in libs if "cudart" in word], expected)
+            self.assertEqual(f"-rpath={lib}" in libs, bool(expected))
 
     def test_folders_that_a_compiler_would_misread(self):
         spaced = self.nccl(self.folder / "a b", "2.28.9")

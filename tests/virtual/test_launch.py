@@ -101,7 +101,7 @@ class Variables(JobTest):
     def test_also_that_of_a_wheel(self):
         home, env = self.toolkit("libcudart.so.13")
         flags = self.value("NVCC_PREPEND_FLAGS", **env)
-        self.assertIn(f"-cudart=none -L{home}/lib64 -l:libcudart.so.13", flags)
+        self.assertEqual(flags, f"-L{home}/lib64 -l:libcudart.so.13 -Xlinker=-rpath={home}/lib64")
 
     def test_a_preloaded_driver_does_not_get_in_front(self):
         gpus = self.gpus("--gpus 3", LD_PRELOAD=MACHINE / "libcuda.so.1")
