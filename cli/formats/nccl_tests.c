@@ -21,7 +21,7 @@ enum {
 struct run {
     bool begun, ended, failed, checked;
     char test[NAME], gpu[NAME], redop[NAME], first_process[2 * NAME];
-    long long rows, ranks, first_ranks, launched, hosts, gpus_each, wrong;
+    long long rows, ranks, first_ranks, launched, hosts, gpus_each, ranks_per_gpu, wrong;
     unsigned long long line;
     double peak, peak_size, largest, at_largest, ratio, least_time;
     json_t *table;
@@ -63,6 +63,8 @@ static void add_run(struct tutti_reading *reading)
         tutti_put_str(entry, "redop", run->redop);
         for (size_t i = 0; i < TUTTI_COUNT(numbers); i++)
             tutti_put_int(entry, numbers[i].key, (long long)numbers[i].value);
+        if (run->ranks_per_gpu)
+            tutti_put_int(entry, "ranks_per_gpu", run->ranks_per_gpu);
         tutti_put_real(entry, "peak_busbw", run->peak);
         tutti_put_real(entry, "largest_size_busbw", run->at_largest);
         tutti_put_real(entry, "busbw_per_algbw", run->ratio);
@@ -266,7 +268,11 @@ static tutti_status read_line(struct tutti_reading *reading, const struct tutti_
             read_row(reading, line, words.word + i))
             return TUTTI_OK;
     const char *starting = strstr(line->text, "test starting: ");
-    if (starting) {
+    const char *sharing = strstr(line->text, "Ranks per GPU: "); /* only `tutti bench` says it */
+    if (sharing) {
+        current(reading, line, true)->ranks_per_gpu =
+            tutti_number(sharing + strlen("Ranks per GPU: "));
+    } else if (starting) {
         starting += strlen("test starting: ");
         snprintf(current(reading, line, true)->test, NAME, "%.*s", (int)strcspn(starting, " "),
                  starting);
@@ -291,5 +297,5 @@ static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
 const struct tutti_reader tutti_nccl_tests_reader = {
     TUTTI_LIST(" float ", " half ", " double ", "float16 ", "int8 ", "int32 ", "int64 ", " f8e4m3 ",
                " f8e5m2 ", " Pid ", "nThread ", "Collective test starting", "Out of bounds values",
-               "_perf "),
+               "_perf ", "Ranks per GPU: "),
     0, sizeof(struct state), read_line, finish};

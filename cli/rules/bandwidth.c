@@ -188,6 +188,8 @@ static void judge_speed(const struct run *run, json_t *f)
     if (run->size < TUTTI_LEAST_JUDGED_BYTES)
         tutti_note(f, TUTTI_INFO, "%s: sizes up to %s show latency, not bandwidth; run with -e 8G",
                    run->seen, tutti_size_text(run->size));
+    else if (tutti_int(run->facts, "ranks_per_gpu") > 1)
+        tutti_note(f, TUTTI_INFO, "%s: the ranks share a GPU, so no link was timed", run->seen);
     else if (run->spans_nodes)
         judge_network(run, f);
     else if (run->model)

@@ -82,6 +82,14 @@ class Rules(Test):
             report = explain(form.format(name, absent))
             self.assertEqual(ids(report), ["nvshmem-bootstrap-missing", "echoes"])
 
+    def test_virtual_gpus_are_offered_after_the_fix_for_real_ones(self):
+        for rule in ("too-few-gpus", "ranks-share-gpu"):
+            first, second = explain(LOG[rule]).findings[0]["fix"].splitlines()
+            self.assertIn("LOCAL_RANK", first)
+            self.assertRegex(second, "^tutti run --gpus N -- .*# if this machine has too few GPUs")
+        for rule in ("static-runtime-lacks-gpu", "ranks-on-mig-slices"):
+            self.assertNotIn("--gpus", explain(LOG[rule]).text(rule))
+
     def test_unknown_is_not_healthy(self):
         report = explain(LOG["init-complete"] + "gpu7:1:2 [0] x.cc:1 NCCL WARN something new\n")
         self.assertEqual(ids(report), ["unknown-error"])
