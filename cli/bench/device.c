@@ -3,6 +3,7 @@
 #include "base/sys.h"
 #include "cuda/memory.h"
 
+#include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,11 +23,27 @@ int bench_gpu_generation(int index)
     return tutti_cu.device_attribute(&major, attribute, index) ? 0 : major;
 }
 
+/* tutti_cu shows the virtual GPUs, so this goes past them to the real driver. */
+static cu_result device_find_card(int index, struct bench_device_facts *facts)
+{
+    const struct tutti_virtual_gpus *gpus = dlsym(RTLD_DEFAULT, TUTTI_VIRTUAL_GPUS_SYMBOL);
+
+    memcpy(facts->card_bus_id, facts->bus_id, sizeof(facts->card_bus_id));
+    if (!gpus || !gpus->are_in_use())
+        return 0;
+
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    __typeof__(tutti_cu.device_bus_id) get_bus_id = gpus->find_real(driver, "cuDeviceGetPCIBusId");
+    return get_bus_id(facts->card_bus_id, sizeof(facts->card_bus_id), gpus->card_of(index));
+}
+
 static tutti_status describe(int index, struct bench_device_facts *facts, tutti_error *err)
 {
     cu_result result = tutti_cu.device_name(facts->name, sizeof(facts->name), index);
     if (!result)
         result = tutti_cu.device_bus_id(facts->bus_id, sizeof(facts->bus_id), index);
+    if (!result)
+        result = device_find_card(index, facts);
     return tutti_cu_check(result, "describe it", err);
 }
 
@@ -43,6 +60,8 @@ tutti_status bench_device_open(struct bench_device *device, int index,
         tutti_cu_check(tutti_cu.stream_create(&device->stream, TUTTI_CU_STREAM_NON_BLOCKING),
                        "make a stream", err))
         return tutti_error_prefix(err, "GPU %d", index);
+
+    device->is_virtual = strcmp(facts->bus_id, facts->card_bus_id) != 0;
     return TUTTI_OK;
 }
 
@@ -129,6 +148,8 @@ double bench_device_used(const struct bench_device *device)
     size_t unused, total;
     if (device->index == BENCH_HOST)
         return 0;
+    if (device->is_virtual) /* which does not count what the library takes for itself */
+        return NAN;
     return tutti_cu.mem_info(&unused, &total) ? NAN : (double)(total - unused);
 }
 

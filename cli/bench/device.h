@@ -11,6 +11,7 @@ enum {
 
 struct bench_device {
     int index; /* CUDA's, or BENCH_HOST */
+    bool is_virtual;
     cu_context context;
     cu_stream stream;
 };
@@ -18,6 +19,7 @@ struct bench_device {
 struct bench_device_facts {
     int index;
     char bus_id[32], name[96];
+    char card_bus_id[32]; /* differs from bus_id for a virtual GPU: that of the real one */
 };
 
 /* Starts the driver. Fails, saying why, if there is no GPU. */

@@ -8,6 +8,7 @@ void bench_facts_end_texts(struct bench_rank_facts *facts, int ranks)
         rank->hostname[sizeof(rank->hostname) - 1] = '\0';
         rank->device.name[sizeof(rank->device.name) - 1] = '\0';
         rank->device.bus_id[sizeof(rank->device.bus_id) - 1] = '\0';
+        rank->device.card_bus_id[sizeof(rank->device.card_bus_id) - 1] = '\0';
     }
 }
 
@@ -27,7 +28,7 @@ int bench_count_sharers(const struct bench_rank_facts *facts, int ranks, int ran
 {
     int sharers = 0;
     for (int other = 0; other < ranks; other++)
-        sharers += !strcmp(facts[other].device.bus_id, facts[rank].device.bus_id) &&
+        sharers += !strcmp(facts[other].device.card_bus_id, facts[rank].device.card_bus_id) &&
                    !strcmp(facts[other].hostname, facts[rank].hostname);
     return sharers;
 }

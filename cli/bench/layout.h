@@ -17,7 +17,7 @@ void bench_facts_end_texts(struct bench_rank_facts *facts, int ranks);
 
 int bench_count_hosts(const struct bench_rank_facts *facts, int ranks);
 
-/* How many ranks use the GPU of `rank`, itself among them. */
+/* How many ranks use the real GPU of `rank`, itself among them. */
 int bench_count_sharers(const struct bench_rank_facts *facts, int ranks, int rank);
 
 #endif

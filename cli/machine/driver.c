@@ -1,8 +1,10 @@
 /* NVIDIA's driver: the files that make it up, and whether CUDA starts on it. */
 #include "machine/loader.h"
 #include "machine/probes.h"
+#include "virtual/table.h"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 
 static void probe_user_library(struct tutti_loader *loader, const char *name, const char *key,
                                json_t *facts)
@@ -59,4 +61,6 @@ void tutti_probe_cuda_driver(const struct tutti_request *request, json_t *facts)
         tutti_put_str(facts, "version", tutti_text("%d.%d", version / 1000, version % 1000 / 10));
     if (!get_count(&count))
         tutti_put_int(facts, "devices", count);
+    if (getenv(VIRTUAL_TABLE_VARIABLE))
+        tutti_put_bool(facts, "virtual", true);
 }

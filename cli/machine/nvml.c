@@ -1,6 +1,7 @@
 /* GPUs as NVML, the library behind nvidia-smi, sees them. It is opened at run time, and a call that
  * an older driver lacks leaves its fact unknown. */
 #include "machine/probes.h"
+#include "virtual/identity.h"
 
 #include <dlfcn.h>
 
@@ -95,8 +96,11 @@ static void probe_identity(void *handle, json_t *gpu)
     unsigned long long sizes[3];
     if (!nvmlDeviceGetName(handle, name, sizeof(name)))
         tutti_put_str(gpu, "model", name);
-    if (!nvmlDeviceGetPciInfo_v3(handle, &pci))
+    if (!nvmlDeviceGetPciInfo_v3(handle, &pci)) {
         tutti_put_str(gpu, "bus_id", bus_id(&pci));
+        if (pci.domain == VIRTUAL_PCI_DOMAIN)
+            tutti_put_bool(gpu, "virtual", true);
+    }
     if (!nvmlDeviceGetCudaComputeCapability(handle, &major, &minor))
         tutti_put_str(gpu, "capability", tutti_text("%d.%d", major, minor));
     if (!nvmlDeviceGetMemoryInfo(handle, sizes))

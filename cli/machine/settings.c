@@ -4,6 +4,7 @@
  * to hold no secret; of any other with a library's prefix, only the name. */
 #include "machine/probes.h"
 #include "machine/variables.h"
+#include "virtual/table.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -17,6 +18,9 @@ static void add_setting(json_t *facts, const char *assignment, const char *sourc
     json_t *variables = tutti_array(facts, "variables");
     if (!name || tutti_find(variables, "name", name))
         return;
+    if (tutti_same(name, VIRTUAL_TABLE_VARIABLE)) /* `tutti run` sets it for its own use */
+        return;
+
     const char *prefix = tutti_match(name, "(?i)^(?:TF_)?(?:NCCL|NVSHMEM|TUTTI|CUDA)_");
     bool known = prefix && tutti_among(name, tutti_variable_names());
     if (!prefix || (!known && tutti_match(prefix, "(?i)CUDA")))

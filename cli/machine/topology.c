@@ -150,7 +150,8 @@ tutti_status tutti_topology_finish(json_t *topology, tutti_error *err)
 
 static void merge_gpu(json_t *gpu, const json_t *seen, const json_t *facts)
 {
-    for (TUTTI_WORDS(key, TUTTI_LIST("name", "model", "bus_id", "capability", "mig", "nvlinks")))
+    for (TUTTI_WORDS(
+             key, TUTTI_LIST("name", "model", "bus_id", "capability", "mig", "nvlinks", "virtual")))
         tutti_put_copy(gpu, key, tutti_get(seen, key));
     /* In a guest, sysfs shows an emulated link and NVML the real one. */
     if (tutti_int(seen, "pcie_width") > 0 && tutti_int(seen, "pcie_max_width") > 0) {

@@ -55,6 +55,17 @@ long long tutti_case_gpus(const struct tutti_case *c)
     return count > 0 ? count : 0;
 }
 
+bool tutti_case_is_virtual(const struct tutti_case *c)
+{
+    return tutti_yes(c->facts, "cuda_driver.virtual") ||
+           tutti_yes(json_array_get(tutti_get(c->topology, "gpus"), 0), "virtual");
+}
+
+bool tutti_case_has_several_gpus(const struct tutti_case *c)
+{
+    return tutti_case_gpus(c) > 1 && !tutti_case_is_virtual(c);
+}
+
 long long tutti_case_active_ports(const struct tutti_case *c)
 {
     long long count = 0;

@@ -40,6 +40,12 @@ void tutti_judge_topology(const json_t *topology, json_t *findings);
 long long tutti_case_gpus(const struct tutti_case *c);
 long long tutti_case_active_ports(const struct tutti_case *c);
 
+/* Inside a job of `tutti run` that has virtual GPUs. They have no links, and are on no PCI bus. */
+bool tutti_case_is_virtual(const struct tutti_case *c);
+
+/* Virtual ones don't count, since NVIDIA's NCCL does not run between them. */
+bool tutti_case_has_several_gpus(const struct tutti_case *c);
+
 /* A working port, on a machine that has GPUs or whose user expects RDMA. */
 bool tutti_case_uses_rdma(const struct tutti_case *c);
 

@@ -134,7 +134,8 @@ static void note_absent_gpus(const struct tutti_case *c, const json_t *topology,
     bool shared = false;
     for (TUTTI_EACH(gpu, c->facts, "nvml.gpus"))
         shared |= tutti_find(listed, "bus_id", tutti_str(gpu, "bus_id")) != NULL;
-    if (!shared && json_array_size(listed) && tutti_len(c->facts, "nvml.gpus"))
+    if (!shared && !tutti_case_is_virtual(c) && json_array_size(listed) &&
+        tutti_len(c->facts, "nvml.gpus"))
         tutti_note(
             f, TUTTI_WARN,
             "the topology file describes another machine: none of its GPUs' bus ids is here");

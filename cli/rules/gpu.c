@@ -67,6 +67,8 @@ static void count(const struct tutti_case *c, json_t *f)
     if (found < c->expect_gpus)
         tutti_note(f, TUTTI_FAIL, "%s found, %lld expected", tutti_plural(found, "GPU"),
                    c->expect_gpus);
+    if (tutti_case_is_virtual(c))
+        tutti_cite(f, "these are the virtual GPUs of `tutti run`");
     bool alike = first;
     for (TUTTI_EACH(gpu, gpus, "")) {
         alike &= tutti_is(gpu, "model", tutti_str(first, "model"));
@@ -283,6 +285,11 @@ static void peer_access(const struct tutti_case *c, json_t *f)
 /* ACS and the IOMMU matter only to devices that talk to each other over PCIe, on bare metal. */
 static bool pcie_peers_matter(const struct tutti_case *c, json_t *f)
 {
+    if (tutti_case_is_virtual(c)) {
+        tutti_note(f, TUTTI_SKIP, "virtual GPUs are on no PCI bus");
+        return false;
+    }
+
     bool peers = tutti_case_gpus(c) && tutti_case_active_ports(c);
     const json_t *placed = tutti_get(c->topology, "gpus");
     for (TUTTI_EACH(gpu, placed, "")) {

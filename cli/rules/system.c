@@ -63,7 +63,7 @@ static void shared_memory(const struct tutti_case *c, json_t *f)
         return;
     const char *seen =
         tutti_text("/dev/shm has %s free of %s", tutti_size_text(room), tutti_size_text(size));
-    if (room >= ENOUGH_SHM || (tutti_case_gpus(c) < 2 && c->expect_gpus < 2)) {
+    if (room >= ENOUGH_SHM || (!tutti_case_has_several_gpus(c) && c->expect_gpus < 2)) {
         tutti_note(f, TUTTI_PASS, "%s%s", seen,
                    room < ENOUGH_SHM ? "; NCCL needs it only between GPUs" : "");
         return;
@@ -96,7 +96,7 @@ static void memlock(const struct tutti_case *c, json_t *f)
 static void open_files(const struct tutti_case *c, json_t *f)
 {
     long long limit = tutti_int(c->facts, "system.open_files");
-    bool many = tutti_case_gpus(c) > 1 || tutti_case_uses_rdma(c);
+    bool many = tutti_case_has_several_gpus(c) || tutti_case_uses_rdma(c);
     if (limit >= 0)
         tutti_note(f, many && limit < ENOUGH_FILES ? TUTTI_WARN : TUTTI_PASS,
                    "a process may open %lld files", limit);

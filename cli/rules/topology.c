@@ -97,6 +97,10 @@ static void nvlink(const struct tutti_case *c, json_t *f)
         tutti_note(f, TUTTI_SKIP, "fewer than two GPUs");
         return;
     }
+    if (tutti_case_is_virtual(c)) {
+        tutti_note(f, TUTTI_SKIP, "virtual GPUs have no NVLink");
+        return;
+    }
     if (!tutti_yes(c->topology, "nvlinks_known")) {
         tutti_note(f, TUTTI_SKIP, "no NVLinks are listed, which does not mean that there are none");
         return;
@@ -163,6 +167,11 @@ static void overview(const struct tutti_case *c, json_t *f)
 
 static void nic_distance(const struct tutti_case *c, json_t *f)
 {
+    if (tutti_case_is_virtual(c)) {
+        tutti_note(f, TUTTI_SKIP, "virtual GPUs are on no PCI bus");
+        return;
+    }
+
     tutti_note(f, TUTTI_SKIP, "no GPU, or no RDMA NIC");
     for (TUTTI_EACH(gpu, c->topology, "gpus")) {
         const char *nearest = "?", *name = tutti_str(gpu, "name");
