@@ -4,6 +4,7 @@
 #include "commands/commands.h"
 #include "cuda/driver.h"
 #include "smi/smi.h"
+#include "verify/virtual_probe.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -108,6 +109,8 @@ static int start(int argc, char **argv)
     }
     if (!strcmp(argv[1], "nvidia-smi")) /* for the script that a job with virtual GPUs finds */
         return tutti_smi(argv + 1);
+    if (!strcmp(argv[1], VERIFY_PROBE_COMMAND)) /* for `tutti verify` */
+        return verify_virtual_probe();
     return dispatch(argc - 1, argv + 1);
 }
 

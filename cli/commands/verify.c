@@ -59,7 +59,8 @@ int tutti_verify(int argc, char **argv)
         "  nvshmem-program   the same for NVSHMEM\n"
         "  copy-speed        copies from the host to each GPU, against its PCIe link\n"
         "  all-reduce        a validated sweep, against the hardware's healthy mark\n"
-        "  pytorch           an all-reduce through torch.distributed, with --python\n",
+        "  pytorch           an all-reduce through torch.distributed, with --python\n"
+        "  virtual-gpus      4 virtual GPUs: their identities, their memory and an all-reduce\n",
         flags, run};
     struct options options = {.run.maker = TUTTI_ANY_MAKER};
     return tutti_diagnose(&command, argc, argv, &options, &options.output);

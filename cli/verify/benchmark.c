@@ -22,6 +22,8 @@ tutti_status verify_benchmark_run(const struct verify_scratch *scratch,
         TUTTI_LIST("--np", tutti_text("%d", target->ranks), "--lib",
                    target->nvidia ? target->path : "tutti", "--memory",
                    target->gpus ? "gpu" : "host", "-T", tutti_text("%d", patience), "-J", path));
+    task->argv = verify_concat(benchmark->launcher, task->argv);
+
     unlink(path);
     tutti_status status = verify_task_run(scratch, task, err);
     *report = json_load_file(path, 0, NULL);

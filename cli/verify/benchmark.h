@@ -9,6 +9,7 @@ struct verify_benchmark {
     const char *name, *type;
     size_t min_bytes, max_bytes;
     int factor, rounds;
+    const char *const *launcher; /* the words that go in front of the command, or NULL */
 };
 
 /* Gives `task` its arguments, and runs it. `*report` is the benchmark's JSON, which the caller

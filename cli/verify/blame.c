@@ -6,8 +6,9 @@ enum {
     LAST_LINES = 8
 };
 
-/* The benchmark's table, and the launcher's notice that ranks share a GPU. */
-static const char routine_lines[] = "^#|^ *\\d+ +\\d+ +\\w+ |presented as its own node";
+/* The benchmark's table, and the launcher's notes on shared and virtual GPUs. */
+static const char routine_lines[] = "^#|^ *\\d+ +\\d+ +\\w+ |presented as its own node|"
+                                    "^tutti: peak memory by virtual GPU";
 
 /* The worst that the log rules find, or NULL. The caller owns it. */
 static json_t *explain(const char *path)

@@ -11,6 +11,7 @@
 #include "verify/steps.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -142,16 +143,26 @@ static bool can_run_here(const struct program *p)
     return false;
 }
 
-static tutti_status launch(const struct program *p, const char *const *argv, bool preload,
-                           struct verify_task *task, tutti_error *err)
+/* The flags of `tutti run` that give the ranks real GPUs. With our library preloaded, ranks that
+ * outnumber the GPUs would otherwise get virtual ones, which have a step of their own. */
+static const char **real_gpu_flags(const struct verify_target *target, bool preload)
+{
+    if (!preload)
+        return verify_concat(TUTTI_LIST("--no-preload"), NULL);
+    if (target->ranks > target->gpus)
+        return verify_concat(TUTTI_LIST("--nodes", tutti_text("%d", target->ranks)), NULL);
+    return NULL;
+}
+
+static tutti_status launch(const struct program *p, const char *const *flags,
+                           const char *const *argv, struct verify_task *task, tutti_error *err)
 {
     const struct verify_target *target = &p->target;
     if (target->nvidia && target->family == &tutti_nccl_family && verify_target_shares(target))
         argv = verify_concat(TUTTI_LIST("/bin/sh", "-c", as_own_host, "sh"), argv);
-    task->argv = verify_concat(
-        TUTTI_LIST(verify_own_program(), "run", "--tag", "--grace", "1", "-n",
-                   tutti_text("%d", target->ranks)),
-        verify_concat(preload ? TUTTI_LIST("--") : TUTTI_LIST("--no-preload", "--"), argv));
+    task->argv = verify_concat(TUTTI_LIST(verify_own_program(), "run", "--tag", "--grace", "1",
+                                          "-n", tutti_text("%d", target->ranks)),
+                               verify_concat(verify_concat(flags, TUTTI_LIST("--")), argv));
     task->limit = p->run->seconds;
     if (verify_task_run(&p->run->scratch, task, err))
         return err->status;
@@ -202,7 +213,8 @@ static void run_program(const struct program *p, const char *path, const char *l
     unlink(meeting); /* from an earlier run with --keep */
     unlink(tutti_text("%s.draft", meeting));
     tutti_status status =
-        launch(p, TUTTI_LIST(path, meeting, tutti_text("%d", p->target.gpus)), false, &task, &err);
+        launch(p, real_gpu_flags(&p->target, false),
+               TUTTI_LIST(path, meeting, tutti_text("%d", p->target.gpus)), &task, &err);
     if (note_impostor(p, linked, said(&task, "library")))
         return;
     if (status)
@@ -245,9 +257,10 @@ void verify_nvshmem_program(struct verify_run *run, json_t *record, json_t *find
 /* PyTorch brings its own copy of NVIDIA's NCCL. */
 static struct verify_target pytorch_target(const struct verify_run *run)
 {
-    struct verify_target target =
-        verify_target_choose(run->facts, &tutti_nccl_family,
-                             run->maker == TUTTI_OURS ? TUTTI_OURS : TUTTI_NVIDIA, run->ranks);
+    const bool is_ours = run->maker == TUTTI_OURS || tutti_yes(run->facts, "cuda_driver.virtual");
+    struct verify_target target = verify_target_choose(
+        run->facts, &tutti_nccl_family, is_ours ? TUTTI_OURS : TUTTI_NVIDIA, run->ranks);
+
     target.nvidia &= target.gpus > 0;
     return target;
 }
@@ -267,8 +280,8 @@ void verify_pytorch(struct verify_run *run, json_t *record, json_t *finding)
     const char *script = unpack(&p, "all_reduce.py", verify_all_reduce_py);
     if (!script)
         return;
-    if (launch(&p, TUTTI_LIST(run->python, script, tutti_text("%d", p.target.gpus)), preload, &task,
-               &err))
+    if (launch(&p, real_gpu_flags(&p.target, preload),
+               TUTTI_LIST(run->python, script, tutti_text("%d", p.target.gpus)), &task, &err))
         verify_blame(finding, p.what, &task, &err);
     else
         tutti_note(finding, TUTTI_PASS, "%s gives the right values, with %s",
@@ -285,4 +298,35 @@ void verify_pytorch(struct verify_run *run, json_t *record, json_t *finding)
     tutti_put_str(record, "backend", tutti_match(said(&task, "using"), "\\w+$"));
     tutti_put_str(record, "path", library);
     tutti_put_int(record, "ranks", p.target.ranks);
+}
+
+bool verify_pytorch_on_virtual_gpus(struct verify_run *run, json_t *finding)
+{
+    const struct program p = {
+        .run = run,
+        .target = verify_target_choose(run->facts, &tutti_nccl_family, TUTTI_OURS, 2),
+        .what = "PyTorch's all-reduce on virtual GPUs",
+        .finding = finding,
+    };
+    const char *script = unpack(&p, "all_reduce.py", verify_all_reduce_py);
+    struct verify_task task = {.name = "virtual-gpus-pytorch"};
+    tutti_error err;
+
+    if (!script)
+        return false;
+    if (launch(&p, TUTTI_LIST("--gpus", "2"), TUTTI_LIST(run->python, script, "2"), &task, &err)) {
+        verify_blame(finding, p.what, &task, &err);
+        return false;
+    }
+
+    const char *output = verify_task_output(&task);
+    const char *first = tutti_match(output, "^\\[0\\] device: (cuda:0 .+)$");
+    const char *second = tutti_match(output, "^\\[1\\] device: (cuda:1 .+)$");
+    if (!first || !second || tutti_same(strchr(first, ' '), strchr(second, ' '))) {
+        tutti_note(finding, TUTTI_FAIL, "PyTorch's 2 ranks did not each get a GPU of their own");
+        return false;
+    }
+
+    tutti_cite(finding, "PyTorch's all-reduce is right on 2 of them, with a rank on each");
+    return true;
 }

@@ -13,6 +13,7 @@ static const struct step {
     {"copy-speed", verify_copies},
     {"all-reduce", verify_all_reduce},
     {"pytorch", verify_pytorch},
+    {"virtual-gpus", verify_virtual_gpus},
 };
 
 struct verify_target verify_choose(const struct verify_run *run, const struct tutti_family *family)

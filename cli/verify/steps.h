@@ -23,7 +23,7 @@ struct verify_run {
 typedef void verify_step(struct verify_run *run, json_t *record, json_t *finding);
 
 verify_step verify_doctor, verify_nccl_program, verify_nvshmem_program, verify_copies,
-    verify_all_reduce, verify_pytorch;
+    verify_all_reduce, verify_pytorch, verify_virtual_gpus;
 
 /* Runs the steps that `names` lists, or all if it is empty, and adds the verdict. */
 tutti_status verify_steps_run(struct verify_run *run, const char *const *names, tutti_error *err);
@@ -34,6 +34,9 @@ struct verify_target verify_choose(const struct verify_run *run, const struct tu
 
 /* Notes it and returns false if NVIDIA's library was asked for, and is not there. */
 bool verify_has_library(const struct verify_target *target, json_t *finding);
+
+/* The part of the step virtual-gpus that needs --python. Notes it and returns false if it fails. */
+bool verify_pytorch_on_virtual_gpus(struct verify_run *run, json_t *finding);
 
 /* Says in both what was tested, and why that is not NVIDIA's library. */
 void verify_describe(const struct verify_target *target, json_t *record, json_t *finding);

@@ -23,8 +23,14 @@ static struct verify_benchmark plan(const struct verify_run *run,
     while (!apart && last * target->ranks > MOST_BYTES_TOGETHER)
         last /= FACTOR;
     last = run->max_bytes ? run->max_bytes : last;
-    struct verify_benchmark benchmark = {"all_reduce", "float", last,
-                                         last,         FACTOR,  take_turns ? 5 : 20};
+    struct verify_benchmark benchmark = {
+        .name = "all_reduce",
+        .type = "float",
+        .min_bytes = last,
+        .max_bytes = last,
+        .factor = FACTOR,
+        .rounds = take_turns ? 5 : 20,
+    };
     while (benchmark.min_bytes / FACTOR >= FIRST_BYTES)
         benchmark.min_bytes /= FACTOR;
     return benchmark;

@@ -44,6 +44,8 @@ static const char *find_nvidia(const json_t *facts, struct verify_target *target
     target->version = target->can_build ? install.version : tutti_str(copy, "version");
     if (!target->gpus)
         return "NVIDIA's needs a GPU";
+    if (target->is_virtual)
+        return "NVIDIA's can't run on virtual GPUs";
     if (!target->path)
         return nccl ? "NVIDIA's is not installed" : unfit;
     if (!nccl && tutti_version_compare(target->version, "3") < 0)
@@ -84,7 +86,8 @@ struct verify_target verify_target_choose(const json_t *facts, const struct tutt
                                           enum tutti_maker maker, int ranks)
 {
     long long gpus = tutti_int(facts, "cuda_driver.devices");
-    struct verify_target target = {family, .gpus = gpus > 0 ? gpus : 0};
+    struct verify_target target = {family, .gpus = gpus > 0 ? gpus : 0,
+                                   .is_virtual = tutti_yes(facts, "cuda_driver.virtual")};
     if (family == &tutti_nvshmem_family && target.gpus > 1 && gpus_are_apart(facts))
         target.gpus = 1;
     target.ranks = ranks ? ranks : usual_ranks(facts, target.gpus);
@@ -97,6 +100,7 @@ struct verify_target verify_target_choose(const json_t *facts, const struct tutt
                                   .can_build = true,
                                   .reason = obstacle,
                                   .lacks_kernels = target.gpus && !TUTTI_HAVE_KERNELS,
+                                  .is_virtual = target.is_virtual,
                                   .gpus = TUTTI_HAVE_KERNELS ? target.gpus : 0,
                                   .ranks = target.ranks};
 }
@@ -112,6 +116,8 @@ const char *verify_target_layout(const struct verify_target *target)
     const char *ranks = tutti_plural(target->ranks, "rank");
     if (!target->gpus)
         return tutti_text("%s on host memory", ranks);
+    if (target->is_virtual)
+        return tutti_text("%s on virtual GPUs", ranks);
     if (verify_target_shares(target))
         return tutti_text("%s sharing %s", ranks, tutti_plural(target->gpus, "GPU"));
     return tutti_text("%s on %s", ranks, tutti_plural(target->ranks, "GPU"));

@@ -12,6 +12,7 @@ struct verify_target {
     bool can_build;      /* NCCL runs without its header too */
     const char *reason;  /* why NVIDIA's was passed over, or NULL */
     bool lacks_kernels;  /* ours was built without nvcc, so it leaves the GPUs out */
+    bool is_virtual;     /* this process is in a job with virtual GPUs */
     int gpus;            /* 0 means host memory */
     int ranks;
 };
@@ -23,7 +24,7 @@ struct verify_target verify_target_choose(const json_t *facts, const struct tutt
 
 static inline bool verify_target_shares(const struct verify_target *target)
 {
-    return target->gpus && target->ranks > target->gpus;
+    return target->gpus && (target->ranks > target->gpus || target->is_virtual);
 }
 
 /* "NVIDIA's NCCL 2.28.9". */

@@ -1,4 +1,4 @@
-foreach(name nccl clock)
+foreach(name nccl clock faults)
     add_library(mock_${name} SHARED mock_${name}.c)
     # They are loaded into programs that have no sanitizer's runtime.
     target_compile_options(mock_${name} PRIVATE -fno-sanitize=all)
@@ -24,5 +24,5 @@ if(TUTTI_SANITIZE STREQUAL thread)
     return()
 endif()
 add_test(NAME verify.unit COMMAND verify_unit)
-add_python_tests(verify tune real gpu USES cli)
+add_python_tests(verify virtual tune real gpu USES cli)
 set_tests_properties(verify.real verify.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")

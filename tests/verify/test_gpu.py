@@ -32,7 +32,7 @@ class Gpu(StackTest):
 
     def passes(self, lib):
         report = self.real(f"verify --timeout 60 --lib {lib}")
-        for step in [*STEPS, "copy-speed"]:
+        for step in [*STEPS, "copy-speed", "virtual-gpus"]:
             self.assertNotIn(report.steps[step]["status"], ["fail", "skip"], step)
         self.assertEqual({report.steps[step]["lib"] for step in STEPS[:3]}, {lib})
         self.assert_finding(report.ids["nvshmem-program"], "pass", "from a kernel")
@@ -42,6 +42,15 @@ class Gpu(StackTest):
 
     def test_our_libraries(self):
         self.passes("tutti")
+
+    def test_virtual_gpus(self):
+        finding = self.real("verify virtual-gpus --timeout 60").ids["virtual-gpus"]
+        self.assert_finding(finding, "pass", "NVML show the same 4", "Tutti's NCCL", "PyTorch")
+
+    def test_inside_a_job_with_virtual_gpus(self):
+        report = self.real(f"run --gpus 2 -- {TUTTI} verify --timeout 60")
+        self.assert_finding(report.ids["virtual-gpus"], "skip", "already")
+        self.assert_finding(report.ids["all-reduce"], "pass", "2 ranks on virtual GPUs")
 
     def test_a_bad_interface_name(self):
         line = "verify doctor all-reduce --timeout 30"

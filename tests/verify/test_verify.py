@@ -27,7 +27,7 @@ class NoGpu(StackTest):
             self.assertEqual(report.steps[step]["lib"], "tutti")
         summary = report["verdict"]["summary"]
         self.assertTrue(summary.startswith("PASSED with Tutti's NCCL, Tutti's NVSHMEM."), summary)
-        self.assertTrue(summary.endswith("Skipped: copy-speed, pytorch."), summary)
+        self.assertTrue(summary.endswith("Skipped: copy-speed, pytorch, virtual-gpus."), summary)
         sizes = [point["size"] for point in report["curves"][0]["series"][0]["points"]]
         self.assertEqual(sizes, [16 << 2 * i for i in range(7)])
         self.assertRegex((self.folder / "page.html").read_text(), "(?s)PASSED</h1>.*<svg")

@@ -1,6 +1,6 @@
 """One all-reduce through torch.distributed. The argument is the number of GPUs.
 
-`tutti verify` reads the lines "library: PATH", "using: TEXT" and "ok".
+`tutti verify` reads the lines "library: PATH", "device: NAME UUID", "using: TEXT" and "ok".
 """
 
 import os
@@ -38,6 +38,9 @@ def main() -> None:
     rank, ranks = dist.get_rank(), dist.get_world_size()
     pattern = torch.arange(1 << 18, device=device) % 251 + 1.0
     tensor = pattern * (rank + 1)
+    if tensor.is_cuda:
+        gpu = torch.cuda.get_device_properties(tensor.device)
+        say(f"device: {tensor.device} {getattr(gpu, 'uuid', tensor.device)}")  # from PyTorch 2.5 on
     say("calling all_reduce")
     dist.all_reduce(tensor)
     if not torch.equal(tensor, pattern * (ranks * (ranks + 1) // 2)):
