@@ -10,6 +10,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from doubles import gather_doubles
 from support import BENCHMARKS, BUILD, PATIENCE, environment
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -75,6 +76,7 @@ class Install(unittest.TestCase):
         cls.share = cls.prefix / "share"
         for name, text in PROGRAMS.items():
             (cls.folder / f"{name}.c").write_text(text)
+        cls.doubles = gather_doubles(cls.folder / "doubles")
         (cls.folder / "only-program").touch(0o755)
 
     @classmethod
@@ -84,6 +86,12 @@ class Install(unittest.TestCase):
         run = subprocess.run(command, capture_output=True, text=True, check=False, **options)
         assert run.returncode == 0, f"{command}\n{run.stdout}\n{run.stderr}"
         return run.stdout
+
+    def assert_virtual_gpus_work(self, prefix):
+        self.output("sh", self.doubles / "virtual_gpus.sh", prefix / "bin/tutti")
+
+    def test_virtual_gpus(self):
+        self.assert_virtual_gpus_work(self.prefix)
 
     def test_pkg_config(self):
         for name in PROGRAMS:
@@ -157,6 +165,7 @@ class Install(unittest.TestCase):
         for name in BENCHMARKS[:2]:
             out = self.output(tree / f"lib/tutti/bin/{name}_perf", "-b8", "-e8", "-n1")
             self.assertIn(f"starting: {name}_perf", out)
+        self.assert_virtual_gpus_work(tree)
 
 
 if __name__ == "__main__":

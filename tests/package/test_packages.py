@@ -2,7 +2,8 @@
 
 It is slow, fetches from Debian and PyPI, and needs root and debootstrap, so it runs only with
 TUTTI_TEST_PACKAGES=1. CMAKE_ARGS goes to every build of a package. TUTTI_TEST_ROOT may name a folder
-that keeps the minimal Debian system between runs."""
+that keeps the minimal Debian system between runs, and TUTTI_TEST_KEEP one that gets the wheel and the
+.deb."""
 
 import os
 import shlex
@@ -13,6 +14,8 @@ import tempfile
 import unittest
 import zipfile
 from pathlib import Path
+
+from doubles import gather_doubles
 
 ROOT = Path(__file__).resolve().parents[2]
 USES_CCACHE = os.environ.get("CMAKE_C_COMPILER_LAUNCHER") == "ccache"
@@ -45,6 +48,11 @@ class Packages(unittest.TestCase):
         if pristine != self.system:
             run("cp", "-a", pristine, self.system)
         shutil.copy("/etc/hosts", self.system / "etc")
+        gather_doubles(self.system / "doubles")
+
+    def hand_over(self, package):
+        for folder in filter(None, [self.system, os.environ.get("TUTTI_TEST_KEEP")]):
+            shutil.copy(package, folder)
 
     def inside(self, script, mounted=""):
         namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]
@@ -63,13 +71,14 @@ class Packages(unittest.TestCase):
         licensed = {path.parent.name for path in files if path.match("bundled/*/copyright")}
         self.assertEqual(bundled, licensed)
         self.make_system()
-        shutil.copy(wheel, self.system)
+        self.hand_over(wheel)
         self.inside(f"""
             {INSTALL} python3-venv gcc libc6-dev
             test ! -e /usr/lib/*/libhwloc.so.15
             python3 -m venv /venv
             /venv/bin/pip install --no-index /*.whl
             /venv/bin/tutti verify
+            sh /doubles/virtual_gpus.sh /venv/bin/tutti
             /venv/lib/tutti/bin/all_reduce_perf -b 8 -e 8 -g 2
             /venv/bin/python -c 'import tutti'
             /venv/bin/pip uninstall --yes tutti
@@ -81,6 +90,8 @@ class Packages(unittest.TestCase):
         run(programs / "pip", "install", f"git+{self.source.as_uri()}", cwd=self.folder)
         shutil.rmtree(self.source)
         run(programs / "tutti", "verify", cwd=self.folder)
+        doubles = gather_doubles(self.folder / "doubles")
+        run("sh", doubles / "virtual_gpus.sh", programs / "tutti", cwd=self.folder)
 
     def test_deb(self):
         arguments = shlex.split(os.environ.get("CMAKE_ARGS", ""))
@@ -88,10 +99,11 @@ class Packages(unittest.TestCase):
         run("cmake", "--build", "build", "--target", "package", cwd=self.source)
         (package,) = (self.source / "build").glob("tutti_*.deb")
         self.make_system()
-        shutil.copy(package, self.system)
+        self.hand_over(package)
         self.inside(f"""
             {INSTALL} /*.deb gcc libc6-dev python3-minimal
             tutti verify
+            sh /doubles/virtual_gpus.sh tutti
             test -f /usr/share/man/man1/tutti.1.gz
             python3 -c 'import tutti'
             apt-get purge -y -qq tutti
