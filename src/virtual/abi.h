@@ -48,6 +48,8 @@
     X(CU_AD_FORMAT_SIGNED_INT32, 0x0a)                                 \
     X(CU_AD_FORMAT_HALF, 0x10)                                         \
     X(CU_AD_FORMAT_FLOAT, 0x20)                                        \
+    X(CUDA_ARRAY3D_SPARSE, 0x40)                                       \
+    X(CUDA_ARRAY3D_DEFERRED_MAPPING, 0x80)                             \
     X(CU_STREAM_NON_BLOCKING, 1)                                       \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                               \
     X(CU_EVENT_DISABLE_TIMING, 2)                                      \

@@ -5,7 +5,7 @@
 #include "virtual/translate.h"
 
 static int array_allocate(struct virtual_call *call, enum virtual_object_kind kind,
-                          struct cu_extent extent, uint64_t element_bytes)
+                          struct cu_extent extent, uint64_t element_bytes, unsigned flags)
 {
     uint64_t bytes = virtual_memory_product(element_bytes, extent.width);
 
@@ -18,6 +18,10 @@ static int array_allocate(struct virtual_call *call, enum virtual_object_kind ki
     /* All levels of a two-dimensional mipmap come to four thirds of the first. */
     if (kind == VIRTUAL_OBJECT_MIPMAP)
         bytes = virtual_memory_product(bytes, 4) / 3;
+
+    /* Such an array gets its memory from cuMemCreate(), where it is counted. */
+    if (flags & (VIRTUAL_CUDA_ARRAY3D_SPARSE | VIRTUAL_CUDA_ARRAY3D_DEFERRED_MAPPING))
+        bytes = 0;
 
     const struct virtual_object object = {
         .kind = kind,
@@ -40,21 +44,22 @@ int virtual_runtime_array_create(struct virtual_call *call)
 {
     const struct cu_extent extent = {call->arguments[2].size, call->arguments[3].size, 0};
 
-    return array_allocate(call, VIRTUAL_OBJECT_ARRAY, extent, runtime_element_bytes(call));
+    return array_allocate(call, VIRTUAL_OBJECT_ARRAY, extent, runtime_element_bytes(call),
+                          call->arguments[4].number);
 }
 
 /* (array *out, format, cudaExtent extent, flags) */
 int virtual_runtime_array_3d_create(struct virtual_call *call)
 {
     return array_allocate(call, VIRTUAL_OBJECT_ARRAY, virtual_call_extent(call, 2),
-                          runtime_element_bytes(call));
+                          runtime_element_bytes(call), virtual_call_number_after_extent(call, 3));
 }
 
 /* (mipmap *out, format, cudaExtent extent, levels, flags) */
 int virtual_runtime_mipmap_create(struct virtual_call *call)
 {
     return array_allocate(call, VIRTUAL_OBJECT_MIPMAP, virtual_call_extent(call, 2),
-                          runtime_element_bytes(call));
+                          runtime_element_bytes(call), virtual_call_number_after_extent(call, 4));
 }
 
 /* Packed and compressed formats count as a byte a channel. */
@@ -83,7 +88,7 @@ int virtual_array_create(struct virtual_call *call)
         return virtual_forward(call);
     return array_allocate(call, VIRTUAL_OBJECT_ARRAY,
                           (struct cu_extent){shape->width, shape->height, 0},
-                          driver_element_bytes(shape->format, shape->channels));
+                          driver_element_bytes(shape->format, shape->channels), 0);
 }
 
 static int array_3d_allocate(struct virtual_call *call, enum virtual_object_kind kind)
@@ -93,7 +98,7 @@ static int array_3d_allocate(struct virtual_call *call, enum virtual_object_kind
     if (!shape)
         return virtual_forward(call);
     return array_allocate(call, kind, shape->extent,
-                          driver_element_bytes(shape->format, shape->channels));
+                          driver_element_bytes(shape->format, shape->channels), shape->flags);
 }
 
 /* (array *out, const CUDA_ARRAY3D_DESCRIPTOR *shape) */

@@ -6,6 +6,7 @@
 #include "virtual/objects.h"
 #include "virtual/peers.h"
 #include "virtual/real.h"
+#include "virtual/symbols.h"
 #include "virtual/translate.h"
 #include "virtual/waits.h"
 
@@ -80,30 +81,38 @@ int virtual_set_valid_devices(struct virtual_call *call)
  * does in a real reset. */
 static void device_discard_objects(int device, void *context)
 {
-    virtual_objects_lock();
-    for (int kind = 0; kind < VIRTUAL_OBJECT_KIND_COUNT; kind++) {
-        struct virtual_object *next;
-        for (struct virtual_object *object = virtual_object_first(kind); object; object = next) {
-            next = object->next;
-            if (kind == VIRTUAL_OBJECT_SYMBOL)
-                object->devices &= ~virtual_device_bit(device);
-            if (object->device != device || object->context != context)
-                continue;
+    static const enum virtual_object_kind retirements[][2] = {
+        {VIRTUAL_OBJECT_MEMORY, VIRTUAL_OBJECT_FREED_MEMORY},
+        {VIRTUAL_OBJECT_STREAM, VIRTUAL_OBJECT_DESTROYED_STREAM},
+    };
+    uint64_t array;
 
-            if (kind == VIRTUAL_OBJECT_MEMORY) {
-                virtual_object_retire(object, VIRTUAL_OBJECT_FREED_MEMORY);
-            } else if (kind == VIRTUAL_OBJECT_STREAM) {
-                virtual_object_retire(object, VIRTUAL_OBJECT_DESTROYED_STREAM);
-            } else if (kind == VIRTUAL_OBJECT_ARRAY) {
-                virtual_driver.array_destroy((void *)object->handle);
-                virtual_object_remove(object);
-            } else if (kind == VIRTUAL_OBJECT_MIPMAP) {
-                virtual_driver.mipmap_destroy((void *)object->handle);
-                virtual_object_remove(object);
-            }
+    virtual_device_wait(device);
+
+    virtual_objects_lock();
+    for (size_t i = 0; i < sizeof(retirements) / sizeof(*retirements); i++) {
+        struct virtual_object *object = virtual_object_first(retirements[i][0]);
+        while (object) {
+            struct virtual_object *next = object->next;
+            if (object->device == device && object->context == context)
+                virtual_object_retire(object, retirements[i][1]);
+            object = next;
         }
     }
     virtual_objects_unlock();
+
+    while ((array = virtual_object_remove_any(VIRTUAL_OBJECT_ARRAY, context, device)))
+        virtual_driver.array_destroy((void *)array);
+    while ((array = virtual_object_remove_any(VIRTUAL_OBJECT_MIPMAP, context, device)))
+        virtual_driver.mipmap_destroy((void *)array);
+    virtual_free_deferred(device, false);
+}
+
+static void device_end(int device)
+{
+    virtual_symbols_forget(device);
+    virtual_peers_forget(device);
+    virtual_device_deactivate(device);
 }
 
 /* The real context is reset only with the last device that uses it. */
@@ -112,9 +121,7 @@ static int device_reset(struct virtual_call *call, int device)
     void *context = virtual_primary_context(virtual_device_card(device));
 
     if (context && virtual_device_shares_context(device)) {
-        virtual_device_wait(device);
         device_discard_objects(device, context);
-        virtual_free_deferred(device, false);
     } else {
         int result = virtual_forward(call);
         if (result)
@@ -122,8 +129,7 @@ static int device_reset(struct virtual_call *call, int device)
         virtual_objects_forget_context(context);
     }
 
-    virtual_peers_forget(device);
-    virtual_device_deactivate(device);
+    device_end(device);
     return 0;
 }
 
@@ -168,24 +174,29 @@ int virtual_primary_release(struct virtual_call *call)
         return virtual_forward(call);
 
     /* One device must not use up the references of another. */
-    if (atomic_fetch_sub(&retains[device], 1) <= 0) {
+    const int retained = atomic_fetch_sub(&retains[device], 1);
+    if (retained <= 0) {
         atomic_fetch_add(&retains[device], 1);
         if (virtual_device_shares_context(device))
             return VIRTUAL_CUDA_ERROR_INVALID_CONTEXT;
     }
 
+    /* A runtime holds a reference of its own on each device that it has used. */
     const int card = virtual_device_card(device);
     void *context = virtual_primary_context(card);
+    if (retained == 1 && !virtual_runtime_is_used() && virtual_device_shares_context(device)) {
+        device_discard_objects(device, context);
+        device_end(device);
+    }
+
     int result = virtual_forward(call);
     if (result || virtual_driver.primary_state(card, &flags, &active) || active)
         return result;
 
     virtual_objects_forget_context(context);
     for (int other = 0; other < virtual_devices.count; other++) {
-        if (virtual_devices_share_card(device, other)) {
-            virtual_peers_forget(other);
-            virtual_device_deactivate(other);
-        }
+        if (virtual_devices_share_card(device, other))
+            device_end(other);
     }
     return 0;
 }
@@ -205,34 +216,40 @@ int virtual_primary_get_state(struct virtual_call *call)
     return 0;
 }
 
-static void context_record(void *context, int device)
+static void context_record(const struct virtual_call *call, int device, bool is_green)
 {
+    void *context = *(void **)call->arguments[0].pointer;
+
     virtual_object_add(&(struct virtual_object){
         .kind = VIRTUAL_OBJECT_CONTEXT,
         .handle = (uintptr_t)context,
         .device = device,
         .context = context,
+        .is_green = is_green,
     });
-}
-
-/* (CUgreenCtx *context, ..., device, ...) */
-int virtual_green_create(struct virtual_call *call)
-{
-    int result = virtual_context_result(virtual_forward(call));
-
-    if (!result)
-        context_record(*(void **)call->arguments[0].pointer, virtual_call_device(call));
-    return result;
 }
 
 /* (CUcontext *context, ..., device, ...). It is a real context of its own, and becomes current. */
 int virtual_context_create(struct virtual_call *call)
 {
     const int before = virtual_device_current();
-    int result = virtual_green_create(call);
+
+    int result = virtual_context_result(virtual_forward(call));
+    if (result)
+        return result;
+
+    context_record(call, virtual_call_device(call), false);
+    stack_push(before, virtual_call_device(call));
+    return 0;
+}
+
+/* (CUgreenCtx *context, resources, device, flags) */
+int virtual_green_create(struct virtual_call *call)
+{
+    int result = virtual_context_result(virtual_forward(call));
 
     if (!result)
-        stack_push(before, virtual_call_device(call));
+        context_record(call, virtual_call_device(call), true);
     return result;
 }
 
@@ -243,7 +260,7 @@ int virtual_green_get_context(struct virtual_call *call)
     int result = virtual_forward(call);
 
     if (!result && device >= 0)
-        context_record(*(void **)call->arguments[0].pointer, device);
+        context_record(call, device, true);
     return result;
 }
 

@@ -26,6 +26,8 @@ static atomic_bool started;
 
 static _Atomic uint64_t active_devices; /* a bit for each; guards no data */
 
+static atomic_bool runtime_is_used; /* guards no data */
+
 static _Thread_local int thread_device;
 static _Thread_local bool thread_has_chosen;
 
@@ -124,6 +126,17 @@ static void devices_publish(struct virtual_table *table, const struct virtual_uu
 bool virtual_devices_have_started(void)
 {
     return atomic_load_explicit(&started, memory_order_acquire);
+}
+
+void virtual_runtime_note_use(void)
+{
+    if (!virtual_runtime_is_used())
+        atomic_store(&runtime_is_used, true);
+}
+
+bool virtual_runtime_is_used(void)
+{
+    return atomic_load(&runtime_is_used);
 }
 
 bool virtual_devices_start(void)

@@ -33,7 +33,11 @@ void virtual_driver_start_end(int result);
 /* Whether the real driver runs. It is not started here. */
 bool virtual_devices_start(void);
 
-/* The same, if an earlier call has found that it does. */
+/* Notes, and tells, that the program has called a shared runtime. */
+void virtual_runtime_note_use(void);
+bool virtual_runtime_is_used(void);
+
+/* The same as virtual_devices_start(), if an earlier call has found that it does. */
 bool virtual_devices_have_started(void);
 
 static inline bool virtual_device_exists(int device)

@@ -3,6 +3,7 @@
 
 #include "virtual/devices.h"
 #include "virtual/driver_functions.h"
+#include "virtual/errors.h"
 #include "virtual/handlers.h"
 #include "virtual/modules.h"
 #include "virtual/nvml_functions.h"
@@ -127,7 +128,7 @@ static bool call_is_virtual(const struct virtual_call *call)
 
     /* NVML calls some of its own exports. */
     if (function->api == VIRTUAL_NVML)
-        return !virtual_module_sees_cards(virtual_module_at(call->caller)) && virtual_job_table();
+        return !virtual_module_is_nvidias(virtual_module_at(call->caller)) && virtual_job_table();
 
     if (virtual_devices_have_started())
         return true;
@@ -163,5 +164,14 @@ int virtual_function_call(struct virtual_function *function, struct virtual_call
     if (!call->real)
         return virtual_missing_error(function->api);
 
-    return call_is_virtual(call) ? function->handler(call) : virtual_call_real(call);
+    if (!call_is_virtual(call))
+        return virtual_call_real(call);
+
+    if (virtual_call_is_runtime(call))
+        virtual_runtime_note_use();
+
+    const int result = function->handler(call);
+    if (result && virtual_call_is_runtime(call) && function->handler != virtual_get_last_error)
+        virtual_last_error_note(call, result);
+    return result;
 }

@@ -13,6 +13,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 enum {
     VIRTUAL_ARGUMENTS = 9
@@ -101,6 +102,12 @@ static inline bool virtual_api_is_runtime(enum virtual_api api)
 static inline bool virtual_call_is_runtime(const struct virtual_call *call)
 {
     return virtual_api_is_runtime(call->function->api);
+}
+
+/* Whether the stream NULL is the calling thread's default stream in this call. */
+static inline bool virtual_call_is_per_thread(const struct virtual_call *call)
+{
+    return strstr(call->function->name, "_ptsz");
 }
 
 static inline int virtual_invoke(virtual_entry *function, const union virtual_argument *a)

@@ -8,6 +8,9 @@
 /* exports.c */
 virtual_handler virtual_init, virtual_get_entry_point;
 
+/* errors.c */
+virtual_handler virtual_get_last_error, virtual_peek_last_error;
+
 /* properties.c */
 virtual_handler virtual_get_count, virtual_get_ordinal, virtual_get_attribute, virtual_get_uuid,
     virtual_get_bus_id, virtual_get_by_bus_id, virtual_get_memory, virtual_get_memory_32,

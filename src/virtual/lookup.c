@@ -31,11 +31,8 @@ BEFORE_SANITIZERS static bool text_starts_with(const char *text, const char *pre
 }
 
 /* Only the runtime's own function is replaced, and not one of that name in some other library. */
-static void *runtime_substitute(void *handle, const char *name)
+static void *runtime_substitute_in(void *handle, const char *name)
 {
-    if (!virtual_function_find(VIRTUAL_RUNTIME_13, name))
-        return NULL;
-
     void *real = virtual_real_dlsym()(handle, name);
     if (!real || !virtual_module_is_runtime(virtual_module_at(real)))
         return NULL;
@@ -45,6 +42,25 @@ static void *runtime_substitute(void *handle, const char *name)
             return virtual_function_find(api, name)->entry;
     }
     return NULL;
+}
+
+/* The runtime's entries have versions, so the real dlsym() passes them over even where it searches
+ * this library: for a tracer that was preloaded before it, and for RTLD_DEFAULT. */
+static void *runtime_substitute(void *handle, const char *name, const void *caller)
+{
+    if (!virtual_function_find(VIRTUAL_RUNTIME_13, name) ||
+        (handle == RTLD_NEXT && !virtual_module_precedes_ours(caller)))
+        return NULL;
+    if (handle != RTLD_DEFAULT || virtual_real_dlsym()(handle, name))
+        return runtime_substitute_in(handle, name);
+
+    /* A library that was opened at run time also searches the libraries that it needs. */
+    void *module = dlopen(virtual_module_at(caller), RTLD_LAZY | RTLD_NOLOAD);
+    if (!module)
+        return NULL;
+    void *entry = runtime_substitute_in(module, name);
+    dlclose(module);
+    return entry;
 }
 
 static void static_runtime_report(const char *path)
@@ -62,7 +78,7 @@ static void static_runtime_report(const char *path)
  * module that asks for that. */
 static bool module_needs_real_driver(const char *path, const char *name)
 {
-    if (virtual_module_sees_cards(path))
+    if (virtual_module_is_nvidias(path))
         return true;
     if (!text_starts_with(name, "cuGetProcAddress") || !virtual_module_has_runtime(path))
         return false;
@@ -77,7 +93,8 @@ static void *library_substitute(enum virtual_api api, void *handle, const char *
 {
     struct virtual_function *function = virtual_function_find(api, name);
 
-    if (!function || module_needs_real_driver(virtual_module_at(caller), name))
+    if (!function || handle == RTLD_NEXT ||
+        module_needs_real_driver(virtual_module_at(caller), name))
         return NULL;
 
     void *real = virtual_real_dlsym()(handle, name);
@@ -86,17 +103,15 @@ static void *library_substitute(enum virtual_api api, void *handle, const char *
     return real == (void *)virtual_real_of(function, NULL) ? function->entry : NULL;
 }
 
-/* RTLD_NEXT depends on the caller, so only the real function can answer it. */
 BEFORE_SANITIZERS void *virtual_dlsym_substitute(void *handle, const char *name, const void *caller)
 {
     void *entry;
 
-    if (handle == RTLD_NEXT || !(text_starts_with(name, "cu") || text_starts_with(name, "nvml")) ||
-        !virtual_job_exists())
+    if (!(text_starts_with(name, "cu") || text_starts_with(name, "nvml")) || !virtual_job_exists())
         return NULL;
 
     if (text_starts_with(name, "cuda"))
-        entry = runtime_substitute(handle, name);
+        entry = runtime_substitute(handle, name, caller);
     else
         entry =
             library_substitute(*name == 'n' ? VIRTUAL_NVML : VIRTUAL_DRIVER, handle, name, caller);

@@ -1,10 +1,10 @@
 #include "virtual/memory.h"
 
 #include "virtual/devices.h"
+#include "virtual/errors.h"
 #include "virtual/handlers.h"
 #include "virtual/handles.h"
 #include "virtual/real.h"
-#include "virtual/streams.h"
 #include "virtual/translate.h"
 #include "virtual/waits.h"
 
@@ -67,20 +67,6 @@ void *virtual_context_use(int device)
     return context;
 }
 
-/* A runtime also keeps the error for cudaGetLastError(), so it is asked for too much itself. */
-static int device_fail_full(const struct virtual_call *call)
-{
-    void *unused;
-
-    if (virtual_call_is_runtime(call)) {
-        const int mode = virtual_capture_mode_relax();
-        VIRTUAL_CALL_SIBLING(call, "cudaMalloc", {.pointer = &unused}, {.size = TOO_MANY_BYTES});
-        virtual_capture_mode_restore(mode);
-    }
-    *(void **)call->arguments[0].pointer = NULL;
-    return VIRTUAL_CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 int virtual_allocate(struct virtual_call *call, const struct virtual_object *object)
 {
     const int index = virtual_devices.list[object->device].index;
@@ -92,12 +78,15 @@ int virtual_allocate(struct virtual_call *call, const struct virtual_object *obj
     tutti_status status = virtual_table_charge(virtual_devices.table, index, object->charge, &err);
     if (status && status != TUTTI_E_CUDA)
         virtual_job_say("%s", err.text);
-    if (status)
-        return device_fail_full(call);
+    if (status) {
+        *(void **)call->arguments[0].pointer = NULL;
+        return VIRTUAL_CUDA_ERROR_OUT_OF_MEMORY;
+    }
 
+    virtual_free_deferred(object->device, false);
     int result = virtual_forward(call);
     if (result == VIRTUAL_CUDA_ERROR_OUT_OF_MEMORY && virtual_free_deferred(object->device, true)) {
-        virtual_clear_last_error(call);
+        virtual_last_error_clear(call);
         result = virtual_forward(call);
     }
 
@@ -197,6 +186,15 @@ struct cu_extent virtual_call_extent(const struct virtual_call *call, int positi
 #endif
 }
 
+int virtual_call_number_after_extent(const struct virtual_call *call, int position)
+{
+#ifdef __aarch64__
+    return call->arguments[position].number;
+#else
+    return call->arguments[position - 1].number;
+#endif
+}
+
 /* (cudaPitchedPtr *out, cudaExtent extent) */
 int virtual_alloc_3d(struct virtual_call *call)
 {
@@ -276,6 +274,8 @@ int virtual_get_memory_info(struct virtual_call *call)
     int result = virtual_context_result(virtual_forward(call));
     if (result)
         return result;
+
+    virtual_free_deferred(virtual_device_current(), false);
 
     const int index = virtual_devices.list[virtual_device_current()].index;
     const uint64_t capacity = virtual_devices.table->layout.capacity;

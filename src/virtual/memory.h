@@ -32,4 +32,7 @@ void *virtual_context_use(int device);
 /* A cudaExtent that was passed by value after `position` plain arguments. */
 struct cu_extent virtual_call_extent(const struct virtual_call *call, int position);
 
+/* The argument at `position`, where a cudaExtent by value is one of those before it. */
+int virtual_call_number_after_extent(const struct virtual_call *call, int position);
+
 #endif

@@ -43,18 +43,44 @@ const char *virtual_module_at(const void *address)
     return search.path;
 }
 
+struct order_search {
+    struct address_search first, second;
+    bool is_in_order;
+};
+
+static int module_match_either(struct dl_phdr_info *module, size_t size, void *data)
+{
+    struct order_search *search = data;
+
+    search->is_in_order = module_match_address(module, size, &search->first);
+    return search->is_in_order || module_match_address(module, size, &search->second);
+}
+
+bool virtual_module_precedes_ours(const void *address)
+{
+    struct order_search search = {
+        .first.address = (uintptr_t)address,
+        .second.address = (uintptr_t)module_match_either,
+    };
+
+    dl_iterate_phdr(module_match_either, &search);
+    return search.is_in_order;
+}
+
 const char *virtual_module_name(const char *path)
 {
     return *path ? basename(path) : program_invocation_short_name;
 }
 
-bool virtual_module_sees_cards(const char *path)
+bool virtual_module_is_nvidias(const char *path)
 {
     static const char *const prefixes[] = {
-        "libcuda.so",  "libcudadebugger", "libcudart",   "libcublas",        "libcudnn",
-        "libcudss",    "libcufft",        "libcufile",   "libcupti",         "libcurand",
-        "libcusolver", "libcusparse",     "libcutensor", "libnccl",          "libnpp",
-        "libnv",       "nvidia-",         "nvshmem_",    "libtutti_virtual",
+        "libcuda.so",   "libcudadebugger", "libcudart",   "libcublas",        "libcudnn",
+        "libcudss",     "libcufft",        "libcufile",   "libcupti",         "libcurand",
+        "libcusolver",  "libcusparse",     "libcutensor", "libnccl",          "libnpp",
+        "libnvblas",    "libnvcomp",       "libnvcuvid",  "libnvidia-",       "libnvinfer",
+        "libnvJitLink", "libnvjpeg",       "libnvoptix",  "libnvperf",        "libnvrtc",
+        "libnvshmem",   "nvidia-",         "nvshmem_",    "libtutti_virtual",
     };
     const char *name = virtual_module_name(path);
 

@@ -8,12 +8,15 @@
  * loader. Code that was generated at run time gives "?". */
 const char *virtual_module_at(const void *address);
 
+/* Whether the loader searches the module that holds `address` before this library. */
+bool virtual_module_precedes_ours(const void *address);
+
 /* The file's name without its folder. */
 const char *virtual_module_name(const char *path);
 
 /* NVIDIA's own libraries each hold a private copy of the runtime, and only use the current context.
  * They must see the same driver as that copy does, which is the real one. */
-bool virtual_module_sees_cards(const char *path);
+bool virtual_module_is_nvidias(const char *path);
 
 /* Whether the module is CUDA's shared runtime. */
 bool virtual_module_is_runtime(const char *path);

@@ -139,6 +139,20 @@ bool virtual_object_take(enum virtual_object_kind kind, uint64_t handle,
     return taken;
 }
 
+uint64_t virtual_object_remove_any(enum virtual_object_kind kind, const void *context, int device)
+{
+    virtual_objects_lock();
+    struct virtual_object *object = kinds[kind].first;
+    while (object && (object->context != context || (device >= 0 && object->device != device)))
+        object = object->next;
+
+    const uint64_t handle = object ? object->handle : 0;
+    if (object)
+        virtual_object_remove(object);
+    virtual_objects_unlock();
+    return handle;
+}
+
 int virtual_object_device(enum virtual_object_kind kind, uint64_t handle)
 {
     virtual_objects_lock();

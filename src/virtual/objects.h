@@ -32,6 +32,8 @@ struct virtual_object {
     int advised_device; /* memory: the device of the latest advice or prefetch */
     int references;     /* physical memory: its handles and mappings */
     uint64_t devices;   /* a bit for each that may access a pool, or has written a symbol */
+    uint64_t outdated;  /* symbol: those of them that have not written its latest value yet */
+    bool is_green;      /* context */
     uint64_t hash;      /* symbol: of what was written */
 
     struct virtual_object *next, *previous; /* those of its kind */
@@ -46,6 +48,10 @@ void virtual_object_add(const struct virtual_object *object);
 /* Removes the object that starts at `handle` without a refund, and gives it to the caller. */
 bool virtual_object_take(enum virtual_object_kind kind, uint64_t handle,
                          struct virtual_object *object);
+
+/* Removes some object of a context, and returns its handle, or 0 if there is none. `device` may be
+ * -1 for any. */
+uint64_t virtual_object_remove_any(enum virtual_object_kind kind, const void *context, int device);
 
 /* The device of the object that holds `handle`, or -1. */
 int virtual_object_device(enum virtual_object_kind kind, uint64_t handle);

@@ -1,10 +1,10 @@
 #include "virtual/peers.h"
 
 #include "virtual/devices.h"
+#include "virtual/errors.h"
 #include "virtual/handlers.h"
 #include "virtual/handles.h"
 #include "virtual/modules.h"
-#include "virtual/real.h"
 #include "virtual/translate.h"
 
 #include <string.h>
@@ -110,7 +110,7 @@ int virtual_enable_peer(struct virtual_call *call)
         /* Another pair of devices on the same two cards may have been first. */
         int result = virtual_forward(call);
         if (result == VIRTUAL_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
-            virtual_clear_last_error(call);
+            virtual_last_error_clear(call);
         else if (result)
             return result;
     }

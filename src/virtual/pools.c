@@ -1,6 +1,7 @@
 /* Memory that streams and graphs allocate. Each device has a default pool of its own, so that its
  * statistics and settings are its own. An allocation counts from the call that makes it to the call
- * that frees it. What a pool keeps beyond that does not, since the driver takes it back on need. */
+ * that frees it. What a pool keeps beyond that does not, since the driver gives it to the process's
+ * other allocations on need. */
 #include "virtual/devices.h"
 #include "virtual/handlers.h"
 #include "virtual/memory.h"
@@ -9,12 +10,11 @@
 #include "virtual/translate.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* By device, and guarded by the lock of the objects. */
 static struct {
-    void *standard; /* NULL until it is needed */
-    void *chosen;   /* NULL unless the program has set another */
+    void *default_pool; /* NULL until it is needed */
+    void *chosen;       /* NULL unless the program has set another */
 } pools[VIRTUAL_MAX_GPUS];
 
 static struct virtual_object pool_object(void *pool, int device)
@@ -26,7 +26,7 @@ static struct virtual_object pool_object(void *pool, int device)
     };
 }
 
-static int standard_pool_create(int device)
+static int default_pool_create(int device)
 {
     const struct cu_pool_properties properties = {
         .type = VIRTUAL_CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -42,21 +42,21 @@ static int standard_pool_create(int device)
 
     const struct virtual_object object = pool_object(pool, device);
     virtual_object_insert(&object);
-    pools[device].standard = pool;
+    pools[device].default_pool = pool;
     return 0;
 }
 
-static int device_get_pool(int device, bool standard, void **pool)
+static int device_get_pool(int device, bool wants_default, void **pool)
 {
     int result = 0;
 
     virtual_objects_lock();
-    if (!standard && pools[device].chosen) {
+    if (!wants_default && pools[device].chosen) {
         *pool = pools[device].chosen;
     } else {
-        if (!pools[device].standard)
-            result = standard_pool_create(device);
-        *pool = pools[device].standard;
+        if (!pools[device].default_pool)
+            result = default_pool_create(device);
+        *pool = pools[device].default_pool;
     }
     virtual_objects_unlock();
     return result;
@@ -72,13 +72,13 @@ static int call_pool_device(const struct virtual_call *call)
     return virtual_call_device(call);
 }
 
-static int pool_get(struct virtual_call *call, bool standard)
+static int pool_get(struct virtual_call *call, bool wants_default)
 {
     const int device = call_pool_device(call);
 
     if (device < 0 || !call->arguments[0].pointer)
         return virtual_forward(call);
-    return device_get_pool(device, standard, call->arguments[0].pointer);
+    return device_get_pool(device, wants_default, call->arguments[0].pointer);
 }
 
 /* (pool *out, device) or (pool *out, location, type) */
@@ -131,18 +131,18 @@ int virtual_pool_create(struct virtual_call *call)
 int virtual_pool_destroy(struct virtual_call *call)
 {
     void *pool = call->arguments[0].pointer;
-    bool is_standard = false;
+    bool is_default = false;
 
     virtual_objects_lock();
     for (int device = 0; pool && device < virtual_devices.count; device++) {
-        if (pools[device].standard == pool)
-            is_standard = true;
+        if (pools[device].default_pool == pool)
+            is_default = true;
         else if (pools[device].chosen == pool)
             pools[device].chosen = NULL;
     }
     virtual_objects_unlock();
 
-    if (is_standard)
+    if (is_default)
         return VIRTUAL_CUDA_ERROR_INVALID_VALUE;
     return virtual_free_object(call, VIRTUAL_OBJECT_POOL);
 }
@@ -247,7 +247,7 @@ int virtual_alloc_async(struct virtual_call *call)
         device_get_pool(device, false, &from_pool_call.arguments[2].pointer))
         return virtual_forward(call);
 
-    if (!stream && strstr(call->function->name, "_ptsz"))
+    if (!stream && virtual_call_is_per_thread(call))
         stream = VIRTUAL_STREAM_PER_THREAD;
     from_pool_call.arguments[3].pointer = stream;
     return virtual_allocate_object(&from_pool_call, pool_memory(device, call->arguments[1].size),

@@ -79,9 +79,14 @@ static void *runtime_find_local(enum virtual_api api, const char *name, const vo
 
 static void *function_find_global(enum virtual_api api, const char *name)
 {
-    if (virtual_api_is_runtime(api))
-        return dlvsym(RTLD_NEXT, name, virtual_runtime_version(api));
-    return library_find(api, name);
+    if (!virtual_api_is_runtime(api))
+        return library_find(api, name);
+
+    /* The reference that this takes keeps the function where it is. */
+    void *found = dlvsym(RTLD_NEXT, name, virtual_runtime_version(api));
+    if (found)
+        dlopen(virtual_module_at(found), RTLD_LAZY | RTLD_NOLOAD);
+    return found;
 }
 
 virtual_entry *virtual_real_find(enum virtual_api api, const char *name, const void *caller)
@@ -135,12 +140,6 @@ int virtual_call_sibling(const struct virtual_call *call, const char *name,
     return sibling ? virtual_invoke(sibling, arguments) : virtual_missing_error(api);
 }
 
-void virtual_clear_last_error(const struct virtual_call *call)
-{
-    if (virtual_call_is_runtime(call))
-        VIRTUAL_CALL_SIBLING(call, "cudaGetLastError", {0});
-}
-
 static int driver_lacks_call(void)
 {
     return VIRTUAL_CUDA_ERROR_NOT_FOUND;
@@ -153,17 +152,28 @@ static void *driver_find_call(const char *name)
     return found ? found : driver_lacks_call;
 }
 
-static void driver_find_calls(void)
-{
-#define X(member, symbol, parameters) virtual_driver.member = driver_find_call(#symbol);
-    VIRTUAL_DRIVER_CALLS(X)
-#undef X
-}
-
+/* No lock is held while the loader is asked. Another thread may be inside the loader, in a
+ * constructor that calls CUDA. */
 bool virtual_driver_bind(void)
 {
-    static pthread_once_t bound = PTHREAD_ONCE_INIT;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static atomic_bool bound; /* its store publishes virtual_driver to the load here */
 
-    pthread_once(&bound, driver_find_calls);
-    return (void *)virtual_driver.device_count != (void *)driver_lacks_call;
+    if (atomic_load(&bound))
+        return true;
+
+    const struct virtual_driver found = {
+#define X(member, symbol, parameters) .member = driver_find_call(#symbol),
+        VIRTUAL_DRIVER_CALLS(X)
+#undef X
+    };
+    if ((void *)found.device_count == (void *)driver_lacks_call)
+        return false;
+
+    pthread_mutex_lock(&lock);
+    if (!atomic_load(&bound))
+        virtual_driver = found;
+    atomic_store(&bound, true);
+    pthread_mutex_unlock(&lock);
+    return true;
 }

@@ -32,9 +32,6 @@ int virtual_missing_error(enum virtual_api api);
 int virtual_call_sibling(const struct virtual_call *call, const char *name,
                          const union virtual_argument *arguments);
 
-/* Takes back the error that a runtime has noted for cudaGetLastError(). */
-void virtual_clear_last_error(const struct virtual_call *call);
-
 /* X(member, symbol, parameters): the driver's calls that this library makes for itself. */
 #define VIRTUAL_DRIVER_CALLS(X)                                                                 \
     X(device_count, cuDeviceGetCount, (int *count))                                             \

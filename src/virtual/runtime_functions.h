@@ -10,6 +10,8 @@
 #define VIRTUAL_RUNTIME_FUNCTIONS(X)                                                            \
     WITH_PTSZ(X, cudaGetDriverEntryPoint, virtual_get_entry_point, BEFORE_START)                \
     WITH_PTSZ(X, cudaGetDriverEntryPointByVersion, virtual_get_entry_point, BEFORE_START)       \
+    X(cudaGetLastError, virtual_get_last_error, BEFORE_START)                                   \
+    X(cudaPeekAtLastError, virtual_peek_last_error, BEFORE_START)                               \
     /* Devices */                                                                               \
     X(cudaGetDevice, virtual_forward, DEVICE_OUT(0))                                            \
     X(cudaSetDevice, virtual_set_device, DEVICE(0))                                             \

@@ -95,9 +95,13 @@ int virtual_green_stream_create(struct virtual_call *call)
 {
     void *context = call->arguments[1].pointer;
     const int device = virtual_object_device(VIRTUAL_OBJECT_CONTEXT, (uintptr_t)context);
-    int result = virtual_forward(call);
 
-    if (!result && device >= 0)
+    /* The runtime also has such a handle for a primary context. */
+    if (device < 0)
+        return virtual_stream_create(call);
+
+    int result = virtual_forward(call);
+    if (!result)
         stream_record(*(void **)call->arguments[0].pointer, device, context);
     return result;
 }

@@ -13,10 +13,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* This process's side of the table. The path is set when the table is opened, and the table's lock
- * guards the rest. */
+/* This process's side of the table. The path and the file are set when the table is opened, and the
+ * table's lock guards the rest. */
 static struct {
     char path[64];
+    struct stat file;
     /* Opened at first need, and never closed: closing any descriptor of a file drops the process's
      * locks on it. */
     int fd;
@@ -67,9 +68,8 @@ tutti_status virtual_table_create(const struct virtual_layout *layout, struct vi
 static struct virtual_table *table_map(const char *path, uint64_t token)
 {
     struct virtual_table *table;
-    struct stat file;
 
-    if (stat(path, &file) || !S_ISREG(file.st_mode) || file.st_size != sizeof(*table))
+    if (stat(path, &own.file) || !S_ISREG(own.file.st_mode) || own.file.st_size != sizeof(*table))
         return NULL;
     int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd < 0)
@@ -113,10 +113,19 @@ static void table_unlock(struct virtual_table *table)
     pthread_mutex_unlock(&table->lock);
 }
 
+/* A program may close descriptors that it does not know, and use their numbers again. */
+static bool descriptor_is_table(int fd)
+{
+    struct stat file;
+
+    return fstat(fd, &file) == 0 && file.st_dev == own.file.st_dev &&
+           file.st_ino == own.file.st_ino;
+}
+
 /* Applies F_SETLK or F_GETLK to a slot's byte. */
 static int slot_control(int slot, int command, struct flock *range)
 {
-    if (own.fd < 0)
+    if (!descriptor_is_table(own.fd))
         own.fd = open(own.path, O_RDWR | O_CLOEXEC);
 
     *range = (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
@@ -190,8 +199,9 @@ tutti_status virtual_table_charge(struct virtual_table *table, int index, uint64
 void virtual_table_refund(struct virtual_table *table, int index, uint64_t bytes)
 {
     table_lock(table);
+    /* A process that has closed the descriptor has lost its slot, and starts a new one at 0. */
     if (process_has_slot())
-        own.slot->bytes[index] -= bytes;
+        own.slot->bytes[index] -= tutti_min(bytes, own.slot->bytes[index]);
     table_unlock(table);
 }
 

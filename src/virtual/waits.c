@@ -14,7 +14,10 @@
  * because the context is idle, so that it stays free of both. The writer only ever tries. */
 static pthread_rwlock_t idle_lock = PTHREAD_RWLOCK_INITIALIZER;
 
-static bool has_captured; /* guarded by the lock of the objects */
+/* Whether a blocking stream has been captured, or has replayed what may have been. It is set with
+ * the lock of the objects, so a wait that has found it unset has recorded its event by then. */
+static atomic_bool blocking_streams_use_graphs;
+static atomic_bool has_captured; /* guards no data */
 
 static const enum virtual_object_kind stream_kinds[] = {
     VIRTUAL_OBJECT_STREAM,
@@ -25,32 +28,45 @@ enum {
     STREAM_KINDS = sizeof(stream_kinds) / sizeof(*stream_kinds)
 };
 
-void virtual_wait_begin(void)
+void virtual_frees_hold(void)
 {
     pthread_rwlock_rdlock(&idle_lock);
 }
 
-void virtual_wait_end(void)
+void virtual_frees_resume(void)
 {
     pthread_rwlock_unlock(&idle_lock);
+}
+
+static int graph_call(struct virtual_call *call, void *stream)
+{
+    const bool is_legacy =
+        stream == VIRTUAL_STREAM_LEGACY || (!stream && !virtual_call_is_per_thread(call));
+
+    if (atomic_load(&has_captured) && !atomic_load(&blocking_streams_use_graphs) && !is_legacy &&
+        virtual_stream_is_blocking(stream)) {
+        virtual_objects_lock();
+        atomic_store(&blocking_streams_use_graphs, true);
+        virtual_objects_unlock();
+    }
+
+    virtual_frees_hold();
+    int result = virtual_forward(call);
+    virtual_frees_resume();
+    return result;
 }
 
 /* (stream, ...) */
 int virtual_begin_capture(struct virtual_call *call)
 {
-    virtual_objects_lock();
-    has_captured = true;
-    virtual_objects_unlock();
-    return virtual_launch_graph(call);
+    atomic_store(&has_captured, true);
+    return graph_call(call, call->arguments[0].pointer);
 }
 
 /* (graph, stream). It may hold a collective. */
 int virtual_launch_graph(struct virtual_call *call)
 {
-    virtual_wait_begin();
-    int result = virtual_forward(call);
-    virtual_wait_end();
-    return result;
+    return graph_call(call, call->arguments[1].pointer);
 }
 
 /* Events stand for the streams' work, so that no lock is held during the wait. */
@@ -70,13 +86,24 @@ static int events_add(struct events *events, void *stream)
     return result ? result : virtual_driver.event_record(list[events->count++], stream);
 }
 
+/* A wait for a primary context also covers the green contexts that were made from it. */
+static bool stream_is_covered(const struct virtual_object *stream, int device, const void *primary)
+{
+    if (stream->device != device || stream->context == primary)
+        return stream->device == device;
+
+    const struct virtual_object *context =
+        virtual_object_find(VIRTUAL_OBJECT_CONTEXT, (uintptr_t)stream->context, 1);
+    return context && context->is_green;
+}
+
 /* Asking after a stream that is being captured fails, as a wait for a real device would. */
 static int events_add_device(struct events *events, int device, const void *context)
 {
     for (int kind = 0; kind < STREAM_KINDS; kind++) {
         const struct virtual_object *object = virtual_object_first(stream_kinds[kind]);
         for (; object; object = object->next) {
-            if (object->device != device || object->context != context)
+            if (!stream_is_covered(object, device, context))
                 continue;
 
             int result = virtual_driver.stream_query((void *)object->handle);
@@ -90,7 +117,9 @@ static int events_add_device(struct events *events, int device, const void *cont
     /* An event on the legacy stream follows all blocking streams, among them every thread's default
      * stream. But another device may be capturing one of those, or replaying a collective on it.
      * An event on this thread's default stream follows the legacy stream's own work only. */
-    return events_add(events, has_captured ? VIRTUAL_STREAM_PER_THREAD : VIRTUAL_STREAM_LEGACY);
+    if (atomic_load(&blocking_streams_use_graphs))
+        return events_add(events, VIRTUAL_STREAM_PER_THREAD);
+    return events_add(events, VIRTUAL_STREAM_LEGACY);
 }
 
 int virtual_device_wait(int device)
@@ -150,45 +179,42 @@ static bool context_is_idle(const void *context)
     return idle;
 }
 
-/* The address of some deferred memory of the context, or 0. With `take`, the caller must free it.
- */
-static uint64_t deferred_find(const void *context, bool take)
+static bool any_free_is_deferred(void)
 {
     virtual_objects_lock();
-    struct virtual_object *object = virtual_object_first(VIRTUAL_OBJECT_FREED_MEMORY);
-    while (object && object->context != context)
-        object = object->next;
-
-    const uint64_t address = object ? object->handle : 0;
-    if (object && take)
-        virtual_object_remove(object);
+    const bool any = virtual_object_first(VIRTUAL_OBJECT_FREED_MEMORY);
     virtual_objects_unlock();
-    return address;
+    return any;
 }
 
-static void deferred_free_all(const void *context)
+/* Returns whether there was any. */
+static bool deferred_free_all(const void *context)
 {
     uint64_t address;
+    bool any = false;
 
-    while ((address = deferred_find(context, true)))
+    while ((address = virtual_object_remove_any(VIRTUAL_OBJECT_FREED_MEMORY, context, -1))) {
         virtual_driver.mem_free(address);
+        any = true;
+    }
+    return any;
 }
 
-bool virtual_free_deferred(int device, bool must)
+bool virtual_free_deferred(int device, bool may_wait)
 {
-    void *context = virtual_primary_context(virtual_device_card(device));
-    bool freed = must;
+    if (!any_free_is_deferred())
+        return false;
 
-    if (!deferred_find(context, false) || virtual_driver.context_push(context))
+    void *context = virtual_primary_context(virtual_device_card(device));
+    if (!context || virtual_driver.context_push(context))
         return false;
     const int mode = virtual_capture_mode_relax();
+    bool freed = false;
 
-    if (must) {
-        deferred_free_all(context);
+    if (may_wait) {
+        freed = deferred_free_all(context);
     } else if (pthread_rwlock_trywrlock(&idle_lock) == 0) {
-        freed = context_is_idle(context);
-        if (freed)
-            deferred_free_all(context);
+        freed = context_is_idle(context) && deferred_free_all(context);
         pthread_rwlock_unlock(&idle_lock);
     }
 

@@ -13,11 +13,12 @@
 int virtual_device_wait(int device);
 
 /* Gives the driver back the memory that the program has freed on the device's card. Unless it
- * `must`, it does so only if that needs no waiting. Returns whether there was any that it freed. */
-bool virtual_free_deferred(int device, bool must);
+ * `may_wait`, it does so only if that needs no waiting. Returns whether there was any that it
+ * freed. */
+bool virtual_free_deferred(int device, bool may_wait);
 
-/* These bracket the queuing of work that may wait for a peer. */
-void virtual_wait_begin(void);
-void virtual_wait_end(void);
+/* These bracket the queuing of work that may wait for a peer, and keep frees deferred meanwhile. */
+void virtual_frees_hold(void);
+void virtual_frees_resume(void);
 
 #endif

@@ -120,6 +120,11 @@ int cudaGetLastError(void)
     return error;
 }
 
+int cudaPeekAtLastError(void)
+{
+    return last_error;
+}
+
 /* The virtual GPUs recognise a runtime by this text. */
 const char *cudaGetErrorString(int error)
 {

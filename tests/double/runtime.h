@@ -43,6 +43,7 @@ struct cuda_channel_format {
 };
 
 int cudaGetLastError(void);
+int cudaPeekAtLastError(void);
 const char *cudaGetErrorString(int error);
 int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
                                      uint64_t flags, int *status);

@@ -272,6 +272,7 @@ void scenario_peers(char **arguments)
         EXPECT_EQUAL(status, VIRTUAL_NVML_P2P_STATUS_NOT_SUPPORTED);
 
         EXPECT_EQUAL(cudaDeviceDisablePeerAccess(0), VIRTUAL_CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
+        EXPECT_EQUAL(cudaGetLastError(), VIRTUAL_CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
         SUCCEED(cudaDeviceEnablePeerAccess(0, 0));
         SUCCEED(cudaGetLastError());
         EXPECT_EQUAL(cuCtxEnablePeerAccess(source_context, 0),
@@ -310,11 +311,21 @@ void scenario_symbols(char **arguments)
 {
     (void)arguments;
     SUCCEED(symbol_write(0, 1));
-    SUCCEED(symbol_write(0, 2));
+    SUCCEED(cudaDeviceReset());
     SUCCEED(symbol_write(1, 2));
-    EXPECT_EQUAL(symbol_write(1, 3), TEST_CUDA_ERROR_NOT_SUPPORTED);
+    EXPECT_EQUAL(symbol_write(0, 3), TEST_CUDA_ERROR_NOT_SUPPORTED);
+    EXPECT_EQUAL(cudaPeekAtLastError(), TEST_CUDA_ERROR_NOT_SUPPORTED);
+    EXPECT_EQUAL(cudaGetLastError(), TEST_CUDA_ERROR_NOT_SUPPORTED);
+    SUCCEED(cudaGetLastError());
+
+    for (int step = 2; step < 5; step++) {
+        SUCCEED(symbol_write(0, step));
+        SUCCEED(symbol_write(1, step));
+    }
+    SUCCEED(symbol_write(0, 5));
+    EXPECT_EQUAL(symbol_write(1, 6), TEST_CUDA_ERROR_NOT_SUPPORTED);
 
     SUCCEED(cudaSetDevice(0));
     SUCCEED(cudaDeviceReset());
-    SUCCEED(symbol_write(1, 3));
+    SUCCEED(symbol_write(1, 6));
 }

@@ -31,7 +31,7 @@ void scenario_allocators(char **arguments)
     const struct cu_array_3d halves = {{1024, 1024, 0}, VIRTUAL_CU_AD_FORMAT_HALF, 4, 0};
     void *plain = allocate_on(1, 3 * MIB), *rows, *managed, *from_nccl;
     struct cuda_pitched_pointer volume;
-    cu_array array, driver_array;
+    cu_array array, driver_array, sparse;
     cu_address from_driver;
     size_t pitch;
 
@@ -47,6 +47,9 @@ void scenario_allocators(char **arguments)
     expect_used(20);
     SUCCEED(cuArray3DCreate_v2(&driver_array, &halves));
     expect_used(28);
+    SUCCEED(cudaMalloc3DArray(&sparse, &floats, (struct cu_extent){4096, 4096, 16},
+                              VIRTUAL_CUDA_ARRAY3D_SPARSE));
+    SUCCEED(cudaFreeArray(sparse));
     SUCCEED(ncclMemAlloc(&from_nccl, 4 * MIB));
     expect_used(32);
     SUCCEED(cudaMallocManaged(&managed, 2 * CAPACITY, TEST_CU_MEM_ATTACH_GLOBAL));
@@ -258,4 +261,44 @@ void scenario_reset(char **arguments)
     EXPECT_EQUAL(read, word);
     SUCCEED(cudaDeviceReset());
     expect_used(0);
+}
+
+/* With the driver alone, a device's memory ends with the last reference to its context. */
+void scenario_release(char **arguments)
+{
+    cu_context first, second;
+    cu_address address;
+
+    (void)arguments;
+    SUCCEED(cuInit(0));
+    SUCCEED(cuDevicePrimaryCtxRetain(&first, 0));
+    for (int round = 0; round < 2; round++) {
+        SUCCEED(cuDevicePrimaryCtxRetain(&second, 1));
+        SUCCEED(cuCtxSetCurrent(second));
+        SUCCEED(cuMemAlloc_v2(&address, CAPACITY));
+        SUCCEED(cuDevicePrimaryCtxRelease_v2(1));
+    }
+    EXPECT_EQUAL(cuDevicePrimaryCtxRelease_v2(1), TEST_CUDA_ERROR_INVALID_CONTEXT);
+}
+
+/* A child that puts other files in the place of all that it inherited reads the same figures. */
+void scenario_closed_files(char **arguments)
+{
+    struct nvml_memory memory;
+    void *gpu;
+
+    (void)arguments;
+    allocate_on(1, 8 * MIB);
+    expect_used(8);
+    SUCCEED(nvmlDeviceGetHandleByIndex_v2(1, &gpu));
+
+    const pid_t child = fork();
+    if (!child) {
+        const int other = fileno(tmpfile());
+        for (int fd = STDERR_FILENO + 1; fd < other; fd++)
+            dup2(other, fd);
+        _exit(nvmlDeviceGetMemoryInfo(gpu, &memory) || memory.used != 8 * MIB);
+    }
+    child_await(child);
+    expect_used(8);
 }

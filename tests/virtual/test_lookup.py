@@ -88,6 +88,33 @@ class Lookups(LookupTest):
         script = f'CDLL("libcudart.so.12", ctypes.RTLD_GLOBAL); print(ask(CDLL("{bare}").count))'
         self.assertEqual(self.python(script).stdout, "4\n")
 
+    def test_a_tracer_that_is_preloaded_in_front(self):
+        source = """#define _GNU_SOURCE
+            #include <dlfcn.h>
+            int cudaSetDevice(int device)
+            { return ((int (*)(int))dlsym(RTLD_NEXT, "cudaSetDevice"))(device); }"""
+        self.scenario("--gpus 4", "ownership", LD_PRELOAD=self.compile("tracer.so", source))
+
+    def test_rtld_default_in_a_plugin(self):
+        source = """#define _GNU_SOURCE
+            #include <dlfcn.h>
+            int count(int *count)
+            { return ((int (*)(int *))dlsym(RTLD_DEFAULT, "cudaGetDeviceCount"))(count); }"""
+        needs = ["-Wl,--no-as-needed", MACHINE / "libcudart.so.13"]
+        plugin = self.compile("libnvfuser.so", source, *needs)
+        self.assertEqual(self.python(f'print(ask(CDLL("{plugin}").count))').stdout, "4\n")
+
+    def test_a_runtime_that_has_been_used_stays_loaded(self):
+        script = """
+            import _ctypes
+            runtime = CDLL("libcudart.so.13", ctypes.RTLD_GLOBAL)
+            count = runtime.cudaGetDeviceCount
+            ask(count)
+            _ctypes.dlclose(runtime._handle)
+            print(ask(count))
+        """
+        self.assertEqual(self.python(script).stdout, "4\n")
+
     def test_libraries_that_would_spin_on_peers_are_told_of_none(self):
         (self.folder / "vllm").mkdir()
         kernels = self.compile("vllm/_C.so", "")

@@ -30,6 +30,9 @@ class Allocators(JobTest):
     def test_a_reset_leaves_the_other_device_alone(self):
         self.scenario(SMALL, "reset")
 
+    def test_so_does_the_release_of_a_context(self):
+        self.scenario(SMALL, "release")
+
 
 class AllocatorsOnCuda12(Allocators):
     major = 12
@@ -67,6 +70,9 @@ class Processes(JobTest):
 
     def test_fork(self):
         self.scenario(SMALL, "fork")
+
+    def test_a_child_that_closes_its_files_disturbs_nobody(self):
+        self.scenario(SMALL, "closed_files")
 
     def test_exec_gives_the_memory_back(self):
         self.assertEqual(self.scenario(SMALL, "exec").stdout, "64\n")

@@ -17,6 +17,8 @@ enum {
     DELAY_US = 100000,
 };
 
+static pthread_barrier_t all_threads;
+
 /* A flag in pinned memory that holds a stream up, as a collective does that waits for its peers. */
 static _Atomic uint64_t *flag;
 
@@ -64,6 +66,23 @@ static void wait_covers_own_work(void)
     expect_wait_for_flag(1);
 }
 
+static void thread_blocks_its_stream(int device)
+{
+    if (device == 1)
+        stream_block(VIRTUAL_STREAM_PER_THREAD);
+    pthread_barrier_wait(&all_threads);
+    if (device == 0)
+        expect_wait_for_flag(1);
+    pthread_barrier_wait(&all_threads);
+    SUCCEED(cudaSetDevice(device));
+}
+
+static void wait_covers_other_threads(void)
+{
+    SUCCEED(pthread_barrier_init(&all_threads, NULL, 2));
+    for_each_device_in_threads(2, thread_blocks_its_stream);
+}
+
 /* With device 1 current, each of these waits for that device. */
 static void other_device_waits(void *memory)
 {
@@ -82,11 +101,14 @@ void scenario_waits(char **arguments)
     unsigned type;
 
     (void)arguments;
-    stream_block(stream_on(0, TUTTI_CU_STREAM_NON_BLOCKING));
+    cu_stream blocked = stream_on(0, TUTTI_CU_STREAM_NON_BLOCKING);
+    stream_block(blocked);
     other_device_waits(memory);
 
     /* Once the context is idle, the driver gets the memory back too. */
-    expect_wait_for_flag(0);
+    atomic_store(flag, 1);
+    SUCCEED(cuStreamSynchronize(blocked));
+    unused_memory(0);
     SUCCEED(cuPointerGetAttributes(1, (int[]){TUTTI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE},
                                    (void *[]){&type}, (cu_address)memory));
     EXPECT_EQUAL(type, 0);
@@ -99,7 +121,7 @@ void scenario_captures(char **arguments)
     cu_graph graph;
 
     (void)arguments;
-    for (unsigned flags = 0; flags <= TUTTI_CU_STREAM_NON_BLOCKING; flags++) {
+    for (int flags = TUTTI_CU_STREAM_NON_BLOCKING; flags >= 0; flags--) {
         void *memory = allocate_on(1, 4 * MIB);
         cu_stream stream = stream_on(0, flags);
 
@@ -109,14 +131,17 @@ void scenario_captures(char **arguments)
         SUCCEED(cudaSetDevice(0));
         SUCCEED(cuStreamEndCapture(stream, &graph));
         SUCCEED(cuGraphDestroy(graph));
+        if (flags)
+            wait_covers_other_threads();
     }
 
-    /* A wait goes another way in a process that has captured. */
+    /* A wait goes another way in a process that has captured a blocking stream. */
     wait_covers_own_work();
 
     cu_stream stream = stream_on(0, TUTTI_CU_STREAM_NON_BLOCKING);
     SUCCEED(cudaStreamBeginCapture(stream, TEST_CU_STREAM_CAPTURE_MODE_GLOBAL));
     EXPECT_EQUAL(cudaDeviceSynchronize(), TEST_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    EXPECT_EQUAL(cudaGetLastError(), TEST_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     EXPECT(cuStreamEndCapture(stream, &graph));
 }
 
@@ -217,8 +242,6 @@ void scenario_threads(char **arguments)
     for_each_device_in_threads(device_count(), thread_sums);
     comms_close(device_count());
 }
-
-static pthread_barrier_t all_threads;
 
 /* The stream is a blocking one, so the legacy stream would follow a replay that is waiting. */
 static void thread_replays(int device)
