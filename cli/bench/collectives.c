@@ -1,6 +1,6 @@
-/* The suite for NCCL's interface: buffers, the communicator, and meeting through it. */
-#include "bench/meeting.h"
+/* The suite for NCCL's interface: buffers, the communicator, and synchronising through it. */
 #include "bench/sweep.h"
+#include "bench/sync.h"
 
 #include <string.h>
 
@@ -29,7 +29,7 @@ static char *alloc_buffer(struct bench_worker *worker, const struct bench_device
         bench_require(worker, bench_device_alloc(device, size, &buffer, &worker->err));
     if (device->index == BENCH_HOST)
         memset(buffer, 0, size); /* or the pages would later count as the library's */
-    bench_member_advance(bench_member_of(worker));
+    bench_slot_advance(bench_slot_of(worker));
     return buffer;
 }
 
@@ -45,8 +45,8 @@ static void free_buffer(struct bench_worker *worker, const struct bench_device *
 static void open_buffers(struct bench_worker *worker)
 {
     const struct bench_options *options = &worker->job->options;
-    if (!worker->member) /* or the pages would later count as the library's */
-        memset(worker->job->team->results, 0, sizeof(worker->job->team->results));
+    if (!worker->slot) /* or the pages would later count as the library's */
+        memset(worker->job->shared->results, 0, sizeof(worker->job->shared->results));
     for (int i = 0; i < worker->rank_count; i++) {
         struct bench_rank *rank = bench_select(worker, i);
         rank->send = alloc_buffer(worker, &rank->device, bench_buffer_size(options));
@@ -146,13 +146,13 @@ static ncclResult_t gather_scratch(struct bench_rank *rank, const void *unused)
 
 static void gather_facts(struct bench_worker *worker)
 {
-    struct bench_rank_facts *facts = worker->job->team->ranks;
+    struct bench_rank_facts *facts = worker->job->shared->ranks;
     for (int i = 0, rank = worker->first_rank; i < worker->rank_count; i++, rank++)
         bench_copy(worker, i, worker->ranks[i].scratch + rank * sizeof(*facts), &facts[rank],
                    sizeof(*facts));
     call_together(worker, gather_scratch, NULL);
     bench_wait(worker);
-    if (!worker->member)
+    if (!worker->slot)
         bench_copy(worker, 0, facts, worker->ranks[0].scratch,
                    bench_scratch_size(&worker->job->options));
 }

@@ -20,21 +20,21 @@ struct side {
 };
 
 /* Of a set of speedups. */
-struct tally {
+struct speedups {
     int count;
     double logarithms, least, most;
 };
 
-static void count(struct tally *tally, double speedup)
+static void count(struct speedups *speedups, double speedup)
 {
-    tally->least = tally->count++ ? fmin(tally->least, speedup) : speedup;
-    tally->most = fmax(tally->most, speedup);
-    tally->logarithms += log(speedup);
+    speedups->least = speedups->count++ ? fmin(speedups->least, speedup) : speedup;
+    speedups->most = fmax(speedups->most, speedup);
+    speedups->logarithms += log(speedup);
 }
 
-static double mean_of(const struct tally *tally)
+static double mean_of(const struct speedups *speedups)
 {
-    return exp(tally->logarithms / tally->count);
+    return exp(speedups->logarithms / speedups->count);
 }
 
 static tutti_status read_side(struct side *side, json_t *report, tutti_error *err)
@@ -52,7 +52,7 @@ static tutti_status read_side(struct side *side, json_t *report, tutti_error *er
     return TUTTI_OK;
 }
 
-static void compare_half(json_t *half, const json_t *a, const json_t *b, struct tally *tally)
+static void compare_half(json_t *half, const json_t *a, const json_t *b, struct speedups *speedups)
 {
     double speedup = tutti_real(a, "time") / tutti_real(b, "time");
     if (!tutti_get(a, "time") || !tutti_get(b, "time") || !isnormal(speedup))
@@ -60,11 +60,11 @@ static void compare_half(json_t *half, const json_t *a, const json_t *b, struct 
     tutti_put_copy(half, "a", a);
     tutti_put_copy(half, "b", b);
     tutti_put_real(half, "speedup", speedup);
-    count(tally, speedup);
+    count(speedups, speedup);
 }
 
 /* Walks through the sizes that both have. */
-static json_t *compare_rows(const json_t *a, const json_t *b, struct tally *tally)
+static json_t *compare_rows(const json_t *a, const json_t *b, struct speedups *speedups)
 {
     json_t *rows = tutti_must(json_array()), **others = tutti_items(b, "rows");
     for (TUTTI_EACH(own, a, "rows")) {
@@ -76,14 +76,14 @@ static json_t *compare_rows(const json_t *a, const json_t *b, struct tally *tall
         tutti_put_int(row, "size", tutti_int(own, "size"));
         for (int i = 0; i < 2; i++)
             compare_half(tutti_add(tutti_array(row, "halves")), bench_row_half(own, i),
-                         bench_row_half(*others, i), tally);
+                         bench_row_half(*others, i), speedups);
     }
     return rows;
 }
 
-static void compare_series(json_t *report, const json_t *a, const json_t *b, struct tally *all)
+static void compare_series(json_t *report, const json_t *a, const json_t *b, struct speedups *all)
 {
-    struct tally own = {0};
+    struct speedups own = {0};
     const char *name = tutti_str(*tutti_str(a, "benchmark") ? a : b, "name");
     json_t *rows = compare_rows(a, b, &own);
     if (own.count) {
@@ -98,9 +98,9 @@ static void compare_series(json_t *report, const json_t *a, const json_t *b, str
         tutti_curves_fact(curves, "B", tutti_str(report, "b"));
         bench_series_draw(curves, a, "A, ");
         bench_series_draw(curves, b, "B, ");
-        *all = (struct tally){all->count + own.count, all->logarithms + own.logarithms,
-                              all->count ? fmin(all->least, own.least) : own.least,
-                              fmax(all->most, own.most)};
+        *all = (struct speedups){all->count + own.count, all->logarithms + own.logarithms,
+                                 all->count ? fmin(all->least, own.least) : own.least,
+                                 fmax(all->most, own.most)};
     }
     json_decref(rows);
 }
@@ -112,7 +112,7 @@ static bool differ(const json_t *a, const json_t *b, const char *key)
 }
 
 /* Older tables name no test. Two lone series are compared whatever they are, with a warning. */
-static void pair_series(json_t *report, const struct side sides[2], struct tally *tally)
+static void pair_series(json_t *report, const struct side sides[2], struct speedups *speedups)
 {
     json_t *a = json_array_get(sides[0].series, 0), *b = json_array_get(sides[1].series, 0);
     if (json_array_size(sides[0].series) == 1 && json_array_size(sides[1].series) == 1) {
@@ -120,7 +120,7 @@ static void pair_series(json_t *report, const struct side sides[2], struct tally
             tutti_note(tutti_finding_new(tutti_get(report, "findings"), "same-test"), TUTTI_WARN,
                        "A measured %s, and B measured %s", tutti_str(a, "name"),
                        tutti_str(b, "name"));
-        compare_series(report, a, b, tally);
+        compare_series(report, a, b, speedups);
         return;
     }
     json_t *by_name = tutti_must(json_object());
@@ -128,7 +128,7 @@ static void pair_series(json_t *report, const struct side sides[2], struct tally
         json_object_set(by_name, tutti_str(series, "name"), series);
     for (TUTTI_EACH(series, sides[0].series, ""))
         if ((b = json_object_get(by_name, tutti_str(series, "name"))))
-            compare_series(report, series, b, tally);
+            compare_series(report, series, b, speedups);
     json_decref(by_name);
 }
 
@@ -160,17 +160,18 @@ static long long ranks_of(const struct side *side)
     return tutti_int(json_array_get(tutti_get(side->paste, "runs"), 0), "listed_ranks");
 }
 
-static void judge(json_t *report, const struct side sides[2], const struct tally *tally)
+static void judge(json_t *report, const struct side sides[2], const struct speedups *speedups)
 {
     json_t *findings = tutti_get(report, "findings");
     long long a = ranks_of(&sides[0]), b = ranks_of(&sides[1]);
-    double mean = mean_of(tally);
+    double mean = mean_of(speedups);
     tutti_put_real(report, "speedup", mean);
     tutti_note(tutti_finding_new(findings, "speedup"), TUTTI_INFO,
                "%s is %.2f times as fast as %s, as a geometric mean of %s (from %.2f to %.2f)",
                mean < 1 ? "A" : "B", mean < 1 ? 1 / mean : mean, mean < 1 ? "B" : "A",
-               tutti_plural(tally->count, "ratio"), mean < 1 ? 1 / tally->most : tally->least,
-               mean < 1 ? 1 / tally->least : tally->most);
+               tutti_plural(speedups->count, "ratio"),
+               mean < 1 ? 1 / speedups->most : speedups->least,
+               mean < 1 ? 1 / speedups->least : speedups->most);
     if (a > 0 && b > 0 && a != b)
         tutti_note(tutti_finding_new(findings, "same-ranks"), TUTTI_WARN,
                    "A ran on %s, and B on %lld", tutti_plural(a, "rank"), b);
@@ -218,14 +219,14 @@ static void print_tables(const json_t *report)
 
 static tutti_status compare(struct side sides[2], json_t *report, tutti_error *err)
 {
-    struct tally tally = {0};
+    struct speedups speedups = {0};
     if (read_side(&sides[0], report, err) || read_side(&sides[1], report, err))
         return err->status;
-    pair_series(report, sides, &tally);
-    if (!tally.count)
+    pair_series(report, sides, &speedups);
+    if (!speedups.count)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "no row is in both: they need the same test, type, reduction and size");
-    judge(report, sides, &tally);
+    judge(report, sides, &speedups);
     return TUTTI_OK;
 }
 

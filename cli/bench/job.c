@@ -49,7 +49,7 @@ void bench_job_fail(struct bench_job *job, const tutti_error *err)
 {
     bool misused = err->status == TUTTI_E_ARGUMENT || err->status == TUTTI_E_SYSTEM;
     /* If a later one exited, the first might be killed before it has spoken. */
-    if (atomic_exchange(&job->team->failing, true))
+    if (atomic_exchange(&job->shared->failing, true))
         for (;;)
             pause();
     tutti_say("%s", err->text);
@@ -88,9 +88,9 @@ static int judge_end(const struct bench_job *job, int process, int status)
                       strsignal(WTERMSIG(status)));
         return TUTTI_EXIT_FAILED;
     }
-    if (atomic_load(&job->team->failing) && status)
+    if (atomic_load(&job->shared->failing) && status)
         return WEXITSTATUS(status);
-    if (!status && atomic_load(&job->team->finished))
+    if (!status && atomic_load(&job->shared->finished))
         return TUTTI_EXIT_OK;
     tutti_say("%s: exited unasked, with status %d", names.text, WEXITSTATUS(status));
     return TUTTI_EXIT_FAILED;
@@ -112,11 +112,11 @@ static int reap(struct watch *watch)
 
 static bool timed_out(struct watch *watch)
 {
-    const struct bench_team *team = watch->job->team;
+    const struct bench_shared_state *shared = watch->job->shared;
     int timeout = watch->job->options.timeout;
     unsigned progress = 0;
-    for (int i = 0; i < team->size; i++)
-        progress += atomic_load_explicit(&team->members[i].progress, memory_order_relaxed);
+    for (int i = 0; i < shared->size; i++)
+        progress += atomic_load_explicit(&shared->slots[i].progress, memory_order_relaxed);
     if (progress != watch->progress) {
         watch->progress = progress;
         watch->progress_time = tutti_now();
@@ -126,13 +126,13 @@ static bool timed_out(struct watch *watch)
 
 static int report_hang(const struct bench_job *job)
 {
-    int ranks = job->options.ranks_per_thread, first = job->launcher.rank * job->team->size;
+    int ranks = job->options.ranks_per_thread, first = job->launcher.rank * job->shared->size;
     tutti_say("timed out: no progress for %d s (-T)", job->options.timeout);
-    for (int i = 0; i < job->team->size; i++) {
-        const struct bench_member *member = &job->team->members[i];
-        if (!atomic_load_explicit(&member->at_barrier, memory_order_relaxed))
+    for (int i = 0; i < job->shared->size; i++) {
+        const struct bench_slot *slot = &job->shared->slots[i];
+        if (!atomic_load_explicit(&slot->at_barrier, memory_order_relaxed))
             tutti_say("%s: stuck in %.*s", bench_name_ranks((first + i) * ranks, ranks).text,
-                      (int)sizeof(member->activity), member->activity);
+                      (int)sizeof(slot->activity), slot->activity);
     }
     return TUTTI_EXIT_FAILED;
 }
@@ -168,9 +168,9 @@ static void *watch_from_within(void *argument)
     struct watch watch = {.job = job, .progress_time = tutti_now()};
     for (int64_t late = tutti_now() + LATE_TIME; !timed_out(&watch);) {
         nanosleep(&(struct timespec){.tv_nsec = TICK}, NULL);
-        if (atomic_load(&job->team->finished))
+        if (atomic_load(&job->shared->finished))
             return NULL;
-        if (tutti_now() > late && !atomic_load(&job->team->has_met) && !job->launcher.rank) {
+        if (tutti_now() > late && !atomic_load(&job->shared->has_met) && !job->launcher.rank) {
             tutti_say("waiting for all %d processes to start (%s)", job->launcher.size,
                       job->launcher.name);
             late = INT64_MAX;
@@ -204,7 +204,7 @@ static tutti_status prepare(struct bench_job *job, tutti_error *err)
         options->benchmark->suite->load(job, err))
         return err->status;
     int processes = bench_is_launched(job) ? 1 : options->processes;
-    return bench_team_create(processes * options->threads, &job->team, err);
+    return bench_shared_create(processes * options->threads, &job->shared, err);
 }
 
 int bench_job_run(struct bench_job *job)
@@ -222,5 +222,5 @@ int bench_job_run(struct bench_job *job)
     else /* nothing to watch, so stay in the process that a debugger or profiler has hold of */
         bench_process_run(job, 0);
     tutti_launcher_close(&job->launcher);
-    return !status && job->team->found_wrong ? TUTTI_EXIT_FAILED : status;
+    return !status && job->shared->found_wrong ? TUTTI_EXIT_FAILED : status;
 }

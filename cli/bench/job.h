@@ -4,7 +4,7 @@
 
 #include "bench/options.h"
 #include "bench/report.h"
-#include "bench/team.h"
+#include "bench/shared_state.h"
 #include "launcher/launcher.h"
 
 /* Set up before the processes fork, while CUDA is still untouched. */
@@ -13,7 +13,7 @@ struct bench_job {
     struct bench_library library;
     struct tutti_launcher launcher;
     uint64_t host;
-    struct bench_team *team;
+    struct bench_shared_state *shared;
     struct bench_report report; /* used by the thread that drives rank 0 */
 };
 
@@ -21,8 +21,8 @@ struct bench_job {
  * afterwards, but a thread may be, so `job` must be static. */
 int bench_job_run(struct bench_job *job);
 
-/* Prints the error, if it is the team's first, and ends the job: the other threads may be inside
- * the library, waiting for this one. */
+/* Prints the error, if it is the first in the shared state, and ends the job: the other threads may
+ * be inside the library, waiting for this one. */
 _Noreturn void bench_job_fail(struct bench_job *job, const tutti_error *err);
 
 /* Whether a launcher started the processes. Otherwise we do. */
@@ -31,17 +31,17 @@ static inline bool bench_is_launched(const struct bench_job *job)
     return job->launcher.size > 1;
 }
 
-/* The ranks that are known to be on this host, and the team's first among them. */
+/* The ranks that are known to be on this host, and the first of them in the shared state. */
 
 static inline int bench_local_ranks(const struct bench_job *job)
 {
-    int teams = job->launcher.local_size ? job->launcher.local_size : 1;
-    return teams * job->team->size * job->options.ranks_per_thread;
+    int processes = job->launcher.local_size ? job->launcher.local_size : 1;
+    return processes * job->shared->size * job->options.ranks_per_thread;
 }
 
 static inline int bench_first_local_rank(const struct bench_job *job)
 {
-    return job->launcher.local_rank * job->team->size * job->options.ranks_per_thread;
+    return job->launcher.local_rank * job->shared->size * job->options.ranks_per_thread;
 }
 
 /* Names `count` consecutive ranks: "rank 3" or "ranks 4-7". */

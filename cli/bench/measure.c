@@ -1,13 +1,13 @@
 #include "bench/measure.h"
 
 #include "base/clock.h"
-#include "bench/meeting.h"
+#include "bench/sync.h"
 
 /* All that a timed round reads, so that it costs little beside a call of 100 ns. */
 struct loop {
     struct bench_worker *worker;
     ncclResult_t (*call)(const struct bench_call *call, size_t offset);
-    struct bench_member *member;
+    struct bench_slot *slot;
     int operations;
     bool grouped;
     size_t offset, stride, last_offset;
@@ -18,7 +18,7 @@ static struct loop loop_of(struct bench_worker *worker, int operations, size_t s
     return (struct loop){
         .worker = worker,
         .call = worker->job->options.benchmark->call,
-        .member = bench_member_of(worker),
+        .slot = bench_slot_of(worker),
         .operations = operations,
         .grouped = operations > 1 || worker->rank_count > 1,
         .stride = stride,
@@ -40,7 +40,7 @@ static inline void issue_round(struct loop *loop)
     }
     if (loop->grouped)
         bench_require_nccl(worker, worker->job->library.ncclGroupEnd());
-    bench_member_advance(loop->member);
+    bench_slot_advance(loop->slot);
 }
 
 /* A stream may drain although its operations failed. */

@@ -2,9 +2,9 @@
 #include "bench/one_sided.h"
 
 #include "base/clock.h"
-#include "bench/meeting.h"
 #include "bench/shmem.h"
 #include "bench/sweep.h"
+#include "bench/sync.h"
 
 enum {
     CONTENDED_ADDS = 64, /* by each PE */
@@ -147,11 +147,11 @@ void bench_one_sided_fit_sizes(struct bench_options *options)
 static double run_rounds(struct bench_worker *worker, const struct operation *operation,
                          const struct call *call, int rounds)
 {
-    struct bench_member *member = bench_member_of(worker);
+    struct bench_slot *slot = bench_slot_of(worker);
     int64_t start = tutti_now();
     for (int round = 0; round < rounds; round++) {
         operation->call(call);
-        bench_member_advance(member);
+        bench_slot_advance(slot);
     }
     bench_shmem.nvshmem_quiet();
     return (double)(tutti_now() - start) / TUTTI_SECOND;

@@ -13,7 +13,7 @@ const char *const bench_op_names[] = {"sum", "prod", "max", "min", "avg", "mulsu
 static const char *const memories[] = {"auto", "host", "gpu", NULL};
 static const char *const allocators[] = {"plain", "nccl", NULL};
 
-#define AS(kind, member) TUTTI_FLAG_##kind, offsetof(struct bench_options, member)
+#define AS(kind, slot) TUTTI_FLAG_##kind, offsetof(struct bench_options, slot)
 #define REFUSED(unless) TUTTI_FLAG_REFUSED, .fallback = unless
 
 static const struct tutti_flag flags[] = {

@@ -3,7 +3,7 @@
 #define TUTTI_CLI_BENCH_REPORT_H
 
 #include "bench/options.h"
-#include "bench/team.h"
+#include "bench/shared_state.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-/* The suite for NVSHMEM's interface: the library, the heap, and meeting through it. */
+/* The suite for NVSHMEM's interface: the library, the heap, and synchronising through it. */
 #include "bench/shmem.h"
 
 #include "base/paths.h"
@@ -111,7 +111,7 @@ static double combine(struct bench_worker *worker, double value, bench_combinati
 
 static void gather_facts(struct bench_worker *worker)
 {
-    struct bench_rank_facts *facts = worker->job->team->ranks;
+    struct bench_rank_facts *facts = worker->job->shared->ranks;
     char *own = worker->ranks[0].scratch, *all = own + sizeof(*facts);
     bench_copy(worker, 0, own, &facts[worker->first_rank], sizeof(*facts));
     require(worker, bench_shmem.nvshmem_fcollectmem(NVSHMEM_TEAM_WORLD, all, own, sizeof(*facts)));

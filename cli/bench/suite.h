@@ -3,7 +3,7 @@
 #ifndef TUTTI_CLI_BENCH_SUITE_H
 #define TUTTI_CLI_BENCH_SUITE_H
 
-#include "bench/team.h"
+#include "bench/shared_state.h"
 
 struct bench_job;
 struct bench_options;
@@ -27,7 +27,7 @@ struct bench_suite {
 
     /* For a launcher's processes, which share no memory. `how` is least, most or total. */
     double (*combine)(struct bench_worker *worker, double value, bench_combination how);
-    /* Completes the team's facts with those of the other processes' ranks. */
+    /* Completes the shared facts with those of the other processes' ranks. */
     void (*gather_facts)(struct bench_worker *worker);
 };
 

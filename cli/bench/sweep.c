@@ -1,7 +1,7 @@
 #include "bench/sweep.h"
 
 #include "bench/measure.h"
-#include "bench/meeting.h"
+#include "bench/sync.h"
 
 /* What NVIDIA's library needs for the 8-bit reals, and for reducing them. */
 enum {
@@ -105,15 +105,15 @@ static void open_series(struct bench_worker *worker, struct bench_rank *rank, tu
                                                   buffers[i], &worker->err));
 }
 
-/* A result takes every rank's input, so the team shares that work. */
+/* A result takes every rank's input, so the workers share that work. */
 static void compute_results(struct bench_worker *worker, const struct bench_reduction *reduction)
 {
-    struct bench_team *team = worker->job->team;
+    struct bench_shared_state *shared = worker->job->shared;
     size_t length = bench_pattern_length(&worker->pattern, reduction->type);
-    size_t end = length * (worker->member + 1) / team->size;
-    for (size_t i = length * worker->member / team->size; i < end; i++)
-        team->results[i] = bench_value_result(reduction, i);
-    bench_team_barrier(team, worker->member);
+    size_t end = length * (worker->slot + 1) / shared->size;
+    for (size_t i = length * worker->slot / shared->size; i < end; i++)
+        shared->results[i] = bench_value_result(reduction, i);
+    bench_shared_barrier(shared, worker->slot);
 }
 
 static void sweep_series(struct bench_worker *worker, tutti_type type, tutti_redop op)
@@ -131,7 +131,7 @@ static void sweep_series(struct bench_worker *worker, tutti_type type, tutti_red
     if (reduces)
         compute_results(worker, &reduction);
     bench_pattern_compute(&worker->pattern, type, reduces ? &reduction : NULL,
-                          worker->job->team->results);
+                          worker->job->shared->results);
     for (int i = 0; i < worker->rank_count; i++)
         open_series(worker, bench_select(worker, i), type, op);
     bench_wait(worker);

@@ -2,8 +2,8 @@
 #include "bench/worker.h"
 
 #include "base/clock.h"
-#include "bench/meeting.h"
 #include "bench/sharing.h"
+#include "bench/sync.h"
 
 #include <errno.h>
 #include <math.h>
@@ -14,19 +14,19 @@
 
 void bench_worker_announce(struct bench_worker *worker, const char *format, ...)
 {
-    struct bench_member *member = bench_member_of(worker);
+    struct bench_slot *slot = bench_slot_of(worker);
     va_list args;
     va_start(args, format);
-    vsnprintf(member->activity, sizeof(member->activity), format, args);
+    vsnprintf(slot->activity, sizeof(slot->activity), format, args);
     va_end(args);
-    bench_member_advance(member);
+    bench_slot_advance(slot);
 }
 
 void bench_worker_fail(struct bench_worker *worker)
 {
     tutti_error_prefix(&worker->err, "%s: %s",
                        bench_name_ranks(worker->first_rank, worker->rank_count).text,
-                       bench_member_of(worker)->activity);
+                       bench_slot_of(worker)->activity);
     bench_job_fail(worker->job, &worker->err);
 }
 
@@ -48,8 +48,8 @@ static void open_rank(struct bench_worker *worker, int i)
     struct bench_job *job = worker->job;
     struct bench_rank *rank = &worker->ranks[i];
     int number = worker->first_rank + i;
-    int on_host = bench_first_local_rank(job) + worker->member * worker->rank_count + i;
-    struct bench_rank_facts *facts = &job->team->ranks[number];
+    int on_host = bench_first_local_rank(job) + worker->slot * worker->rank_count + i;
+    struct bench_rank_facts *facts = &job->shared->ranks[number];
     *rank = (struct bench_rank){0};
     *facts = (struct bench_rank_facts){.host = job->host, .pid = getpid()};
     gethostname(facts->hostname, sizeof(facts->hostname) - 1);
@@ -123,7 +123,7 @@ static struct bench_footprint footprint_of(struct bench_worker *worker, const st
         return (struct bench_footprint){NAN, NAN};
     for (int i = 0; worker->gpus && i < worker->rank_count; i++)
         device += (now->devices[i] - base->devices[i]) /
-                  bench_count_sharers(worker->job->team->ranks, ranks, worker->first_rank + i);
+                  bench_count_sharers(worker->job->shared->ranks, ranks, worker->first_rank + i);
     device = bench_combine(worker, device, BENCH_TOTAL);
     double host = bench_combine(worker, now->host - base->host, BENCH_TOTAL);
     return (struct bench_footprint){device / ranks, host / ranks};
@@ -136,16 +136,16 @@ static void gather_facts(struct bench_worker *worker)
         return;
     bench_worker_announce(worker, "listing the ranks");
     job->options.benchmark->suite->gather_facts(worker);
-    if (!worker->member)
-        bench_facts_end_texts(job->team->ranks, job->options.ranks);
-    bench_team_barrier(job->team, worker->member);
+    if (!worker->slot)
+        bench_facts_end_texts(job->shared->ranks, job->options.ranks);
+    bench_shared_barrier(job->shared, worker->slot);
 }
 
 static void work(struct bench_worker *worker)
 {
     struct bench_job *job = worker->job;
     const struct bench_suite *suite = job->options.benchmark->suite;
-    struct bench_setup setup = {.ranks = job->team->ranks, .gpus = worker->gpus};
+    struct bench_setup setup = {.ranks = job->shared->ranks, .gpus = worker->gpus};
     struct usage base = {0}, now = {0};
     open_ranks(worker);
     read_usage(worker, &base);
@@ -162,13 +162,13 @@ static void work(struct bench_worker *worker)
     read_usage(worker, &now);
     struct bench_footprint footprint = footprint_of(worker, &base, &now);
     if (!worker->index) {
-        job->team->found_wrong = job->report.wrong;
+        job->shared->found_wrong = job->report.wrong;
         if (bench_report_end(&job->report, footprint, &worker->err))
             bench_job_fail(job, &worker->err);
     }
     close_ranks(worker);
     bench_barrier_apart(worker);
-    atomic_store(&job->team->finished, true);
+    atomic_store(&job->shared->finished, true);
 }
 
 /* Linux would grant the buffers, and kill some process once they are written. */
@@ -206,7 +206,8 @@ static int choose_memory(struct bench_job *job, int process)
     return 0;
 }
 
-/* The meeting also keeps everyone from taking buffers before the room for all was checked. */
+/* The barrier in this also keeps everyone from taking buffers before the room for all was checked.
+ */
 static void agree(struct bench_worker *worker)
 {
     struct {
@@ -241,7 +242,7 @@ void bench_process_run(struct bench_job *job, int process)
     for (int i = 0, index = process * threads; i < threads; i++, index++) {
         workers[i] = (struct bench_worker){.job = job,
                                            .index = index,
-                                           .member = bench_is_launched(job) ? i : index,
+                                           .slot = bench_is_launched(job) ? i : index,
                                            .first_rank = index * rank_count,
                                            .rank_count = rank_count};
         bench_worker_announce(&workers[i], "starting");

@@ -8,14 +8,14 @@ struct bench_rank {
     struct bench_call call;
     struct bench_device device;
     char *send, *receive; /* each holds the last size, moved by -u */
-    char *scratch;        /* for meeting through the library */
+    char *scratch;        /* for synchronising through the library */
 };
 
 struct bench_worker {
     struct bench_job *job;
-    int index;  /* in the job; worker 0 reports */
-    int member; /* in the team */
-    int gpus;   /* 0 with host memory */
+    int index; /* in the job; worker 0 reports */
+    int slot;  /* in the shared state */
+    int gpus;  /* 0 with host memory */
     int first_rank, rank_count;
     struct bench_rank *ranks;
     struct bench_pattern pattern;
@@ -53,9 +53,9 @@ static inline struct bench_rank *bench_select(struct bench_worker *worker, int i
     return &worker->ranks[i];
 }
 
-static inline struct bench_member *bench_member_of(const struct bench_worker *worker)
+static inline struct bench_slot *bench_slot_of(const struct bench_worker *worker)
 {
-    return &worker->job->team->members[worker->member];
+    return &worker->job->shared->slots[worker->slot];
 }
 
 /* Waits for all that the worker's ranks have queued. */

@@ -181,7 +181,7 @@ static void move_into(const struct tutti_image *image, json_t *facts)
     tutti_put_bool(tutti_object(facts, "rdma"), "libibverbs", false);
 }
 
-static bool resolve(const struct options *o, json_t *facts, struct tutti_plan *plan,
+static bool resolve(const struct options *o, json_t *facts, struct setup_plan *plan,
                     json_t *findings)
 {
     if (!o->dockerfile)
@@ -224,7 +224,7 @@ static const char *doctor_command(const struct options *o)
 static const char *make_plan(const struct options *o, json_t *facts, json_t *report)
 {
     json_t *findings = tutti_get(report, "findings");
-    struct tutti_plan plan = {facts, findings, .prefix = o->prefix, .doctor = doctor_command(o)};
+    struct setup_plan plan = {facts, findings, .prefix = o->prefix, .doctor = doctor_command(o)};
     if (!resolve(o, facts, &plan, findings)) {
         if (plan.set.cuda)
             describe_set(&plan.set, tutti_object(report, "nearest"));
@@ -236,7 +236,7 @@ static const char *make_plan(const struct options *o, json_t *facts, json_t *rep
     if (o->prefix && !tutti_match(o->prefix, PLAIN_PATH))
         tutti_note(tutti_finding_new(findings, "setup-prefix"), TUTTI_WARN,
                    "nvcc and many builds quote paths badly, so a plainer prefix would be safer");
-    const char *text = tutti_plan_text(&plan);
+    const char *text = setup_plan_text(&plan);
     describe_set(&plan.set, tutti_object(report, "set"));
     tutti_put_str(report, "prefix", o->prefix);
     tutti_put_str(report, o->dockerfile ? "dockerfile" : "script", text);

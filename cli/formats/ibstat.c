@@ -61,7 +61,7 @@ static void add_port(struct tutti_reading *reading)
     }
 }
 
-static tutti_status read_line(struct tutti_reading *reading, const struct tutti_line *line,
+static tutti_status read_line(struct tutti_reading *reading, const struct text_line *line,
                               tutti_error *err)
 {
     struct state *state = reading->state;

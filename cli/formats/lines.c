@@ -20,7 +20,7 @@ struct stream {
     size_t most, total;
     bool ended, convert;
     iconv_t converter;
-    tutti_line_sink *sink;
+    text_line_sink *sink;
     void *arg;
     unsigned long long number;
     size_t raw_size, text_size;
@@ -191,7 +191,7 @@ static tutti_status emit(struct stream *s, char *text, size_t length, bool cut, 
     length = clean(text, length);
     char after = text[length];
     text[length] = '\0';
-    tutti_status status = s->sink(s->arg, &(struct tutti_line){text, length, s->number, cut}, err);
+    tutti_status status = s->sink(s->arg, &(struct text_line){text, length, s->number, cut}, err);
     text[length] = after;
     return status;
 }
@@ -231,7 +231,7 @@ static tutti_status pump(struct stream *s, tutti_error *err)
     return err->status;
 }
 
-tutti_status tutti_lines_read(int fd, size_t most, tutti_line_sink *sink, void *arg,
+tutti_status tutti_lines_read(int fd, size_t most, text_line_sink *sink, void *arg,
                               tutti_error *err)
 {
     struct stream *s = tutti_must(malloc(sizeof(*s)));
@@ -248,7 +248,7 @@ tutti_status tutti_lines_read(int fd, size_t most, tutti_line_sink *sink, void *
     return status;
 }
 
-void tutti_line_words(const struct tutti_line *line, struct tutti_words *words)
+void text_line_words(const struct text_line *line, struct tutti_words *words)
 {
     words->count = 0;
     if (line->length < sizeof(words->text)) {

@@ -14,18 +14,18 @@ enum {
 
 /* `text` is UTF-8 if the input was Unicode. It ends with a NUL, has no terminal codes or control
  * characters, and has plain spaces and quotes. It lasts until the next line. */
-struct tutti_line {
+struct text_line {
     const char *text;
     size_t length;
     unsigned long long number;
     bool cut; /* longer than the limit: the rest follows, under the same number */
 };
 
-typedef tutti_status tutti_line_sink(void *arg, const struct tutti_line *line, tutti_error *err);
+typedef tutti_status text_line_sink(void *arg, const struct text_line *line, tutti_error *err);
 
 /* Passes on the lines that are not empty, until the sink fails. Refuses input of more than `most`
  * bytes, unless that is 0. */
-tutti_status tutti_lines_read(int fd, size_t most, tutti_line_sink *sink, void *arg,
+tutti_status tutti_lines_read(int fd, size_t most, text_line_sink *sink, void *arg,
                               tutti_error *err);
 
 struct tutti_words {
@@ -36,6 +36,6 @@ struct tutti_words {
 
 /* Splits at spaces and at the bars of a Markdown table. A line too long for a table has no words.
  */
-void tutti_line_words(const struct tutti_line *line, struct tutti_words *words);
+void text_line_words(const struct text_line *line, struct tutti_words *words);
 
 #endif

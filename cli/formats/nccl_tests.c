@@ -78,8 +78,7 @@ static void add_run(struct tutti_reading *reading)
     *run = (struct run){0};
 }
 
-static struct run *current(struct tutti_reading *reading, const struct tutti_line *line,
-                           bool header)
+static struct run *current(struct tutti_reading *reading, const struct text_line *line, bool header)
 {
     struct state *state = reading->state;
     struct run *run = &state->run;
@@ -169,8 +168,7 @@ static void keep_row(struct run *run, struct tutti_result_row row, const char **
     tutti_results_add_row(run->table, &row);
 }
 
-static bool read_row(struct tutti_reading *reading, const struct tutti_line *line,
-                     const char **type)
+static bool read_row(struct tutti_reading *reading, const struct text_line *line, const char **type)
 {
     const char *size = trailing_digits(type[-2]), **values = type + 1, *redop = "";
     if (*values && !is_number(*values))
@@ -209,7 +207,7 @@ static void count_host(struct state *state, const char *name)
 
 /* Rank 0 [Group 0] Pid 4410 on HOST device 0 [0x03] NAME OF THE GPU
  * Rank 0 Group 0 Pid 4410 on HOST host memory */
-static void read_device(struct tutti_reading *reading, const struct tutti_line *line,
+static void read_device(struct tutti_reading *reading, const struct text_line *line,
                         const char **word, size_t count)
 {
     size_t pid = count > 2 && tutti_same(word[2], "Group") ? 4 : 2;
@@ -233,7 +231,7 @@ static void read_device(struct tutti_reading *reading, const struct tutti_line *
         used += snprintf(run->gpu + used, NAME - used, "%s%s", used ? " " : "", word[i]);
 }
 
-static void read_command(struct state *state, const struct tutti_line *line, const char **word)
+static void read_command(struct state *state, const struct text_line *line, const char **word)
 {
     bool launcher =
         strstr(line->text, "mpirun") || strstr(line->text, "mpiexec") || strstr(line->text, "srun");
@@ -244,7 +242,7 @@ static void read_command(struct state *state, const struct tutti_line *line, con
             state->launched = tutti_number(word[1]);
 }
 
-static void read_header(struct tutti_reading *reading, const struct tutti_line *line,
+static void read_header(struct tutti_reading *reading, const struct text_line *line,
                         const char **word, size_t count)
 {
     for (size_t i = 0; i + 3 < count; i++) {
@@ -256,13 +254,13 @@ static void read_header(struct tutti_reading *reading, const struct tutti_line *
     }
 }
 
-static tutti_status read_line(struct tutti_reading *reading, const struct tutti_line *line,
+static tutti_status read_line(struct tutti_reading *reading, const struct text_line *line,
                               tutti_error *err)
 {
     struct state *state = reading->state;
     struct tutti_words words;
     (void)err;
-    tutti_line_words(line, &words);
+    text_line_words(line, &words);
     for (size_t i = 2; i < words.count; i++)
         if (is_digit(*words.word[i - 1]) && tutti_among(words.word[i], types) &&
             read_row(reading, line, words.word + i))

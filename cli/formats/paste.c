@@ -13,13 +13,13 @@ static const struct tutti_reader *const readers[] = {
 };
 
 struct pass {
-    struct tutti_needles *needles;
+    struct tutti_string_set *strings;
     const struct tutti_listener *listener;
     struct tutti_reading readings[TUTTI_COUNT(readers)];
     unsigned long long lines;
 };
 
-bool tutti_document_add(struct tutti_document *document, const struct tutti_line *line, size_t from)
+bool tutti_document_add(struct tutti_document *document, const struct text_line *line, size_t from)
 {
     size_t length = from < line->length ? line->length - from : 0;
     if (document->length + length >= TUTTI_LARGEST_DOCUMENT)
@@ -72,7 +72,7 @@ tutti_status tutti_paste_add_topology(json_t *paste, json_t *topology, tutti_err
     return status;
 }
 
-static void wake_reader(void *arg, const struct tutti_line *line, size_t offset)
+static void wake_reader(void *arg, const struct text_line *line, size_t offset)
 {
     struct tutti_reading *reading = arg;
     (void)line;
@@ -81,11 +81,11 @@ static void wake_reader(void *arg, const struct tutti_line *line, size_t offset)
         reading->lines_more = 1;
 }
 
-static tutti_status take_line(void *arg, const struct tutti_line *line, tutti_error *err)
+static tutti_status take_line(void *arg, const struct text_line *line, tutti_error *err)
 {
     struct pass *pass = arg;
     pass->lines = line->number;
-    tutti_needles_scan(pass->needles, line);
+    tutti_string_set_scan(pass->strings, line);
     if (pass->listener)
         pass->listener->after_line(pass->listener->arg, line);
     for (size_t i = 0; i < TUTTI_COUNT(readers); i++) {
@@ -120,15 +120,15 @@ static tutti_status finish(struct pass *pass, json_t *paste, tutti_status status
 tutti_status tutti_paste_read(int fd, const struct tutti_listener *listener, json_t *paste,
                               tutti_error *err)
 {
-    struct pass pass = {.needles = tutti_needles_new(), .listener = listener};
+    struct pass pass = {.strings = tutti_string_set_new(), .listener = listener};
     for (size_t i = 0; i < TUTTI_COUNT(readers); i++) {
         pass.readings[i] = (struct tutti_reading){paste, tutti_pool(readers[i]->state_size),
                                                   readers[i]->lines_at_start, listener};
-        for (TUTTI_WORDS(needle, readers[i]->needles))
-            tutti_needles_add(pass.needles, needle, wake_reader, &pass.readings[i]);
+        for (TUTTI_WORDS(text, readers[i]->strings))
+            tutti_string_set_add(pass.strings, text, wake_reader, &pass.readings[i]);
     }
     if (listener)
-        listener->listen(listener->arg, pass.needles);
+        listener->listen(listener->arg, pass.strings);
     tutti_status status =
         tutti_lines_read(fd, listener ? 0 : TUTTI_LARGEST_DOCUMENT, take_line, &pass, err);
     return finish(&pass, paste, status, err);

@@ -2,7 +2,7 @@
 #ifndef TUTTI_CLI_FORMATS_PASTE_H
 #define TUTTI_CLI_FORMATS_PASTE_H
 
-#include "formats/needles.h"
+#include "formats/string_set.h"
 #include "machine/facts.h"
 
 enum {
@@ -11,8 +11,8 @@ enum {
 
 /* Someone else who wants to see the lines: the log rules. */
 struct tutti_listener {
-    void (*listen)(void *arg, struct tutti_needles *needles);
-    void (*after_line)(void *arg, const struct tutti_line *line);
+    void (*listen)(void *arg, struct tutti_string_set *strings);
+    void (*after_line)(void *arg, const struct text_line *line);
     void *arg;
 };
 

@@ -13,17 +13,17 @@ enum {
 struct tutti_reading {
     json_t *paste;
     void *state;    /* the reader's own, zeroed at first */
-    int lines_more; /* it sees this many more lines, whether or not they hold a needle */
+    int lines_more; /* it sees this many more lines, whether or not they hold one of its strings */
     bool is_log;    /* and so of any length */
 };
 
 struct tutti_reader {
-    const char *const *needles;
+    const char *const *strings;
     int lines_at_start;
     size_t state_size;
     /* A log has no end, so this must not take from the pool for every line. May be failed by a
      * limit. */
-    tutti_status (*line)(struct tutti_reading *reading, const struct tutti_line *line,
+    tutti_status (*line)(struct tutti_reading *reading, const struct text_line *line,
                          tutti_error *err);
     /* Always called, and frees what the state holds. */
     tutti_status (*finish)(struct tutti_reading *reading, tutti_error *err);
@@ -39,8 +39,7 @@ struct tutti_document {
 };
 
 /* False if that would pass TUTTI_LARGEST_DOCUMENT. */
-bool tutti_document_add(struct tutti_document *document, const struct tutti_line *line,
-                        size_t from);
+bool tutti_document_add(struct tutti_document *document, const struct text_line *line, size_t from);
 
 /* For asking before parsing, since a tree takes many times the memory of its text. `most_items` is
  * for each list, and `most_values` for all. */

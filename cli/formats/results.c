@@ -72,7 +72,7 @@ void tutti_results_add_run(json_t *runs, const json_t *document)
     tutti_put_bool(run, "out_of_bounds", tutti_real(document, "out_of_bounds.count") > 0);
 }
 
-static tutti_status read_line(struct tutti_reading *reading, const struct tutti_line *line,
+static tutti_status read_line(struct tutti_reading *reading, const struct text_line *line,
                               tutti_error *err)
 {
     struct tutti_document *document = reading->state;

@@ -199,7 +199,7 @@ static void read_legend(struct tutti_reading *reading, const char *label, const 
     }
 }
 
-static tutti_status read_line(struct tutti_reading *reading, const struct tutti_line *line,
+static tutti_status read_line(struct tutti_reading *reading, const struct text_line *line,
                               tutti_error *err)
 {
     struct tutti_words words;
@@ -207,7 +207,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct tutti_
     if (!header && !strstr(line->text, " X") && !strstr(line->text, "NIC") &&
         !strstr(line->text, "|X"))
         return TUTTI_OK;
-    tutti_line_words(line, &words);
+    text_line_words(line, &words);
     if (tutti_get(reading->paste, "left_out.topologies"))
         return TUTTI_OK;
     for (const char **word = words.word; *word && word[1]; word++) {

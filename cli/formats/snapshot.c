@@ -18,7 +18,7 @@ struct state {
     bool marked, dropped, in_long_line;
 };
 
-static tutti_status read_line(struct tutti_reading *reading, const struct tutti_line *line,
+static tutti_status read_line(struct tutti_reading *reading, const struct text_line *line,
                               tutti_error *err)
 {
     struct state *state = reading->state;

@@ -117,7 +117,7 @@ static size_t after_tag(const char *text)
                : 0;
 }
 
-static tutti_status read_line(struct tutti_reading *reading, const struct tutti_line *line,
+static tutti_status read_line(struct tutti_reading *reading, const struct text_line *line,
                               tutti_error *err)
 {
     struct state *state = reading->state;

@@ -65,7 +65,7 @@ void tutti_write_html(FILE *out, const json_t *report)
     fprintf(out, "%s%s</style>\n<title>%s</title>\n<h1>%s</h1>\n", head,
             has_curves ? tutti_curves_style : "", title, title);
     if (tutti_len(report, "findings") || !has_curves)
-        fprintf(out, "<p>%s</p>\n", tutti_findings_tally(tutti_get(report, "findings")));
+        fprintf(out, "<p>%s</p>\n", tutti_findings_summary(tutti_get(report, "findings")));
     for (TUTTI_EACH(finding, report, "findings"))
         write_finding(out, finding);
     for (TUTTI_EACH(curves, report, "curves"))

@@ -45,20 +45,20 @@ const char *tutti_markup(const char *text)
     return escaped;
 }
 
-const char *tutti_findings_tally(const json_t *findings)
+const char *tutti_findings_summary(const json_t *findings)
 {
     static const char *const words[][2] = {{"failed", "failed"},
                                            {"warning", "warnings"},
                                            {"note", "notes"},
                                            {"passed", "passed"},
                                            {"skipped", "skipped"}};
-    const char *tally = "";
+    const char *summary = "";
     for (tutti_verdict verdict = 0; verdict < TUTTI_VERDICTS; verdict++) {
         size_t count = tutti_findings_count(findings, verdict);
         if (count || verdict == TUTTI_FAIL)
-            tally = tutti_join(tally, tutti_text("%zu %s", count, words[verdict][count != 1]));
+            summary = tutti_join(summary, tutti_text("%zu %s", count, words[verdict][count != 1]));
     }
-    return tally;
+    return summary;
 }
 
 const char *tutti_device_details(const json_t *device)

@@ -36,7 +36,7 @@ tutti_status tutti_save(const char *path, tutti_writer *write, const json_t *dat
 const char *tutti_markup(const char *text);
 
 /* "2 failed, 1 warning, 30 passed". */
-const char *tutti_findings_tally(const json_t *findings);
+const char *tutti_findings_summary(const json_t *findings);
 
 /* "mlx5_0, 0000:0c:00.0, x16, 400 Gbit/s": what is known of a device besides its name. */
 const char *tutti_device_details(const json_t *device);

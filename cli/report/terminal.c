@@ -66,7 +66,7 @@ void tutti_write_findings(FILE *out, const json_t *findings, bool verbose)
         spaced = verdict <= TUTTI_WARN;
         fputs(spaced ? "\n" : "", out);
     }
-    fprintf(out, "%s%s%s\n", spaced ? "" : "\n", tutti_findings_tally(findings),
+    fprintf(out, "%s%s%s\n", spaced ? "" : "\n", tutti_findings_summary(findings),
             hidden ? " (--verbose says why)" : "");
 }
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void wake(void *arg, const struct tutti_line *line, size_t offset)
+static void wake(void *arg, const struct text_line *line, size_t offset)
 {
     struct tutti_rule *rule = arg;
     struct tutti_log *log = rule->log;
@@ -19,15 +19,15 @@ static void wake(void *arg, const struct tutti_line *line, size_t offset)
     log->woken[place] = rule;
 }
 
-static void listen(void *arg, struct tutti_needles *needles)
+static void listen(void *arg, struct tutti_string_set *strings)
 {
     struct tutti_log *log = arg;
     for (size_t i = 0; i < log->count; i++)
         for (TUTTI_EACH(text, log->rules[i].data, "text"))
-            tutti_needles_add(needles, tutti_str(text, ""), wake, &log->rules[i]);
+            tutti_string_set_add(strings, tutti_str(text, ""), wake, &log->rules[i]);
 }
 
-static void copy_groups(const struct tutti_rule *rule, const struct tutti_line *line, int groups,
+static void copy_groups(const struct tutti_rule *rule, const struct text_line *line, int groups,
                         struct tutti_sample *sample)
 {
     const PCRE2_SIZE *spans = pcre2_get_ovector_pointer(rule->log->match);
@@ -40,7 +40,7 @@ static void copy_groups(const struct tutti_rule *rule, const struct tutti_line *
     }
 }
 
-static void keep_sample(struct tutti_rule *rule, const struct tutti_line *line, int groups)
+static void keep_sample(struct tutti_rule *rule, const struct text_line *line, int groups)
 {
     if (!rule->samples)
         rule->samples = tutti_must(calloc(TUTTI_RULE_SAMPLES, sizeof(*rule->samples)));
@@ -61,7 +61,7 @@ static void keep_sample(struct tutti_rule *rule, const struct tutti_line *line, 
     rule->sample_count++;
 }
 
-static bool match(struct tutti_rule *rule, const struct tutti_line *line)
+static bool match(struct tutti_rule *rule, const struct text_line *line)
 {
     if (rule->regex && !rule->tries++) /* most never get here; where this fails, they are slower */
         pcre2_jit_compile(rule->regex, PCRE2_JIT_COMPLETE);
@@ -81,7 +81,7 @@ static bool match(struct tutti_rule *rule, const struct tutti_line *line)
 
 /* A line belongs to the first rule that is sure of it. Clues see every line, and a rule with
  * conditions can't be sure until the end. */
-static void after_line(void *arg, const struct tutti_line *line)
+static void after_line(void *arg, const struct text_line *line)
 {
     struct tutti_log *log = arg;
     bool taken = false;

@@ -28,7 +28,7 @@ static int by_text(const json_t *a, const json_t *b)
 }
 
 /* "8 x 400, 1 x 100", whatever the order of the words. Takes the list. */
-static const char *tally(json_t *words)
+static const char *words_count_text(json_t *words)
 {
     const char *text = "";
     size_t run = 0;
@@ -51,7 +51,7 @@ static const char *gpus(const json_t *facts)
     json_t *models = json_array();
     for (TUTTI_EACH(gpu, facts, "nvml.gpus"))
         json_array_append(models, tutti_get(gpu, "model"));
-    return tally(models);
+    return words_count_text(models);
 }
 
 static const char *ports(const json_t *facts)
@@ -63,7 +63,7 @@ static const char *ports(const json_t *facts)
         if (tutti_is(port, "state", "Active"))
             json_array_append_new(rates, json_sprintf("%g Gbit/s %s", tutti_real(port, "rate"),
                                                       tutti_str(port, "layer")));
-    return tally(rates);
+    return words_count_text(rates);
 }
 
 /* Those on which all ranks must agree. Names of interfaces and files may differ. */

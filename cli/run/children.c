@@ -29,20 +29,20 @@ static void execute(const struct run_spawn *spawn, pid_t parent)
 
 tutti_status run_spawn(const struct run_spawn *spawn, pid_t *pid, tutti_error *err)
 {
-    int news[2], errnum = 0; /* a successful exec closes the pipe unwritten */
-    if (pipe2(news, O_CLOEXEC))
+    int error_pipe[2], errnum = 0; /* a successful exec closes the pipe unwritten */
+    if (pipe2(error_pipe, O_CLOEXEC))
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "start %s", spawn->argv[0]);
     pid_t parent = getpid(), child = fork();
     if (!child) {
         execute(spawn, parent);
-        _exit(write(news[1], &errno, sizeof(errno)) < 0 ? 126 : 127);
+        _exit(write(error_pipe[1], &errno, sizeof(errno)) < 0 ? 126 : 127);
     }
     if (child < 0)
         errnum = errno;
-    close(news[1]);
-    if (read(news[0], &errnum, sizeof(errnum)) > 0)
+    close(error_pipe[1]);
+    if (read(error_pipe[0], &errnum, sizeof(errnum)) > 0)
         waitpid(child, NULL, 0);
-    close(news[0]);
+    close(error_pipe[0]);
     if (errnum)
         return tutti_fail(err, TUTTI_E_SYSTEM, errnum, "start %s", spawn->argv[0]);
     *pid = child;
@@ -71,8 +71,8 @@ bool run_dies_of(pid_t pid, int signal)
     return !(survived >> (signal - 1) & 1);
 }
 
-/* Asking the kernel about each id is quicker than reading its stat file, and can't mistake a
- * stranger for a child. */
+/* Asking the kernel about each id is quicker than reading its stat file, and can't mistake
+ * another process for a child. */
 void run_list_children(struct run_pids *children)
 {
     siginfo_t info;

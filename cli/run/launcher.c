@@ -1,13 +1,13 @@
 /* A job has two processes of ours, so that either can clear up if the other is killed:
  *
  *     launcher        the one that the user started; it only passes signals on
- *       keeper        starts, watches and stops everything else
+ *       supervisor        starts, watches and stops everything else
  *         ranks, whatever they leave behind, and the MPS daemon
  */
 #include "run/launcher.h"
 
 #include "base/message.h"
-#include "run/keeper.h"
+#include "run/supervisor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,11 +27,12 @@ static void block_signals(sigset_t *watched, sigset_t *inherited)
     sigprocmask(SIG_BLOCK, &blocked, inherited);
 }
 
-/* Returns the keeper's wait status. */
-static int pass_signals_on(pid_t keeper, int notices, const sigset_t *watched, bool *interrupted)
+/* Returns the supervisor's wait status. */
+static int pass_signals_on(pid_t supervisor, int notices, const sigset_t *watched,
+                           bool *interrupted)
 {
     int end = 0;
-    for (siginfo_t info; !waitpid(keeper, &end, WNOHANG);) {
+    for (siginfo_t info; !waitpid(supervisor, &end, WNOHANG);) {
         int signal = sigwaitinfo(watched, &info);
         if (signal < 0 || signal == SIGCHLD)
             continue;
@@ -51,22 +52,22 @@ static void die_of_interrupt(const sigset_t *inherited)
     sigprocmask(SIG_SETMASK, inherited, NULL);
 }
 
-static tutti_status run_keeper(struct run_job *job, const sigset_t *watched, int *end,
-                               bool *interrupted, tutti_error *err)
+static tutti_status supervisor_run(struct run_job *job, const sigset_t *watched, int *end,
+                                   bool *interrupted, tutti_error *err)
 {
     tutti_status status = TUTTI_OK;
     int notices[2];
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) || pipe2(notices, O_CLOEXEC | O_NONBLOCK))
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "watch over processes");
-    pid_t keeper = fork();
-    if (!keeper) {
+    pid_t supervisor = fork();
+    if (!supervisor) {
         close(notices[1]);
-        _exit(run_keep(job, notices[0]));
+        _exit(run_supervise(job, notices[0]));
     }
-    if (keeper < 0)
+    if (supervisor < 0)
         status = tutti_fail(err, TUTTI_E_SYSTEM, errno, "start a process");
     else
-        *end = pass_signals_on(keeper, notices[1], watched, interrupted);
+        *end = pass_signals_on(supervisor, notices[1], watched, interrupted);
     close(notices[0]);
     close(notices[1]);
     return status;
@@ -82,9 +83,10 @@ tutti_status run_launch(struct run_job *job, int *exit_status, tutti_error *err)
     run_list_children(&inherited_children);
     tutti_status status = job->use_mps ? run_mps_create(&job->mps, err) : TUTTI_OK;
     if (!status)
-        status = run_keeper(job, &watched, &end, &interrupted, err);
+        status = supervisor_run(job, &watched, &end, &interrupted, err);
     if (WIFSIGNALED(end)) {
-        job->mps.running = job->use_mps; /* as far as we know: it was the keeper that started it */
+        job->mps.running =
+            job->use_mps; /* as far as we know: it was the supervisor that started it */
         run_mps_drain(&job->mps);
         run_children_kill(&inherited_children);
         tutti_say("the job was killed, since the process that watched it got signal %d (%s)",

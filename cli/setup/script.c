@@ -39,7 +39,7 @@ static const char *machine_text(const json_t *facts)
     return tutti_inert(text);
 }
 
-static void write_summary(FILE *out, const struct tutti_plan *plan)
+static void write_summary(FILE *out, const struct setup_plan *plan)
 {
     fprintf(out, "# %s, by %s.\n", tutti_set_text(&plan->set),
             tutti_method_names[plan->set.method]);
@@ -70,7 +70,7 @@ static const char *stack_name(const struct tutti_set *set)
     return name;
 }
 
-static const char *prefix_word(const struct tutti_plan *plan)
+static const char *prefix_word(const struct setup_plan *plan)
 {
     return plan->prefix ? tutti_shell_word(plan->prefix) : "\"$HOME\"/" TUTTI_USUAL_PREFIX;
 }
@@ -112,7 +112,7 @@ static const char opening[] =
     "}\n"
     "trap undo EXIT HUP INT TERM\n";
 
-static void write_settings(FILE *out, const struct tutti_plan *plan)
+static void write_settings(FILE *out, const struct setup_plan *plan)
 {
     fprintf(out,
             "\nsettings() {\n"
@@ -135,7 +135,7 @@ static void write_settings(FILE *out, const struct tutti_plan *plan)
           out);
 }
 
-static void write_body(FILE *out, const struct tutti_plan *plan)
+static void write_body(FILE *out, const struct setup_plan *plan)
 {
     fprintf(out, "set -eu\nprefix=%s\nstack=$prefix/%s\n%s", prefix_word(plan),
             stack_name(&plan->set), opening);
@@ -155,7 +155,7 @@ static void write_body(FILE *out, const struct tutti_plan *plan)
     write_settings(out, plan);
 }
 
-static void write_script(FILE *out, const struct tutti_plan *plan)
+static void write_script(FILE *out, const struct setup_plan *plan)
 {
     const char *file = plan->prefix ? tutti_shell_word(tutti_text("%s/env.sh", plan->prefix))
                                     : "~/" TUTTI_USUAL_PREFIX "/env.sh";
@@ -183,7 +183,7 @@ const char *tutti_docker_run_flags(const json_t *facts)
                           : "");
 }
 
-static void write_dockerfile(FILE *out, const struct tutti_plan *plan)
+static void write_dockerfile(FILE *out, const struct setup_plan *plan)
 {
     const char *stack = tutti_text("%s/%s", plan->prefix, stack_name(&plan->set));
     fputs("# syntax=docker/dockerfile:1\n", out);
@@ -204,7 +204,7 @@ static void write_dockerfile(FILE *out, const struct tutti_plan *plan)
         fprintf(out, "ENV %s\n", assignment(stack, v));
 }
 
-const char *tutti_plan_text(const struct tutti_plan *plan)
+const char *setup_plan_text(const struct setup_plan *plan)
 {
     char *buffer;
     size_t size;

@@ -12,7 +12,7 @@
 #define TUTTI_USUAL_PREFIX ".tutti"
 #define TUTTI_IMAGE_PREFIX "/opt/tutti"
 
-struct tutti_plan {
+struct setup_plan {
     const json_t *facts;
     const json_t *findings; /* they become comments */
     struct tutti_set set;
@@ -22,7 +22,7 @@ struct tutti_plan {
 };
 
 /* The script or the Dockerfile, in the pool. */
-const char *tutti_plan_text(const struct tutti_plan *plan);
+const char *setup_plan_text(const struct setup_plan *plan);
 
 /* With spaces between. */
 const char *tutti_docker_run_flags(const json_t *facts);

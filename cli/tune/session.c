@@ -19,7 +19,7 @@ enum {
     MOST_ROUNDS = 20000,
     /* Unless the user says otherwise, a run is given up after this many times the first's length.
      */
-    PATIENCE = 5,
+    LIMIT_FACTOR = 5,
     LEAST_LIMIT = 10, /* seconds */
     FIRST_LIMIT = 120,
 };
@@ -209,7 +209,7 @@ static tune_result calibrate(struct tune_session *s)
     s->workload.benchmark.rounds =
         (int)fmax(FIRST_ROUNDS, fmin(MOST_ROUNDS, TIMED_SECONDS / fmax(round, 1e-9)));
     s->search.run_seconds = seconds_spent(s) - start + TIMED_SECONDS;
-    s->limit = s->timeout ? s->timeout : fmax(LEAST_LIMIT, PATIENCE * s->search.run_seconds);
+    s->limit = s->timeout ? s->timeout : fmax(LEAST_LIMIT, LIMIT_FACTOR * s->search.run_seconds);
     return result;
 }
 

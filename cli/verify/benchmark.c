@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 /* The benchmark gives up first, since it can say where each rank is stuck. */
-#define PATIENCE 0.75
+#define TIMEOUT_SHARE 0.75
 
 tutti_status verify_benchmark_run(const struct verify_scratch *scratch,
                                   const struct verify_target *target,
@@ -12,7 +12,7 @@ tutti_status verify_benchmark_run(const struct verify_scratch *scratch,
                                   struct verify_task *task, json_t **report, tutti_error *err)
 {
     const char *path = verify_scratch_file(scratch, tutti_text("%s.json", task->name));
-    int patience = (int)fmax(1, PATIENCE * task->limit);
+    int timeout = (int)fmax(1, TIMEOUT_SHARE * task->limit);
     task->argv = verify_concat(
         TUTTI_LIST(verify_own_program(), "bench", benchmark->name, "-d", benchmark->type, "-b",
                    tutti_text("%zu", benchmark->min_bytes), "-e",
@@ -21,7 +21,7 @@ tutti_status verify_benchmark_run(const struct verify_scratch *scratch,
                    "-w", tutti_text("%d", 1 + benchmark->rounds / 5)),
         TUTTI_LIST("--np", tutti_text("%d", target->ranks), "--lib",
                    target->nvidia ? target->path : "tutti", "--memory",
-                   target->gpus ? "gpu" : "host", "-T", tutti_text("%d", patience), "-J", path));
+                   target->gpus ? "gpu" : "host", "-T", tutti_text("%d", timeout), "-J", path));
     task->argv = verify_concat(benchmark->launcher, task->argv);
 
     unlink(path);
@@ -31,7 +31,7 @@ tutti_status verify_benchmark_run(const struct verify_scratch *scratch,
     if (wrong > 0)
         return tutti_fail(err, TUTTI_E_REMOTE, 0, "got %s", tutti_plural(wrong, "wrong value"));
     if (status && tutti_match(verify_task_output(task), "^tutti: timed out: "))
-        return tutti_fail(err, TUTTI_E_TIMEOUT, 0, "made no progress for %d s", patience);
+        return tutti_fail(err, TUTTI_E_TIMEOUT, 0, "made no progress for %d s", timeout);
     if (!status && !tutti_len(*report, "results"))
         return tutti_fail(err, TUTTI_E_INTERNAL, 0, "left no results");
     return status;

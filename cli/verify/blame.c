@@ -41,7 +41,7 @@ static void cite_last_lines(json_t *finding, const struct verify_task *task)
         tutti_cite(finding, "%s", lines[i]);
 }
 
-static void adopt(json_t *finding, const json_t *cause)
+static void finding_take_cause(json_t *finding, const json_t *cause)
 {
     tutti_put_copy(finding, "cause", tutti_get(cause, "id"));
     for (TUTTI_EACH(line, cause, "evidence"))
@@ -68,7 +68,7 @@ void verify_blame(json_t *finding, const char *what, const struct verify_task *t
     else
         tutti_note(finding, TUTTI_FAIL, "%s failed: it %s", what, err->text);
     if (known)
-        adopt(finding, cause);
+        finding_take_cause(finding, cause);
     if (hung || !known)
         cite_last_lines(finding, task);
     if (hung)

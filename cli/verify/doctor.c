@@ -61,7 +61,7 @@ void verify_doctor(struct verify_run *run, json_t *record, json_t *finding)
         if (alarm || run->verbose)
             json_array_append(tutti_get(run->report, "findings"), check);
     }
-    tutti_note(finding, *alarms ? worst : TUTTI_PASS, "%s%s%s", tutti_findings_tally(checks),
+    tutti_note(finding, *alarms ? worst : TUTTI_PASS, "%s%s%s", tutti_findings_summary(checks),
                *alarms ? "; see " : "", alarms);
     tutti_put_int(record, "checks", json_array_size(checks));
     json_decref(checks);

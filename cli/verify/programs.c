@@ -207,14 +207,14 @@ static bool note_impostor(const struct program *p, const char *linked, const cha
 
 static void run_program(const struct program *p, const char *path, const char *linked)
 {
-    const char *meeting = tutti_text("%s.id", path);
+    const char *id_file = tutti_text("%s.id", path);
     struct verify_task task = {.name = p->target.family->key};
     tutti_error err;
-    unlink(meeting); /* from an earlier run with --keep */
-    unlink(tutti_text("%s.draft", meeting));
+    unlink(id_file); /* from an earlier run with --keep */
+    unlink(tutti_text("%s.draft", id_file));
     tutti_status status =
         launch(p, real_gpu_flags(&p->target, false),
-               TUTTI_LIST(path, meeting, tutti_text("%d", p->target.gpus)), &task, &err);
+               TUTTI_LIST(path, id_file, tutti_text("%d", p->target.gpus)), &task, &err);
     if (note_impostor(p, linked, said(&task, "library")))
         return;
     if (status)

@@ -68,9 +68,9 @@ class Mps(RunTest):
         self.finish(process, 0)
         self.assert_journal("start all", "saved", "quit")
 
-    def test_ranks_of_a_killed_keeper_are_drained(self):
-        process, keeper = self.start_watched_rank()
-        os.kill(keeper, signal.SIGKILL)
+    def test_ranks_of_a_killed_supervisor_are_drained(self):
+        process, supervisor = self.start_watched_rank()
+        os.kill(supervisor, signal.SIGKILL)
         self.finish(process, 128 + signal.SIGKILL)
         self.assert_journal("start all", *DRAIN, "client lives")
         self.assert_gone([int((self.folder / "client").read_text())])

@@ -194,14 +194,14 @@ class Endings(RunTest):
     def test_killed_launcher_leaves_nothing_behind(self):
         for kill in (os.kill, os.killpg):
             process = self.launch("-n 1", f"echo $PPID; {STRAYS}; {STAY}")
-            keeper, *pids = self.read_pids(process, 4)
-            wait_until(lambda keeper=keeper: os.getpgid(keeper) == keeper)
+            supervisor, *pids = self.read_pids(process, 4)
+            wait_until(lambda supervisor=supervisor: os.getpgid(supervisor) == supervisor)
             kill(process.pid, signal.SIGKILL)
             wait_until(lambda pids=pids: not any(map(is_running, pids)))
 
-    def test_killed_keeper_leaves_nothing_behind(self):
+    def test_killed_supervisor_leaves_nothing_behind(self):
         process = self.launch("-n 1", f"echo $PPID; {STRAYS}; {STAY}")
-        keeper, *pids = self.read_pids(process, 4)
-        os.kill(keeper, signal.SIGKILL)
+        supervisor, *pids = self.read_pids(process, 4)
+        os.kill(supervisor, signal.SIGKILL)
         self.assertIn("the job was killed", self.finish(process, 137).stderr)
         self.assert_gone(pids)

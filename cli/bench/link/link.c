@@ -17,7 +17,7 @@ struct options {
     const char *seconds, *gbps;
 };
 
-#define AS(kind, member) TUTTI_FLAG_##kind, offsetof(struct options, member)
+#define AS(kind, slot) TUTTI_FLAG_##kind, offsetof(struct options, slot)
 
 static const struct tutti_flag flags[] = {
     {'p', "port", AS(NUMBER, port), "18517", "The server's TCP port; 0 takes a free one",

@@ -64,9 +64,9 @@ static tutti_status lost(int errnum, tutti_error *err)
 
 /* UCX goes on meanwhile, since the other side may still be waiting for it. */
 static tutti_status swap(struct link_session *session, const void *own, size_t own_size,
-                         void *theirs, size_t their_size, int64_t patience, tutti_error *err)
+                         void *theirs, size_t their_size, int64_t timeout, tutti_error *err)
 {
-    int64_t deadline = tutti_now() + patience;
+    int64_t deadline = tutti_now() + timeout;
     for (size_t sent = 0, received = 0; tutti_now() < deadline;) {
         int pushed = tutti_tcp_push(session->control, own, own_size, &sent);
         if (pushed && pushed != EAGAIN)
@@ -110,10 +110,10 @@ static tutti_status greet(struct link_session *session, tutti_error *err)
     const void *own_address = tutti_ucx_address(session->ucx, &size);
     struct greeting own = {MAGIC, VERSION, size, session->plan, session->interface.address};
     struct greeting theirs = {0};
-    int64_t patience = session->is_client ? STALL_TIME : GREETING_TIME;
-    if (swap(session, &own, sizeof(own), &theirs, sizeof(theirs), patience, err) ||
+    int64_t timeout = session->is_client ? STALL_TIME : GREETING_TIME;
+    if (swap(session, &own, sizeof(own), &theirs, sizeof(theirs), timeout, err) ||
         check_greeting(&theirs, !session->is_client, err) ||
-        swap(session, own_address, size, address, theirs.address_bytes, patience, err))
+        swap(session, own_address, size, address, theirs.address_bytes, timeout, err))
         return err->status;
     session->other = theirs.address;
     session->other.port = 0;
@@ -200,15 +200,15 @@ static tutti_status check_control(const struct link_session *session, tutti_erro
 tutti_status link_await(struct link_session *session, const struct tutti_transfer *transfer,
                         tutti_error *err)
 {
-    int64_t patience = STALL_TIME + (int64_t)session->plan.message_bytes * STALL_NS_PER_BYTE;
+    int64_t timeout = STALL_TIME + (int64_t)session->plan.message_bytes * STALL_NS_PER_BYTE;
     for (int64_t start = tutti_now(), waited; transfer->state == TUTTI_TRANSFER_BUSY;) {
         if (tutti_ucx_progress(session->ucx) || (waited = tutti_now() - start) < SPIN_TIME)
             continue;
         if (check_control(session, err))
             return err->status;
-        if (waited > patience)
+        if (waited > timeout)
             return tutti_fail(err, TUTTI_E_REMOTE, 0, "UCX moved no message in %d s",
-                              (int)(patience / TUTTI_SECOND));
+                              (int)(timeout / TUTTI_SECOND));
         sched_yield(); /* the other side may be on this core */
     }
     if (transfer->state == TUTTI_TRANSFER_FAILED)

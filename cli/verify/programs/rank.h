@@ -17,7 +17,7 @@ enum {
 };
 
 static int rank, ranks;
-static const char *meeting_file;
+static const char *id_file;
 
 static inline void require(int good, const char *what, const char *cause)
 {
@@ -61,7 +61,7 @@ static inline void begin(int argc, char **argv, const char *symbol)
     Dl_info library;
     setvbuf(stdout, NULL, _IOLBF, 0);
     require(argc == 3, "start", "give a new file's name and the number of GPUs");
-    meeting_file = argv[1];
+    id_file = argv[1];
     rank = number(getenv("RANK"));
     ranks = number(getenv("WORLD_SIZE"));
     if (dladdr(dlsym(RTLD_DEFAULT, symbol), &library))
@@ -78,14 +78,14 @@ static inline void share(void *id, size_t size)
 {
     char draft[4200];
     FILE *file;
-    snprintf(draft, sizeof(draft), "%s.draft", meeting_file);
+    snprintf(draft, sizeof(draft), "%s.draft", id_file);
     if (!rank) {
         file = fopen(draft, "wx");
-        require(file && fwrite(id, size, 1, file) && !fclose(file) && !rename(draft, meeting_file),
+        require(file && fwrite(id, size, 1, file) && !fclose(file) && !rename(draft, id_file),
                 "sharing the id", "its file can't be written");
         return;
     }
-    while (!(file = fopen(meeting_file, "r")))
+    while (!(file = fopen(id_file, "r")))
         usleep(1000);
     require(fread(id, size, 1, file) && !fclose(file), "sharing the id", "its file can't be read");
 }

@@ -1,13 +1,13 @@
-#include "bench/meeting.h"
+#include "bench/sync.h"
 
 #include <string.h>
 
 /* So that the watch on -T does not blame a worker that only waits. */
 static void set_waiting(struct bench_worker *worker, bool waiting)
 {
-    struct bench_member *member = bench_member_of(worker);
-    atomic_store_explicit(&member->at_barrier, waiting, memory_order_relaxed);
-    bench_member_advance(member);
+    struct bench_slot *slot = bench_slot_of(worker);
+    atomic_store_explicit(&slot->at_barrier, waiting, memory_order_relaxed);
+    bench_slot_advance(slot);
 }
 
 static void ask_launcher(struct bench_worker *worker, void *bytes, size_t size)
@@ -16,24 +16,24 @@ static void ask_launcher(struct bench_worker *worker, void *bytes, size_t size)
     bench_require(worker,
                   tutti_launcher_broadcast(&worker->job->launcher, bytes, size, &worker->err));
     set_waiting(worker, false);
-    atomic_store(&worker->job->team->has_met, true);
+    atomic_store(&worker->job->shared->has_met, true);
 }
 
 void bench_share(struct bench_worker *worker, void *bytes, size_t size)
 {
-    struct bench_team *team = worker->job->team;
+    struct bench_shared_state *shared = worker->job->shared;
     if (!worker->index && size)
-        memcpy(&team->shared, bytes, size);
-    bench_team_barrier(team, worker->member);
+        memcpy(&shared->id, bytes, size);
+    bench_shared_barrier(shared, worker->slot);
     if (bench_is_launched(worker->job)) {
-        if (!worker->member)
-            ask_launcher(worker, &team->shared, size);
-        bench_team_barrier(team, worker->member);
+        if (!worker->slot)
+            ask_launcher(worker, &shared->id, size);
+        bench_shared_barrier(shared, worker->slot);
     }
     if (!size)
         return;
-    memcpy(bytes, &team->shared, size);
-    bench_team_barrier(team, worker->member); /* all have read, so it may be written again */
+    memcpy(bytes, &shared->id, size);
+    bench_shared_barrier(shared, worker->slot); /* all have read, so it may be written again */
 }
 
 void bench_barrier_apart(struct bench_worker *worker)
@@ -45,7 +45,7 @@ double bench_combine(struct bench_worker *worker, double value, bench_combinatio
 {
     const struct bench_options *options = &worker->job->options;
     if (!bench_is_launched(worker->job))
-        return bench_team_combine(worker->job->team, worker->member, value, how);
+        return bench_shared_combine(worker->job->shared, worker->slot, value, how);
     bool adds = how != BENCH_LEAST && how != BENCH_MOST;
     set_waiting(worker, true);
     double result = options->benchmark->suite->combine(
@@ -59,7 +59,7 @@ void bench_barrier(struct bench_worker *worker)
     if (bench_is_launched(worker->job))
         bench_combine(worker, 0, BENCH_TOTAL);
     else
-        bench_team_barrier(worker->job->team, worker->member);
+        bench_shared_barrier(worker->job->shared, worker->slot);
 }
 
 /* A library that gives wrong results may also lose the count of them. */

@@ -1,10 +1,10 @@
 /* How workers wait for each other and agree. All of them make each call together.
  *
- * Processes that we started meet in the team's shared memory, so that the harness does not lean on
+ * Processes that we started meet in shared memory, so that the harness does not lean on
  * the library that it tests. Those of a launcher may be on several hosts. They meet through the
  * launcher, which is slow, until they have joined the library, and then through the library. */
-#ifndef TUTTI_CLI_BENCH_MEETING_H
-#define TUTTI_CLI_BENCH_MEETING_H
+#ifndef TUTTI_CLI_BENCH_SYNC_H
+#define TUTTI_CLI_BENCH_SYNC_H
 
 #include "bench/worker.h"
 

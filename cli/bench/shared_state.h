@@ -1,7 +1,7 @@
 /* The threads that meet in shared memory: those of all processes that we started, or those of one
  * process that a launcher started. */
-#ifndef TUTTI_CLI_BENCH_TEAM_H
-#define TUTTI_CLI_BENCH_TEAM_H
+#ifndef TUTTI_CLI_BENCH_SHARED_STATE_H
+#define TUTTI_CLI_BENCH_SHARED_STATE_H
 
 #include "base/error.h"
 #include "base/types.h"
@@ -28,7 +28,7 @@ struct bench_id {
 };
 
 /* Written by its thread alone. */
-struct bench_member {
+struct bench_slot {
     alignas(BENCH_CACHE_LINE) atomic_uint progress;
     atomic_bool at_barrier;
     unsigned barriers;
@@ -36,34 +36,35 @@ struct bench_member {
     char activity[96]; /* for the message about a failure or a hang */
 };
 
-struct bench_team {
+struct bench_shared_state {
     int size;
     bool has_spare_cores;
     atomic_bool failing, finished;
     atomic_bool has_met; /* the launcher's other processes */
     bool found_wrong;    /* some result failed validation */
-    struct bench_id shared;
+    struct bench_id id;
     struct bench_rank_facts ranks[TUTTI_MAX_WORLD];
     alignas(BENCH_CACHE_LINE) atomic_uint arrivals, sleepers;
-    struct bench_member members[TUTTI_MAX_RANKS];
+    struct bench_slot slots[TUTTI_MAX_RANKS];
     uint64_t results[BENCH_LONGEST_TABLE]; /* of the current reduction */
 };
 
 /* Children of fork() share it. It lasts as long as they and the caller do. */
-tutti_status bench_team_create(int size, struct bench_team **team, tutti_error *err);
+tutti_status bench_shared_create(int size, struct bench_shared_state **shared, tutti_error *err);
 
-/* What a member wrote before it is visible to all after it. It has no time limit: if a member
+/* What a worker wrote before it is visible to all after it. It has no time limit: if a worker
  * fails, dies or hangs, all the processes are ended. */
-void bench_team_barrier(struct bench_team *team, int member);
+void bench_shared_barrier(struct bench_shared_state *shared, int slot);
 
-/* Every member gives a value and gets the same result. */
-double bench_team_combine(struct bench_team *team, int member, double value, bench_combination how);
+/* Every worker gives a value and gets the same result. */
+double bench_shared_combine(struct bench_shared_state *shared, int slot, double value,
+                            bench_combination how);
 
-/* Tells the watch on -T that this member is getting on. */
-static inline void bench_member_advance(struct bench_member *member)
+/* Tells the watch on -T that the slot's worker is making progress. */
+static inline void bench_slot_advance(struct bench_slot *slot)
 {
-    unsigned progress = atomic_load_explicit(&member->progress, memory_order_relaxed);
-    atomic_store_explicit(&member->progress, progress + 1, memory_order_relaxed);
+    unsigned progress = atomic_load_explicit(&slot->progress, memory_order_relaxed);
+    atomic_store_explicit(&slot->progress, progress + 1, memory_order_relaxed);
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* The process that starts the ranks, watches them and clears up. launcher.c says why it is one of
  * its own. */
-#ifndef TUTTI_CLI_RUN_KEEPER_H
-#define TUTTI_CLI_RUN_KEEPER_H
+#ifndef TUTTI_CLI_RUN_SUPERVISOR_H
+#define TUTTI_CLI_RUN_SUPERVISOR_H
 
 #include "run/job.h"
 
@@ -13,6 +13,6 @@ struct run_notice {
 
 /* Returns the job's exit status. `notices` ends if the launcher dies. SIGCHLD, SIGPIPE and the
  * signals that the launcher passes on must be blocked. */
-int run_keep(struct run_job *job, int notices);
+int run_supervise(struct run_job *job, int notices);
 
 #endif

@@ -1,0 +1,83 @@
+/* The four bytes at every second position are hashed into a table that has each string twice: by
+ * its first four bytes, and by the four after its first. Unlike the steps of an automaton, those
+ * look-ups don't wait for each other, and nearly all miss. */
+#include "formats/string_set.h"
+
+#include "machine/text.h"
+
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    GRAM = sizeof(uint32_t),
+    STRIDE = 2,
+    HASH_BITS = 16,
+};
+
+struct string_entry {
+    struct string_entry *next;
+    const char *text;
+    size_t length, shift; /* the bytes that were hashed start `shift` into it */
+    char last;
+    tutti_string_found *found;
+    void *arg;
+};
+
+struct tutti_string_set {
+    bool used[1 << HASH_BITS]; /* an eighth of the cache that `chains` would take */
+    struct string_entry *chains[1 << HASH_BITS];
+    struct string_entry *short_ones;
+};
+
+static uint32_t hash(const char *at)
+{
+    uint32_t gram;
+    memcpy(&gram, at, GRAM);
+    return gram * UINT32_C(0x9e3779b1) >> (32 - HASH_BITS);
+}
+
+struct tutti_string_set *tutti_string_set_new(void)
+{
+    return tutti_pool(sizeof(struct tutti_string_set));
+}
+
+void tutti_string_set_add(struct tutti_string_set *set, const char *text, tutti_string_found *found,
+                          void *arg)
+{
+    size_t length = strlen(text);
+    bool hashed = length >= GRAM + STRIDE - 1;
+    for (size_t shift = 0; shift < (hashed ? STRIDE : 1); shift++) {
+        struct string_entry *entry = tutti_pool(sizeof(*entry));
+        struct string_entry **chain = hashed ? &set->chains[hash(text + shift)] : &set->short_ones;
+        *entry = (struct string_entry){*chain, text, length, shift, text[length - 1], found, arg};
+        *chain = entry;
+        if (hashed)
+            set->used[hash(text + shift)] = true;
+    }
+}
+
+static void try_chain(const struct string_entry *entry, const struct text_line *line, size_t offset)
+{
+    for (; entry; entry = entry->next) {
+        size_t start = offset - entry->shift;
+        if (entry->shift <= offset && entry->length <= line->length - start &&
+            line->text[start + entry->length - 1] == entry->last &&
+            !memcmp(line->text + start, entry->text, entry->length))
+            entry->found(entry->arg, line, start);
+    }
+}
+
+void tutti_string_set_scan(const struct tutti_string_set *set, const struct text_line *line)
+{
+    const char *text = line->text;
+    size_t length = line->length;
+    for (size_t offset = 0; offset + GRAM <= length; offset += STRIDE)
+        if (__builtin_expect(set->used[hash(text + offset)], 0))
+            try_chain(set->chains[hash(text + offset)], line, offset);
+    for (const struct string_entry *entry = set->short_ones; entry; entry = entry->next) {
+        const char *first = memchr(text, *entry->text, length);
+        const char *at = first ? strstr(first, entry->text) : NULL;
+        if (at)
+            entry->found(entry->arg, line, at - text);
+    }
+}
