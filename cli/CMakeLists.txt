@@ -16,9 +16,12 @@ if(missing)
 endif()
 
 # What all commands use.
-add_library(tutti_cli_base STATIC base/flags.c base/message.c base/paths.c base/replace.c)
+pkg_check_modules(CLI_BASE REQUIRED IMPORTED_TARGET GLOBAL jansson>=2.14 libpcre2-8)
+add_library(tutti_cli_base STATIC base/facts.c base/files.c base/flags.c base/message.c
+    base/paths.c base/replace.c base/text.c)
 target_include_directories(tutti_cli_base PUBLIC .)
-target_link_libraries(tutti_cli_base PUBLIC tutti_base)
+target_compile_definitions(tutti_cli_base PUBLIC PCRE2_CODE_UNIT_WIDTH=8)
+target_link_libraries(tutti_cli_base PUBLIC tutti_base PkgConfig::CLI_BASE m)
 
 foreach(layer machine formats rules report run smi bench setup verify tune)
     add_subdirectory(${layer})

@@ -6,7 +6,7 @@
 #ifndef TUTTI_CLI_BENCH_SERIES_H
 #define TUTTI_CLI_BENCH_SERIES_H
 
-#include "machine/facts.h"
+#include "base/facts.h"
 
 /* `runs` is that member of a paste. The caller owns the list. */
 json_t *bench_series_of(const json_t *runs);

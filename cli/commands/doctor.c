@@ -1,7 +1,7 @@
+#include "base/files.h"
 #include "commands/commands.h"
 #include "formats/paste.h"
 #include "machine/binary.h"
-#include "machine/files.h"
 #include "machine/machine.h"
 #include "machine/topology.h"
 #include "report/diagnosis.h"

@@ -1,7 +1,7 @@
 #include "rules/explain.h"
 
+#include "base/files.h"
 #include "commands/commands.h"
-#include "machine/files.h"
 #include "report/diagnosis.h"
 
 #include <errno.h>

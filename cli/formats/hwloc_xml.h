@@ -2,7 +2,7 @@
 #define TUTTI_CLI_FORMATS_HWLOC_XML_H
 
 #include "base/error.h"
-#include "machine/facts.h"
+#include "base/facts.h"
 
 /* The caller owns `*topology`, which is not finished. */
 tutti_status tutti_hwloc_xml_read(const char *text, json_t **topology, tutti_error *err);

@@ -1,6 +1,6 @@
 #include "formats/lines.h"
 
-#include "machine/text.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <iconv.h>

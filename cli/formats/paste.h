@@ -2,8 +2,8 @@
 #ifndef TUTTI_CLI_FORMATS_PASTE_H
 #define TUTTI_CLI_FORMATS_PASTE_H
 
+#include "base/facts.h"
 #include "formats/string_set.h"
-#include "machine/facts.h"
 
 enum {
     TUTTI_LARGEST_DOCUMENT = 8 << 20, /* XML or JSON */

@@ -1,8 +1,8 @@
 /* The JSON of nccl-tests and `tutti bench`. */
 #include "formats/results.h"
 
+#include "base/files.h"
 #include "formats/reader.h"
-#include "machine/files.h"
 
 #include <stdlib.h>
 #include <string.h>

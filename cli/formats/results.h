@@ -6,7 +6,7 @@
 #ifndef TUTTI_CLI_FORMATS_RESULTS_H
 #define TUTTI_CLI_FORMATS_RESULTS_H
 
-#include "machine/facts.h"
+#include "base/facts.h"
 
 struct tutti_result_row {
     long long size, root;

@@ -3,7 +3,7 @@
  * look-ups don't wait for each other, and nearly all miss. */
 #include "formats/string_set.h"
 
-#include "machine/text.h"
+#include "base/text.h"
 
 #include <stdint.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef TUTTI_CLI_MACHINE_BINARY_H
 #define TUTTI_CLI_MACHINE_BINARY_H
 
-#include "machine/text.h"
+#include "base/text.h"
 
 /* All in the pool. Strings are NULL where the file has none; lists are never NULL. */
 struct tutti_binary {

@@ -1,7 +1,7 @@
 #include "machine/child.h"
 
 #include "base/clock.h"
-#include "machine/files.h"
+#include "base/files.h"
 
 #include <errno.h>
 #include <fcntl.h>

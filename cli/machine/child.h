@@ -3,7 +3,7 @@
 #define TUTTI_CLI_MACHINE_CHILD_H
 
 #include "base/error.h"
-#include "machine/facts.h"
+#include "base/facts.h"
 
 #include <stdint.h>
 #include <sys/types.h>

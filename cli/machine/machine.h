@@ -3,7 +3,7 @@
 #define TUTTI_CLI_MACHINE_MACHINE_H
 
 #include "base/error.h"
-#include "machine/facts.h"
+#include "base/facts.h"
 
 #define TUTTI_SNAPSHOT_FORMAT "tutti-snapshot"
 

@@ -2,8 +2,8 @@
 #ifndef TUTTI_CLI_MACHINE_PROBES_H
 #define TUTTI_CLI_MACHINE_PROBES_H
 
+#include "base/files.h"
 #include "machine/child.h"
-#include "machine/files.h"
 #include "machine/machine.h"
 
 /* X(section) */

@@ -7,7 +7,7 @@
 #define TUTTI_CLI_MACHINE_TOPOLOGY_H
 
 #include "base/error.h"
-#include "machine/facts.h"
+#include "base/facts.h"
 
 enum {
     TUTTI_MOST_DEVICES = 256, /* GPUs and NICs together */

@@ -1,7 +1,7 @@
 #include "machine/variables.h"
 
 #include "base/settings.h"
-#include "machine/text.h"
+#include "base/text.h"
 
 static const struct {
     const char *prefix, *names;

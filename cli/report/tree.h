@@ -2,7 +2,7 @@
 #ifndef TUTTI_CLI_REPORT_TREE_H
 #define TUTTI_CLI_REPORT_TREE_H
 
-#include "machine/facts.h"
+#include "base/facts.h"
 
 /* The root's children are NUMA nodes, and under those are switches and devices. In the pool. */
 struct tutti_branch {

@@ -4,7 +4,7 @@
 #ifndef TUTTI_CLI_RULES_FINDINGS_H
 #define TUTTI_CLI_RULES_FINDINGS_H
 
-#include "machine/facts.h"
+#include "base/facts.h"
 
 /* Worst first. */
 typedef enum {

@@ -3,7 +3,7 @@
 #ifndef TUTTI_CLI_RULES_VERSIONS_H
 #define TUTTI_CLI_RULES_VERSIONS_H
 
-#include "machine/facts.h"
+#include "base/facts.h"
 #include "machine/families.h"
 
 /* The driver that programs talk to: libcuda, which a compatibility package may have replaced. It is

@@ -1,7 +1,7 @@
 #include "run/environment.h"
 
+#include "base/files.h"
 #include "base/paths.h"
-#include "machine/files.h"
 
 #include <errno.h>
 #include <fcntl.h>

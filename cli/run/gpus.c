@@ -1,9 +1,9 @@
 #include "run/gpus.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "cuda/driver.h"
 #include "machine/child.h"
-#include "machine/files.h"
 #include "virtual/abi.h"
 
 #include <ctype.h>

@@ -1,7 +1,7 @@
 #include "run/layout.h"
 
 #include "base/message.h"
-#include "machine/text.h"
+#include "base/text.h"
 #include "run/virtual.h"
 
 /* Without Tutti's NCCL, or past their number, virtual GPUs can't give each rank a device. */

@@ -1,8 +1,8 @@
 #include "run/virtual.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/message.h"
-#include "machine/files.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "setup/apply.h"
 
-#include "machine/files.h"
+#include "base/files.h"
 #include "run/children.h"
 
 #include <errno.h>

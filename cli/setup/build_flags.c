@@ -1,4 +1,4 @@
-#include "machine/files.h"
+#include "base/files.h"
 #include "rules/checks.h"
 #include "rules/versions.h"
 #include "setup/build.h"

@@ -1,4 +1,4 @@
-#include "machine/files.h"
+#include "base/files.h"
 #include "setup/build.h"
 #include "setup/targets.h"
 

@@ -1,7 +1,7 @@
 #include "setup/installs.h"
 
+#include "base/files.h"
 #include "base/paths.h"
-#include "machine/files.h"
 #include "rules/checks.h"
 #include "rules/versions.h"
 

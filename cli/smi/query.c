@@ -1,8 +1,8 @@
 #include "smi/query.h"
 
+#include "base/files.h"
 #include "base/message.h"
 #include "machine/child.h"
-#include "machine/files.h"
 
 #include <string.h>
 

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/exit.h"
+#include "base/files.h"
 #include "base/message.h"
 #include "base/paths.h"
 #include "base/sys.h"
-#include "machine/files.h"
 #include "smi/overview.h"
 
 #include <errno.h>

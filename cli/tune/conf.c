@@ -1,8 +1,8 @@
 #include "tune/conf.h"
 
+#include "base/facts.h"
+#include "base/files.h"
 #include "base/replace.h"
-#include "machine/facts.h"
-#include "machine/files.h"
 
 #include <errno.h>
 #include <stdio.h>

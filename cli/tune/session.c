@@ -1,8 +1,8 @@
 #include "tune/session.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/replace.h"
-#include "machine/files.h"
 #include "tune/conf.h"
 #include "verify/blame.h"
 

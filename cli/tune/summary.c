@@ -1,6 +1,6 @@
 #include "tune/summary.h"
 
-#include "machine/files.h"
+#include "base/files.h"
 #include "report/curves.h"
 #include "tune/conf.h"
 

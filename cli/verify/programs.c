@@ -1,8 +1,8 @@
 /* The steps that run a program as a user would: built with `tutti flags`, started by `tutti run`.
  */
+#include "base/files.h"
 #include "base/paths.h"
 #include "base/replace.h"
-#include "machine/files.h"
 #include "machine/probes.h"
 #include "report/report.h"
 #include "rules/checks.h"

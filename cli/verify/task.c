@@ -1,7 +1,7 @@
 #include "verify/task.h"
 
 #include "base/clock.h"
-#include "machine/files.h"
+#include "base/files.h"
 #include "run/children.h"
 
 #include <errno.h>

@@ -4,7 +4,7 @@
 #define TUTTI_CLI_VERIFY_TASK_H
 
 #include "base/error.h"
-#include "machine/text.h"
+#include "base/text.h"
 
 #include <signal.h>
 

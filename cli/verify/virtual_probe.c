@@ -2,8 +2,8 @@
 #include "verify/virtual_probe.h"
 
 #include "base/exit.h"
+#include "base/text.h"
 #include "bench/device.h"
-#include "machine/text.h"
 #include "virtual/abi.h"
 #include "virtual/identity.h"
 

@@ -1,8 +1,8 @@
 /* The parts of verify and tune that need no process: the search on a made-up machine, the knobs,
  * the tuning file, the benchmark's data, and the judgements of hardware that is not here. */
+#include "base/files.h"
 #include "base/settings.h"
 #include "bench/pattern.h"
-#include "machine/files.h"
 #include "machine/variables.h"
 #include "tune/conf.h"
 #include "tune/search.h"

@@ -1,6 +1,6 @@
 #include "bench/link/port.h"
 
-#include "machine/files.h"
+#include "base/files.h"
 
 #include <net/if.h>
 #include <stdio.h>

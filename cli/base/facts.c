@@ -1,4 +1,4 @@
-#include "machine/facts.h"
+#include "base/facts.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "machine/text.h"
+#include "base/text.h"
 
 #include "base/message.h"
 

@@ -1,7 +1,7 @@
 /* Strings for the commands that diagnose. Those make many small strings and then exit, so all come
  * from one pool and nobody frees one. Running out of memory ends the process with status 2. */
-#ifndef TUTTI_CLI_MACHINE_TEXT_H
-#define TUTTI_CLI_MACHINE_TEXT_H
+#ifndef TUTTI_CLI_BASE_TEXT_H
+#define TUTTI_CLI_BASE_TEXT_H
 
 #include <stdarg.h>
 #include <stdbool.h>

@@ -1,9 +1,9 @@
 /* The file system as the probes see it: what can't be read is simply unknown. A file is named by a
  * folder, which may be "", and a name in it. Results are in the pool. */
-#ifndef TUTTI_CLI_MACHINE_FILES_H
-#define TUTTI_CLI_MACHINE_FILES_H
+#ifndef TUTTI_CLI_BASE_FILES_H
+#define TUTTI_CLI_BASE_FILES_H
 
-#include "machine/text.h"
+#include "base/text.h"
 
 enum {
     TUTTI_LARGEST_READ = 1 << 20

@@ -3,10 +3,10 @@
  *
  * What is not known is left out. The readers here take a dotted path, accept NULL, and treat a
  * value of the wrong type as left out, so an old or damaged snapshot needs no other checking. */
-#ifndef TUTTI_CLI_MACHINE_FACTS_H
-#define TUTTI_CLI_MACHINE_FACTS_H
+#ifndef TUTTI_CLI_BASE_FACTS_H
+#define TUTTI_CLI_BASE_FACTS_H
 
-#include "machine/text.h"
+#include "base/text.h"
 
 #include <jansson.h>
 
