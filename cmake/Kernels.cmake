@@ -1,5 +1,5 @@
-# Compiles src/cuda/kernels.cu to a fat binary and has image.S embed it. Without nvcc the library
-# is built with none, and says so when it meets GPU memory.
+# Compiles src/engine/gpu/kernels.cu to a fat binary and has image.S embed it. Without nvcc the
+# library is built with none, and says so when it meets GPU memory.
 set(architectures 70 75 80 90 100 120)
 # Each takes a third of a minute. A build for testing is for an H100 and this machine's own GPUs.
 if(TUTTI_TESTS AND NOT TUTTI_CUDA_ARCHITECTURES)
@@ -39,9 +39,10 @@ set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
 add_custom_command(OUTPUT ${fatbin}
     COMMAND ${TUTTI_NVCC} --fatbin -std=c++17 --threads 0 -Wno-deprecated-gpu-targets ${gencode}
         -gencode=arch=compute_${newest},code=compute_${newest} -I${CMAKE_CURRENT_SOURCE_DIR}
-        -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/cuda/kernels.cu
-    DEPENDS cuda/kernels.cu cuda/orders.h cuda/peer_express.h cuda/peer_kernel.h cuda/peer_plan.h
-        cuda/peer_protocol.h cuda/peer_rounds.h cuda/plan.h cuda/vectors.h base/types.h
+        -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/engine/gpu/kernels.cu
+    DEPENDS engine/gpu/kernels.cu engine/gpu/relay/copy_list.h engine/gpu/peer/fast_path.h
+        engine/gpu/peer/kernel.h engine/gpu/peer/plan.h engine/gpu/peer/protocol.h
+        engine/gpu/peer/rounds.h cuda/plan.h cuda/vectors.h base/types.h
     COMMENT "Compiling the GPU kernels")
 set_source_files_properties(cuda/image.S PROPERTIES
     COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${fatbin}" OBJECT_DEPENDS ${fatbin})

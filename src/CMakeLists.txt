@@ -38,16 +38,19 @@ add_subdirectory(net)
 # Everything below the two interfaces. Each of them links its own copy.
 add_library(tutti_core OBJECT
     base/log.c base/sys.c
-    boot/directory.c boot/envoy.c boot/heap.c boot/inquiry.c boot/line.c boot/listener.c
-    boot/mailbox.c boot/regroup.c boot/rendezvous.c boot/roll.c boot/segment.c boot/socket.c
-    boot/team.c boot/vigil.c boot/wait.c boot/world.c
-    engine/op.c engine/host_choice.c
-    engine/host/channel.c engine/host/collective.c engine/host/courier.c engine/host/direct.c
-    engine/host/engine.c engine/host/move.c engine/host/reach.c engine/host/staged.c
-    engine/network/audit.c engine/network/collective.c engine/network/engine.c
-    engine/network/flight.c engine/network/link.c engine/network/pair.c engine/network/plan.c
-    comm/comm.c comm/group.c comm/handle.c comm/job.c comm/keeper.c comm/launch.c comm/ledger.c
-    comm/stall.c comm/survey.c)
+    net/socket.c
+    mem/host_heap.c mem/segment.c
+    control/address_book.c control/heartbeat.c control/mailbox.c control/node.c control/query.c
+    control/rank_map.c control/rendezvous_client.c control/rendezvous_conn.c
+    control/rendezvous_server.c control/rendezvous_state.c control/rpc.c control/split.c
+    control/wait.c
+    engine/host_choice.c engine/op.c
+    engine/host/adaptive_copy.c engine/host/channel.c engine/host/collective.c engine/host/direct.c
+    engine/host/engine.c engine/host/move.c engine/host/peer_map.c engine/host/staged.c
+    engine/network/collective.c engine/network/diagnose.c engine/network/engine.c
+    engine/network/link.c engine/network/pair.c engine/network/plan.c engine/network/round.c
+    comm/async.c comm/comm.c comm/group.c comm/handle.c comm/launch.c comm/op_counts.c
+    comm/peer_status.c comm/stall_detector.c comm/watchdog.c)
 target_link_libraries(tutti_core PUBLIC tutti_reduce tutti_ucx tutti_base PRIVATE tutti_fast)
 include(cuda/cuda.cmake)
 

@@ -16,7 +16,7 @@ from . import _copies, _reductions
 from ._messages import Inbox, Outbox
 from ._nccl import Communicator
 from ._reductions import Reduction
-from ._team import Team
+from ._state import GroupState
 from ._work import Work
 
 Tensors = Sequence[Tensor]
@@ -51,18 +51,18 @@ class Group(dist.ProcessGroup):
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
         self._store = store
-        self._team = Team(store, rank, size, timeout.total_seconds())
+        self._state = GroupState(store, rank, size, timeout.total_seconds())
         self._name = self._description = ""
         self._roll_calls = 0
-        weakref.finalize(self, self._team.abandon)
+        weakref.finalize(self, self._state.abandon)
 
     def _start(
         self, opts: Options, outputs: Tensors, function: Callable[..., None], *arguments: object
     ) -> Work:
-        team = self._team
-        work = Work(team.lane, list(outputs), team.abort)
-        job = partial(work.carry_out, function, team.comm, *arguments)
-        team.lane.submit(job, at_once=not getattr(opts, "asyncOp", True))
+        state = self._state
+        work = Work(state.lane, list(outputs), state.abort)
+        job = partial(work.carry_out, function, state.comm, *arguments)
+        state.lane.submit(job, at_once=not getattr(opts, "asyncOp", True))
         return work
 
     def allreduce(self, tensors: Tensor | Tensors, opts: Options = None) -> Work:
@@ -149,32 +149,32 @@ class Group(dist.ProcessGroup):
         return self._start(opts, [], Communicator.barrier)
 
     def _barrier_within(self, timeout: timedelta) -> Work:
-        team = self._team
-        work = Work(team.lane, [], team.abort)
-        team.lane.submit(partial(work.carry_out, team.comm.barrier))
+        state = self._state
+        work = Work(state.lane, [], state.abort)
+        state.lane.submit(partial(work.carry_out, state.comm.barrier))
         work.wait(timeout)
         return work
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
         self._roll_calls += 1
         keys = [f"roll call {self._roll_calls}/{rank}" for rank in range(self.size())]
-        self._team.store.set(keys[self.rank()], b"1")
+        self._state.store.set(keys[self.rank()], b"1")
         try:
             self._barrier_within(timeout)
         except dist.DistBackendError as error:
-            absent = [rank for rank, key in enumerate(keys) if not self._team.store.check([key])]
+            absent = [rank for rank, key in enumerate(keys) if not self._state.store.check([key])]
             raise dist.DistBackendError(f"{error}; ranks {absent} missed the barrier") from None
 
     def _post(self, box: Inbox | Outbox, tensors: Tensors, tag: int) -> Work:
-        work = Work(box.lane, list(tensors), self._team.abort)
+        work = Work(box.lane, list(tensors), self._state.abort)
         box.post(work, only(tensors), tag)
         return work
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        return self._post(self._team.link(Outbox, peer), tensors, tag)
+        return self._post(self._state.link(Outbox, peer), tensors, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        work = self._post(self._team.link(Inbox, peer), tensors, tag)
+        work = self._post(self._state.link(Inbox, peer), tensors, tag)
         work.source = peer
         return work
 
@@ -187,10 +187,10 @@ class Group(dist.ProcessGroup):
         raise NotImplementedError("tutti: a group's timeout is fixed when the group is made")
 
     def shutdown(self) -> None:
-        self._team.finish()
+        self._state.finish()
 
     def abort(self) -> None:
-        self._team.abort()
+        self._state.abort()
 
     # The base class would ask its C++ backend for the rest, and this group has none.
 

@@ -30,7 +30,7 @@ Tagged = TypeVar("Tagged", bound=tuple[Any, ...])
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     """Where the two ends of a link find each other."""
 
     store: dist.Store
@@ -41,18 +41,18 @@ class Meeting:
 class Link:
     end: int
 
-    def __init__(self, meeting: Meeting, rank: int, peer: int) -> None:
+    def __init__(self, rendezvous: Rendezvous, rank: int, peer: int) -> None:
         sender, receiver = (rank, peer) if self.end == SENDER else (peer, rank)
         self.comm = Communicator(self.end, 2, f"tutti: link from rank {sender} to rank {receiver}")
         self.lane = Lane()
-        self._meeting = meeting
+        self._rendezvous = rendezvous
         self._key = f"{sender}-{receiver}"
 
     def _connect(self) -> None:
         """Joining blocks, so it begins only once both ends are there."""
         if self.comm.joined:
             return
-        shelf, timeout = self._meeting.store, self._meeting.timeout
+        shelf, timeout = self._rendezvous.store, self._rendezvous.timeout
         self._require_healthy()
         if self.end == SENDER:
             shelf.set(f"{self._key}/id", self.comm.make_id(timeout))
@@ -67,16 +67,16 @@ class Link:
             raise
 
     def _require_healthy(self) -> None:
-        self._meeting.require_healthy()
+        self._rendezvous.require_healthy()
         self.comm.require_healthy()
 
     def _await_key(self, name: str) -> None:
         """It polls, since a wait in the store would hold up the process's other users of it."""
         start = time.monotonic()
-        while not self._meeting.store.check([f"{self._key}/{name}"]):
+        while not self._rendezvous.store.check([f"{self._key}/{name}"]):
             self._require_healthy()
             waited = time.monotonic() - start
-            if waited > self._meeting.timeout:
+            if waited > self._rendezvous.timeout:
                 self.comm.close(abort=True)
                 missing = "receive" if self.end == SENDER else "send"
                 raise dist.DistBackendError(f"{self.comm.title}: no {missing} in {waited:.0f} s")
@@ -109,8 +109,8 @@ class Inbox(Link):
 
     end = RECEIVER
 
-    def __init__(self, meeting: Meeting, rank: int, peer: int) -> None:
-        super().__init__(meeting, rank, peer)
+    def __init__(self, rendezvous: Rendezvous, rank: int, peer: int) -> None:
+        super().__init__(rendezvous, rank, peer)
         self._lock = threading.Lock()  # for both lists, which never have a tag in common
         self._receives: list[tuple[int, Work, Tensor]] = []
         self._unclaimed: list[tuple[int, Tensor]] = []

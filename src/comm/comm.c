@@ -12,16 +12,16 @@ static atomic_uint created; /* only a counter */
 
 static void describe_rank(struct tutti_comm *comm, int rank, int size, int device)
 {
-    struct tutti_team *team = &comm->team;
-    team->world.rank = rank;
-    team->world.size = size;
-    team->uses_gpu = tutti_driver_in_use(true);
-    comm->device = device < 0 && team->uses_gpu ? tutti_program_device_current() : device;
+    struct tutti_node *node = &comm->node;
+    node->rank_map.rank = rank;
+    node->rank_map.size = size;
+    node->uses_gpu = tutti_driver_in_use(true);
+    comm->device = device < 0 && node->uses_gpu ? tutti_program_device_current() : device;
     comm->physical_device = tutti_physical_device(comm->device);
-    if (team->uses_gpu)
+    if (node->uses_gpu)
         tutti_program_device_use(comm->device);
-    if (sched_getaffinity(0, sizeof(team->cpus), &team->cpus))
-        memset(&team->cpus, 0xff, sizeof(team->cpus)); /* more cores than the set can hold */
+    if (sched_getaffinity(0, sizeof(node->cpus), &node->cpus))
+        memset(&node->cpus, 0xff, sizeof(node->cpus)); /* more cores than the set can hold */
 }
 
 tutti_status tutti_comm_create(const struct tutti_id *id, int rank, int size, int device,
@@ -36,9 +36,9 @@ tutti_status tutti_comm_create(const struct tutti_id *id, int rank, int size, in
     tutti_log_forget();
     comm->serial = created++;
     describe_rank(comm, rank, size, device);
-    tutti_status status = tutti_settings_read(&comm->team.settings, err);
+    tutti_status status = tutti_settings_read(&comm->node.settings, err);
     if (!status)
-        status = tutti_sys_thread(&comm->keeper, "tutti-keeper", tutti_keeper_run, comm, err);
+        status = tutti_sys_thread(&comm->watchdog, "tutti-watchdog", tutti_watchdog_run, comm, err);
     tutti_handle_leave(comm);
     if (status) {
         tutti_handle_shut(comm);
@@ -54,11 +54,11 @@ tutti_status tutti_comm_status(struct tutti_comm *comm, tutti_error *err)
     uint32_t state = comm->state;
     if (state == TUTTI_COMM_JOINING || comm->unfinished)
         return TUTTI_IN_PROGRESS;
-    if (state == TUTTI_COMM_READY && !comm->job_failed)
+    if (state == TUTTI_COMM_READY && !comm->async_failed)
         return comm->revoked || (comm->finalized && !comm->failure_matters)
                    ? TUTTI_OK
-                   : tutti_team_status(&comm->team, err);
-    *err = comm->job_failed ? comm->job_failure : comm->refusal;
+                   : tutti_node_status(&comm->node, err);
+    *err = comm->async_failed ? comm->async_failure : comm->refusal;
     return err->status;
 }
 
@@ -78,38 +78,38 @@ tutti_status tutti_comm_require_usable(struct tutti_comm *comm, tutti_error *err
     if (comm->revoked || comm->finalized)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "the communicator has been %s",
                           comm->revoked ? "revoked" : "finalized");
-    return tutti_team_status(&comm->team, err);
+    return tutti_node_status(&comm->node, err);
 }
 
-void tutti_comm_settle(struct tutti_comm *comm)
+void tutti_comm_drain(struct tutti_comm *comm)
 {
-    tutti_keeper_order(comm, &comm->settling, true);
-    while (comm->settling)
-        tutti_sys_futex_wait(&comm->settling, true, TUTTI_SECOND);
+    tutti_watchdog_command(comm, &comm->draining, true);
+    while (comm->draining)
+        tutti_sys_futex_wait(&comm->draining, true, TUTTI_SECOND);
 }
 
 void tutti_comm_revoke(struct tutti_comm *comm)
 {
     tutti_error err;
     tutti_error_set(&err, TUTTI_E_USAGE, 0, "rank %d revoked the communicator",
-                    comm->team.world.rank);
+                    comm->node.rank_map.rank);
     comm->revoked = true;
-    tutti_team_end(&comm->team, &err);
+    tutti_node_end(&comm->node, &err);
 }
 
-void tutti_comm_close(struct tutti_comm *comm, tutti_parting parting)
+void tutti_comm_close(struct tutti_comm *comm, tutti_close_mode close_mode)
 {
     bool first = tutti_handle_shut(comm);
     if (first) {
-        comm->aborted = parting == TUTTI_ABORT;
-        tutti_keeper_order(comm, &comm->parting, parting);
+        comm->aborted = close_mode == TUTTI_ABORT;
+        tutti_watchdog_command(comm, &comm->close_mode, close_mode);
     }
     tutti_handle_leave(comm);
     if (!first)
         return;
     tutti_handle_drain(comm);
-    tutti_keeper_order(comm, &comm->deserted, true);
-    pthread_join(comm->keeper, NULL);
+    tutti_watchdog_command(comm, &comm->unreferenced, true);
+    pthread_join(comm->watchdog, NULL);
     free(comm->scalings);
     tutti_handle_recycle(comm);
 }
@@ -124,7 +124,7 @@ tutti_status tutti_comm_memory_of(const struct tutti_comm *comm, const struct tu
 {
     *memory = TUTTI_MEMORY_HOST;
     /* An empty message has no buffer to go by, and both sides must choose alike. */
-    if (!op->call.count && comm->team.terms.uses_gpu)
+    if (!op->call.count && comm->node.agreed_config.uses_gpu)
         *memory = TUTTI_MEMORY_CUDA;
     if (!op->call.count || !tutti_driver_in_use(false))
         return TUTTI_OK;

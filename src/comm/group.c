@@ -20,7 +20,7 @@ static _Thread_local struct {
     size_t task_count, task_room, init_count, init_room;
     struct tutti_task *tasks; /* inline_tasks, or allocated */
     struct init *inits;
-    struct tutti_job *jobs; /* newest first */
+    struct tutti_async_call *async_calls; /* newest first */
     bool has_blocking, has_nonblocking;
     tutti_error spoiled;
     struct tutti_task inline_tasks[INLINE_TASKS];
@@ -41,7 +41,7 @@ void tutti_group_spoil(const tutti_error *err)
 }
 
 /* A larger copy of a full array, or NULL. */
-static void *grown(const void *items, size_t *room, size_t item_size, tutti_error *err)
+static void *array_grow(const void *items, size_t *room, size_t item_size, tutti_error *err)
 {
     size_t larger = 2 * *room + INLINE_TASKS;
     void *copy = tutti_sys_alloc(larger * item_size, err);
@@ -77,12 +77,12 @@ tutti_status tutti_group_submit(struct tutti_task *task, tutti_error *err)
 {
     if (!group.depth)
         return tutti_launch(task, 1, err);
-    if (group.init_count || group.jobs)
+    if (group.init_count || group.async_calls)
         return refuse_mixing(err);
     if (note_mode(task->comm, err))
         return TUTTI_E_USAGE;
     if (group.task_count == group.task_room) {
-        struct tutti_task *tasks = grown(group.tasks, &group.task_room, sizeof(*tasks), err);
+        struct tutti_task *tasks = array_grow(group.tasks, &group.task_room, sizeof(*tasks), err);
         if (!tasks)
             return TUTTI_E_SYSTEM;
         free_tasks();
@@ -116,7 +116,7 @@ static tutti_status poll_init(const struct init *init, bool *joining, tutti_erro
     if (init->comm->state == TUTTI_COMM_JOINING)
         *joining = true;
     else if (init->comm->state == TUTTI_COMM_REFUSED && tutti_comm_status(init->comm, err))
-        status = tutti_error_prefix(err, "rank %d", init->comm->team.world.rank);
+        status = tutti_error_prefix(err, "rank %d", init->comm->node.rank_map.rank);
     tutti_handle_leave(init->comm);
     return status;
 }
@@ -150,7 +150,7 @@ static tutti_status record_init(const struct init *init, tutti_error *err)
     if (note_mode(init->comm, err))
         return TUTTI_E_USAGE;
     if (group.init_count == group.init_room) {
-        struct init *inits = grown(group.inits, &group.init_room, sizeof(*inits), err);
+        struct init *inits = array_grow(group.inits, &group.init_room, sizeof(*inits), err);
         if (!inits)
             return TUTTI_E_SYSTEM;
         free(group.inits);
@@ -171,47 +171,47 @@ tutti_status tutti_group_submit_init(struct tutti_comm **handle, tutti_error *er
     return status;
 }
 
-tutti_status tutti_group_submit_job(const struct tutti_job *job, tutti_error *err)
+tutti_status tutti_group_submit_async(const struct tutti_async_call *async_call, tutti_error *err)
 {
     if (group.depth && group.task_count)
         return refuse_mixing(err);
-    if (group.depth && note_mode(job->comm, err))
+    if (group.depth && note_mode(async_call->comm, err))
         return TUTTI_E_USAGE;
-    struct tutti_job *copy = tutti_sys_alloc(sizeof(*copy), err);
+    struct tutti_async_call *copy = tutti_sys_alloc(sizeof(*copy), err);
     if (!copy)
         return TUTTI_E_SYSTEM;
-    *copy = *job;
+    *copy = *async_call;
     if (!group.depth) {
-        tutti_handle_share(job->comm);
-        return tutti_jobs_run(copy, err);
+        tutti_handle_share(async_call->comm);
+        return tutti_async_calls_run(copy, err);
     }
-    copy->generation = tutti_handle_generation(job->comm);
-    copy->next = group.jobs;
-    group.jobs = copy;
+    copy->generation = tutti_handle_generation(async_call->comm);
+    copy->next = group.async_calls;
+    group.async_calls = copy;
     return TUTTI_OK;
 }
 
-/* Runs the jobs, oldest first, unless the group has failed. */
-static tutti_status end_jobs(tutti_status status, tutti_error *err)
+/* Runs the async calls, oldest first, unless the group has failed. */
+static tutti_status group_end_async_calls(tutti_status status, tutti_error *err)
 {
-    struct tutti_job *entered = NULL, *job;
-    while ((job = group.jobs)) {
-        group.jobs = job->next;
+    struct tutti_async_call *entered = NULL, *async_call;
+    while ((async_call = group.async_calls)) {
+        group.async_calls = async_call->next;
         if (!status)
-            status = enter_again(job->comm, job->generation, err);
+            status = enter_again(async_call->comm, async_call->generation, err);
         if (status) {
-            free(job);
+            free(async_call);
         } else {
-            job->next = entered;
-            entered = job;
+            async_call->next = entered;
+            entered = async_call;
         }
     }
-    while (status && (job = entered)) {
-        entered = job->next;
-        tutti_handle_leave(job->comm);
-        free(job);
+    while (status && (async_call = entered)) {
+        entered = async_call->next;
+        tutti_handle_leave(async_call->comm);
+        free(async_call);
     }
-    return status ? status : tutti_jobs_run(entered, err);
+    return status ? status : tutti_async_calls_run(entered, err);
 }
 
 static bool starts_a_run(size_t task)
@@ -252,7 +252,7 @@ tutti_status tutti_group_end(tutti_error *err)
         status = await_inits(group.inits, group.init_count, err);
     for (size_t i = 0; i < group.init_count && status; i++)
         drop_init(&group.inits[i]);
-    status = end_jobs(status, err);
+    status = group_end_async_calls(status, err);
     if (!status)
         status = group.init_count && group.has_nonblocking ? TUTTI_IN_PROGRESS : launch_tasks(err);
     group.has_blocking = group.has_nonblocking = false;

@@ -2,7 +2,7 @@
 #ifndef TUTTI_COMM_GROUP_H
 #define TUTTI_COMM_GROUP_H
 
-#include "comm/job.h"
+#include "comm/async.h"
 #include "comm/launch.h"
 
 void tutti_group_start(void);
@@ -11,8 +11,8 @@ tutti_status tutti_group_end(tutti_error *err);
 /* Launches the task, or records a copy if a group is open. Its communicator has been entered. */
 tutti_status tutti_group_submit(struct tutti_task *task, tutti_error *err);
 
-/* The same for a job. */
-tutti_status tutti_group_submit_job(const struct tutti_job *job, tutti_error *err);
+/* The same for an async call. */
+tutti_status tutti_group_submit_async(const struct tutti_async_call *async_call, tutti_error *err);
 
 /* Waits for the init of *handle if that is blocking, or leaves that to the open group. If the wait
  * fails, the communicator is closed and *handle becomes NULL. */

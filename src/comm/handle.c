@@ -23,7 +23,7 @@ static struct tutti_comm *take_spare(void)
     if (comm) {
         oldest_spare = comm->next_spare;
         spares--;
-        memset(&comm->team, 0, sizeof(*comm) - offsetof(struct tutti_comm, team));
+        memset(&comm->node, 0, sizeof(*comm) - offsetof(struct tutti_comm, node));
     }
     pthread_mutex_unlock(&lock);
     return comm;

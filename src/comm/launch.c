@@ -1,7 +1,7 @@
 #include "comm/launch.h"
 
-#include "boot/wait.h"
 #include "comm/handle.h"
+#include "control/wait.h"
 
 #include <stdlib.h>
 
@@ -10,7 +10,7 @@ static tutti_status check_self_sends(const struct tutti_task *tasks, size_t coun
 {
     for (const struct tutti_task *task = tasks; task < tasks + count; task++) {
         long unmatched = 0;
-        if (task->op.call.kind < TUTTI_SEND || task->op.peer != task->comm->team.world.rank)
+        if (task->op.call.kind < TUTTI_SEND || task->op.peer != task->comm->node.rank_map.rank)
             continue;
         for (const struct tutti_task *other = tasks; other < tasks + count; other++) {
             if (other->comm == task->comm && other->op.call.kind >= TUTTI_SEND &&
@@ -44,7 +44,8 @@ static void start_all(struct tutti_task *tasks, size_t count)
     bool alone = count == 1 || has_one_stream_lane(tasks, count);
     for (struct tutti_task *task = tasks; task < tasks + count; task++) {
         struct tutti_op *op = &task->op;
-        op->call.number = tutti_ledger_enter(&task->comm->ledger, tutti_op_lane(op), task->memory);
+        op->call.number =
+            tutti_op_counts_enter(&task->comm->op_counts, tutti_op_lane(op), task->memory);
         op->engine = task->comm->engines[task->memory];
         op->alone = alone;
         op->may_pace = alone && task->comm->options.blocking;
@@ -56,22 +57,22 @@ static void start_all(struct tutti_task *tasks, size_t count)
 /* What one pass over the unfinished tasks came to. */
 struct pass {
     bool moved;
-    bool rung; /* all are blocked on the bell of one team */
+    bool will_be_woken; /* all are blocked on the futex word of one node */
 };
 
 static struct pass step_all(struct tutti_task **unfinished)
 {
-    struct pass pass = {.rung = true};
-    const struct tutti_board *board = (*unfinished)->comm->team.board;
+    struct pass pass = {.will_be_woken = true};
+    const struct tutti_node_shared *shared = (*unfinished)->comm->node.shared;
     for (struct tutti_task **link = unfinished, *task; (task = *link);) {
-        struct tutti_team *team = &task->comm->team;
+        struct tutti_node *node = &task->comm->node;
         tutti_step step = task->op.engine->ops->step(&task->op);
         if (step >= TUTTI_STEP_MOVED)
-            tutti_team_ring(team);
-        if (step < TUTTI_STEP_DONE && tutti_team_failed(team))
+            tutti_node_wake(node);
+        if (step < TUTTI_STEP_DONE && tutti_node_failed(node))
             step = TUTTI_STEP_FAILED;
         pass.moved |= step >= TUTTI_STEP_MOVED;
-        pass.rung &= step == TUTTI_STEP_BLOCKED && team->board == board;
+        pass.will_be_woken &= step == TUTTI_STEP_BLOCKED && node->shared == shared;
         task->done = step == TUTTI_STEP_DONE;
         if (step >= TUTTI_STEP_DONE)
             *link = task->next_unfinished;
@@ -81,13 +82,13 @@ static struct pass step_all(struct tutti_task **unfinished)
     return pass;
 }
 
-/* Tells each keeper the first operation of its communicator that is unfinished. */
+/* Tells each watchdog the first operation of its communicator that is unfinished. */
 static void show_blocked(struct tutti_task *unfinished)
 {
     const struct tutti_comm *shown = NULL;
     for (struct tutti_task *task = unfinished; task; task = task->next_unfinished) {
         if (task->comm != shown)
-            tutti_watch_block(&task->comm->watch, &task->op);
+            tutti_stall_detector_block(&task->comm->detector, &task->op);
         shown = task->comm;
     }
 }
@@ -101,16 +102,16 @@ static void hide_blocked(const struct launch *launch)
 {
     for (size_t i = 0; i < launch->count; i++) {
         if (!i || launch->tasks[i].comm != launch->tasks[i - 1].comm)
-            tutti_watch_block(&launch->tasks[i].comm->watch, NULL);
+            tutti_stall_detector_block(&launch->tasks[i].comm->detector, NULL);
     }
 }
 
-/* Without `patience`, returns where it would otherwise go to sleep. */
-static void advance_all(struct launch *launch, bool patience)
+/* Without `may_sleep`, returns where it would otherwise go to sleep. */
+static void advance_all(struct launch *launch, bool may_sleep)
 {
     struct tutti_wait wait = {0};
     bool shown = false;
-    while (launch->unfinished && (patience || !wait.nap)) {
+    while (launch->unfinished && (may_sleep || !wait.nap)) {
         struct pass pass = step_all(&launch->unfinished);
         if (pass.moved) {
             wait = (struct tutti_wait){0};
@@ -123,11 +124,11 @@ static void advance_all(struct launch *launch, bool patience)
             show_blocked(launch->unfinished);
         shown = wait.nap;
         if (launch->unfinished)
-            tutti_wait_pause(&wait, &launch->unfinished->comm->team, pass.rung);
+            tutti_wait_pause(&wait, &launch->unfinished->comm->node, pass.will_be_woken);
     }
 }
 
-static tutti_status complete(struct launch *launch, tutti_error *err)
+static tutti_status launch_complete(struct launch *launch, tutti_error *err)
 {
     struct tutti_task *const end = launch->tasks + launch->count;
     tutti_status status = TUTTI_OK;
@@ -137,17 +138,17 @@ static tutti_status complete(struct launch *launch, tutti_error *err)
     for (struct tutti_task *task = launch->tasks; task < end && !status; task++) {
         /* A host operation that is done has its result, whatever has happened since. */
         if (!task->done || task->op.engine->ops->stream_ordered)
-            status = tutti_team_status(&task->comm->team, err);
+            status = tutti_node_status(&task->comm->node, err);
     }
     return status;
 }
 
-/* A failure stays with the team, where ncclCommGetAsyncError() finds it. */
+/* A failure stays with the node, where ncclCommGetAsyncError() finds it. */
 static void *complete_in_background(void *arg)
 {
     struct launch *launch = arg;
     tutti_error ignored;
-    complete(launch, &ignored);
+    launch_complete(launch, &ignored);
     for (size_t i = 0; i < launch->count; i++) {
         launch->tasks[i].comm->unfinished--;
         tutti_handle_leave(launch->tasks[i].comm);
@@ -168,7 +169,7 @@ static tutti_status launch_without_blocking(const struct tutti_task *tasks, size
     start_all(launch->tasks, count);
     advance_all(launch, false);
     if (!launch->unfinished) {
-        tutti_status status = complete(launch, err);
+        tutti_status status = launch_complete(launch, err);
         free(launch);
         return status;
     }
@@ -179,7 +180,7 @@ static tutti_status launch_without_blocking(const struct tutti_task *tasks, size
     if (!tutti_sys_thread(NULL, "tutti-launch", complete_in_background, launch, err))
         return TUTTI_IN_PROGRESS;
     for (size_t i = 0; i < count; i++)
-        tutti_team_fail(&tasks[i].comm->team, err);
+        tutti_node_fail(&tasks[i].comm->node, err);
     complete_in_background(launch);
     return TUTTI_E_SYSTEM;
 }
@@ -192,5 +193,5 @@ tutti_status tutti_launch(struct tutti_task *tasks, size_t count, tutti_error *e
     if (!tasks->comm->options.blocking)
         return launch_without_blocking(tasks, count, err);
     start_all(tasks, count);
-    return complete(&(struct launch){tasks, tasks, count}, err);
+    return launch_complete(&(struct launch){tasks, tasks, count}, err);
 }

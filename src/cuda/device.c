@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* kernels.cu as a fat binary, from image.S. Empty if there was no nvcc. */
+/* engine/gpu/kernels.cu as a fat binary, from image.S. Empty if there was no nvcc. */
 extern const char tutti_kernels[];
 extern const uint64_t tutti_kernels_size;
 
@@ -20,9 +20,9 @@ enum {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tutti_device *devices;
 
-struct tutti_visit tutti_device_enter(const struct tutti_device *device)
+struct tutti_saved_context tutti_device_enter(const struct tutti_device *device)
 {
-    struct tutti_visit before = {NULL, TUTTI_CU_STREAM_CAPTURE_MODE_RELAXED};
+    struct tutti_saved_context before = {NULL, TUTTI_CU_STREAM_CAPTURE_MODE_RELAXED};
     tutti_cu.capture_mode(&before.capture_mode);
     tutti_cu.context_get(&before.context);
     if (before.context != device->context)
@@ -30,7 +30,7 @@ struct tutti_visit tutti_device_enter(const struct tutti_device *device)
     return before;
 }
 
-void tutti_device_leave(const struct tutti_device *device, struct tutti_visit before)
+void tutti_device_leave(const struct tutti_device *device, struct tutti_saved_context before)
 {
     if (before.context != device->context)
         tutti_cu.context_set(before.context);
@@ -75,10 +75,10 @@ static tutti_status load_kernels(struct tutti_device *device, tutti_error *err)
     return tutti_cu_check(result, "load the kernels", err);
 }
 
-static void destroy(struct tutti_device *device)
+static void device_destroy(struct tutti_device *device)
 {
     if (device->module) {
-        struct tutti_visit before = tutti_device_enter(device);
+        struct tutti_saved_context before = tutti_device_enter(device);
         for (int i = 0; i < TUTTI_SPARE_STREAMS && device->spare_streams[i]; i++)
             tutti_cu.stream_destroy(device->spare_streams[i]);
         if (device->probe)
@@ -93,7 +93,7 @@ static void destroy(struct tutti_device *device)
     free(device);
 }
 
-static tutti_status prepare(struct tutti_device *device, tutti_error *err)
+static tutti_status device_prepare(struct tutti_device *device, tutti_error *err)
 {
     cu_result result = tutti_cu.device_uuid(&device->uuid, device->ordinal);
     if (!result)
@@ -103,22 +103,22 @@ static tutti_status prepare(struct tutti_device *device, tutti_error *err)
         result = tutti_cu.primary_retain(&device->context, device->ordinal);
     if (result)
         return tutti_cu_fail(result, "open the GPU", err);
-    struct tutti_visit before = tutti_device_enter(device);
+    struct tutti_saved_context before = tutti_device_enter(device);
     tutti_status status = load_kernels(device, err);
     tutti_device_leave(device, before);
     return status;
 }
 
-static tutti_status create(int ordinal, struct tutti_device **out, tutti_error *err)
+static tutti_status device_create(int ordinal, struct tutti_device **out, tutti_error *err)
 {
     struct tutti_device *device = tutti_sys_alloc(sizeof(*device), err);
     if (!device)
         return TUTTI_E_SYSTEM;
     device->ordinal = ordinal;
     device->passes = tutti_now(); /* past whatever an earlier user left in the relay words */
-    tutti_status status = prepare(device, err);
+    tutti_status status = device_prepare(device, err);
     if (status) {
-        destroy(device);
+        device_destroy(device);
         return status;
     }
     device->next = devices;
@@ -132,7 +132,7 @@ tutti_status tutti_device_open(int ordinal, struct tutti_device **out, tutti_err
     struct tutti_device *device = devices;
     while (device && device->ordinal != ordinal)
         device = device->next;
-    tutti_status status = device ? TUTTI_OK : create(ordinal, &device, err);
+    tutti_status status = device ? TUTTI_OK : device_create(ordinal, &device, err);
     if (!status) {
         device->references++;
         *out = device;
@@ -149,7 +149,7 @@ void tutti_device_close(struct tutti_device *device)
         while (*link != device)
             link = &(*link)->next;
         *link = device->next;
-        destroy(device);
+        device_destroy(device);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -173,7 +173,7 @@ cu_result tutti_device_run_early(const struct tutti_device *device, tutti_kernel
 }
 
 /* A block that finds no pass in its relay word only reads the host itself. */
-void tutti_device_knock(const struct tutti_device *device)
+void tutti_device_ping(const struct tutti_device *device)
 {
     tutti_cu.fill_async(device->relay, 0, sizeof(uint64_t), device->spare_streams[0]);
 }

@@ -44,14 +44,14 @@ tutti_status tutti_device_open(int ordinal, struct tutti_device **out, tutti_err
 void tutti_device_close(struct tutti_device *device);
 
 /* A thread's state from before it entered a device. */
-struct tutti_visit {
+struct tutti_saved_context {
     cu_context context;
     int capture_mode;
 };
 
 /* Makes the device's context current, and keeps our calls from spoiling anybody's graph capture. */
-struct tutti_visit tutti_device_enter(const struct tutti_device *device);
-void tutti_device_leave(const struct tutti_device *device, struct tutti_visit before);
+struct tutti_saved_context tutti_device_enter(const struct tutti_device *device);
+void tutti_device_leave(const struct tutti_device *device, struct tutti_saved_context before);
 
 struct tutti_kernel_run {
     tutti_type type; /* TUTTI_TYPE_COUNT for a copy */
@@ -76,7 +76,7 @@ cu_result tutti_device_run_early(const struct tutti_device *device, tutti_kernel
                                  unsigned blocks, unsigned threads, cu_stream stream, void *plan);
 
 /* Queues some harmless work, and so returns only once the driver takes any. */
-void tutti_device_knock(const struct tutti_device *device);
+void tutti_device_ping(const struct tutti_device *device);
 
 /* Has `drop` called once the graph is gone, in a thread where it must not use the driver. That also
  * happens on failure. */

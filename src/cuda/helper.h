@@ -11,22 +11,23 @@
 #include <sys/types.h>
 
 enum {
-    TUTTI_HELPER_FILE_FD = 3
+    TUTTI_GPU_HELPER_FILE_FD = 3
 };
 
 /* Starts zeroed. */
-struct tutti_helper {
+struct tutti_gpu_helper {
     pid_t pid; /* 0 unless it runs */
     int socket;
 };
 
-/* Neither calls the driver. The helper gets `file`, unless that is -1, as TUTTI_HELPER_FILE_FD. */
-tutti_status tutti_helper_start(struct tutti_helper *helper, const char *path, const char *name,
-                                int file, tutti_error *err);
-/* Kills it after `patience`. Does nothing unless it runs. */
-void tutti_helper_stop(struct tutti_helper *helper, int64_t patience);
+/* Neither calls the driver. The helper gets `file`, unless that is -1, as
+ * TUTTI_GPU_HELPER_FILE_FD. */
+tutti_status tutti_gpu_helper_start(struct tutti_gpu_helper *helper, const char *path,
+                                    const char *name, int file, tutti_error *err);
+/* Kills it after `timeout`. Does nothing unless it runs. */
+void tutti_gpu_helper_stop(struct tutti_gpu_helper *helper, int64_t timeout);
 
 /* For the helper itself, in helper_gpu.c. */
-tutti_status tutti_helper_enter(const char *driver, const cu_uuid *gpu, tutti_error *err);
+tutti_status tutti_gpu_helper_enter(const char *driver, const cu_uuid *gpu, tutti_error *err);
 
 #endif

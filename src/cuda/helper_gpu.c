@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-tutti_status tutti_helper_enter(const char *driver, const cu_uuid *gpu, tutti_error *err)
+tutti_status tutti_gpu_helper_enter(const char *driver, const cu_uuid *gpu, tutti_error *err)
 {
     cu_context context;
     cu_uuid uuid;

@@ -1,14 +1,14 @@
-/* The one argument of every kernel. The library fills it; kernels.cu and the driver's test double
- * carry it out.
+/* The one argument of every kernel. The library fills it; engine/gpu/kernels.cu and the driver's
+ * test double carry it out.
  *
- * Each party has a source and a target buffer, which are rows of blocks. A launch is grid.y
+ * Each member has a source and a target buffer, which are rows of blocks. A launch is grid.y
  * independent jobs, and each job moves `bytes` from the start of one block:
  *
- *   tutti_reduce_<type>  job j folds source block j of all parties, in their order, and writes the
- *                        result to target block 0 of party j (with TUTTI_PLAN_SPLIT) or of every
- *                        party that has a target.
- *   tutti_copy           job j takes the source of party `first_sender + j`, if it has one, to
- *                        every party p that has a target: from block p with TUTTI_PLAN_SPLIT, else
+ *   tutti_reduce_<type>  job j reduces source block j of all members, in their order, and writes
+ *                        the result to target block 0 of member j (with TUTTI_PLAN_SPLIT) or of
+ *                        every member that has a target.
+ *   tutti_copy           job j takes the source of member `first_sender + j`, if it has one, to
+ *                        every member p that has a target: from block p with TUTTI_PLAN_SPLIT, else
  *                        block 0; to block j with TUTTI_PLAN_JOIN, else block 0.
  *
  * A thread reads an element from all sources before it writes it anywhere, so in place is safe. */
@@ -32,12 +32,12 @@ enum {
 
 /* Bits of tutti_plan.traits. */
 enum {
-    TUTTI_PARTY_SOURCE_STAGED = 1, /* its blocks lie staged_stride apart, not stride */
-    TUTTI_PARTY_TARGET_STAGED = 2,
-    TUTTI_PARTY_SCALAR_INDIRECT = 4, /* `scalar` is the address of the element */
+    TUTTI_MEMBER_SOURCE_STAGED = 1, /* its blocks lie staged_stride apart, not stride */
+    TUTTI_MEMBER_TARGET_STAGED = 2,
+    TUTTI_MEMBER_SCALAR_INDIRECT = 4, /* `scalar` is the address of the element */
 };
 
-struct tutti_plan_party {
+struct tutti_plan_member {
     uint64_t source, target; /* device addresses, or 0 */
     uint64_t scalar;         /* TUTTI_PREMULSUM: one element, in the low bytes */
 };
@@ -51,11 +51,11 @@ struct tutti_plan {
     uint64_t relay, pass;
     uint64_t output,
         output_bytes; /* what a cancelled kernel fills with ones, and it does no more */
-    uint32_t parties, first_sender;
+    uint32_t members, first_sender;
     uint32_t shape; /* TUTTI_PLAN_SPLIT, TUTTI_PLAN_JOIN */
     uint32_t redop; /* TUTTI_AVG is for integers; a real type's comes as TUTTI_PREMULSUM */
     uint8_t traits[TUTTI_MAX_RANKS];
-    struct tutti_plan_party party[TUTTI_MAX_RANKS];
+    struct tutti_plan_member member[TUTTI_MAX_RANKS];
 };
 
 #endif

@@ -1,4 +1,4 @@
-// Folding and copying with wide loads, for all kernels. The arithmetic is that of src/reduce, bit
+// Reducing and copying with wide loads, for all kernels. The arithmetic is that of src/reduce, bit
 // for bit: the _rn intrinsics keep the compiler from fusing a product into a sum.
 #ifndef TUTTI_CUDA_VECTORS_H
 #define TUTTI_CUDA_VECTORS_H
@@ -178,7 +178,7 @@ __device__ void narrow(const float *from, pack<__nv_bfloat16, 8> &to)
 
 // `work` has the arrays source, scalar and target, and the length of the last, `targets`.
 template <typename E, tutti_redop Op, int N, bool Nested = false, typename Work>
-__device__ void fold(const Work &work, unsigned sources, uint64_t offset)
+__device__ void reduce_elements(const Work &work, unsigned sources, uint64_t offset)
 {
     using stored = typename E::stored;
     using wide = typename E::wide;
@@ -218,7 +218,7 @@ __device__ void fold(const Work &work, unsigned sources, uint64_t offset)
 
 // The same for two sources, and for two vectors that lie `gap` apart. The reduction is a sum.
 template <typename E, tutti_redop Op, int N, typename Work>
-__device__ void fold_two_by_two(const Work &work, uint64_t offset, uint64_t gap)
+__device__ void reduce_two_by_two(const Work &work, uint64_t offset, uint64_t gap)
 {
     using stored = typename E::stored;
     using wide = typename E::wide;

@@ -6,15 +6,15 @@
 #ifndef TUTTI_ENGINE_ENGINE_H
 #define TUTTI_ENGINE_ENGINE_H
 
-#include "boot/team.h"
+#include "control/node.h"
 #include "engine/op.h"
 
 typedef enum {
-    TUTTI_STEP_BLOCKED, /* until a peer rings the team's bell */
-    TUTTI_STEP_POLLING, /* on something that rings no bell */
+    TUTTI_STEP_BLOCKED, /* until a peer wakes the node */
+    TUTTI_STEP_POLLING, /* on something that wakes nobody */
     TUTTI_STEP_MOVED,
     TUTTI_STEP_DONE,
-    TUTTI_STEP_FAILED, /* the team has failed, and holds the reason */
+    TUTTI_STEP_FAILED, /* the communicator has failed, and holds the reason */
 } tutti_step;
 
 /* An operation that a rank is waiting in. */
@@ -43,7 +43,7 @@ static inline bool tutti_has_reached(const struct tutti_counter *counter, uint64
 
 struct tutti_engine {
     const struct tutti_engine_ops *ops;
-    struct tutti_team *team;
+    struct tutti_node *node;
     char name[32];
 };
 
@@ -52,9 +52,9 @@ struct tutti_engine_ops {
     size_t (*shared_bytes)(int ranks);
     /* Called in mid-join or later. `shared` is the engine's page-aligned part of the segment,
      * zeroed at first. `device` is the rank's GPU, or -1 if the process does not use CUDA yet. */
-    tutti_status (*open)(struct tutti_team *team, char *shared, int device,
+    tutti_status (*open)(struct tutti_node *node, char *shared, int device,
                          struct tutti_engine **out, tutti_error *err);
-    /* Called once the team has formed. */
+    /* Called once the communicator has formed. */
     void (*formed)(struct tutti_engine *engine);
     /* It may pass the operation on, so the next two are those of op->engine. */
     void (*start)(struct tutti_op *op);
@@ -62,9 +62,10 @@ struct tutti_engine_ops {
     /* Also after a failure, where it makes sure that no peer touches the buffers once they are the
      * program's again. */
     void (*finish)(struct tutti_op *op);
-    /* These two are called now and then by the rank's keeper, beside any launch. The first returns
-     * whether work is still queued; with `hurry`, a failed team's is released without delay. */
-    bool (*tend)(struct tutti_engine *engine, bool hurry);
+    /* These two are called now and then by the rank's watchdog, beside any launch. The first
+     * returns whether work is still queued; with `hurry`, a failed communicator's is released
+     * without delay. */
+    bool (*poll)(struct tutti_engine *engine, bool hurry);
     /* Finds queued work that waits for a peer, the same as last time if it still does. NULL for an
      * engine that queues none. */
     bool (*find_stall)(struct tutti_engine *engine, struct tutti_stall *stall);
@@ -74,9 +75,9 @@ struct tutti_engine_ops {
 extern const struct tutti_engine_ops tutti_host_engine, tutti_network_engine,
     tutti_shared_gpu_engine;
 
-static inline tutti_step tutti_step_fail(struct tutti_team *team, const tutti_error *err)
+static inline tutti_step tutti_step_fail(struct tutti_node *node, const tutti_error *err)
 {
-    tutti_team_fail(team, err);
+    tutti_node_fail(node, err);
     return TUTTI_STEP_FAILED;
 }
 

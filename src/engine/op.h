@@ -64,7 +64,7 @@ struct tutti_op {
     struct tutti_engine *engine;
     /* The engine's, and zero at first. */
     unsigned phase;
-    uint64_t ticket, cursor;
+    uint64_t seq, cursor;
     void *state;
     struct tutti_op *next;
 };

@@ -6,7 +6,7 @@
 #include "launcher/launcher.h"
 
 /* What every channel carries, whatever the size of the broadcast. */
-struct tutti_parcel {
+struct tutti_launcher_payload {
     uint8_t size;
     uint8_t bytes[TUTTI_LAUNCHER_MOST_BYTES];
 };
@@ -15,9 +15,10 @@ struct tutti_parcel {
 struct tutti_channel {
     /* Called at each open. Fills in what the variables left unknown. */
     tutti_status (*connect)(struct tutti_launcher *launcher, int64_t deadline, tutti_error *err);
-    /* `turn` counts this process's broadcasts. */
-    tutti_status (*broadcast)(const struct tutti_launcher *launcher, unsigned turn,
-                              struct tutti_parcel *parcel, int64_t deadline, tutti_error *err);
+    /* `seq` counts this process's broadcasts. */
+    tutti_status (*broadcast)(const struct tutti_launcher *launcher, unsigned seq,
+                              struct tutti_launcher_payload *payload, int64_t deadline,
+                              tutti_error *err);
     void (*abort)(int status);
     void (*disconnect)(void); /* once, at exit */
 };

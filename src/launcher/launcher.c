@@ -12,7 +12,7 @@ static struct {
     const struct tutti_channel *connected;
     pid_t owner; /* a child of fork() must leave the connection alone */
     int users;
-    unsigned turn;
+    unsigned seq;
 } process;
 
 static void disconnect_at_exit(void)
@@ -74,7 +74,7 @@ static tutti_status connect_channel(struct tutti_launcher *launcher, tutti_error
     return TUTTI_OK;
 }
 
-static tutti_status blame(const struct tutti_launcher *launcher, tutti_error *err)
+static tutti_status launcher_blame(const struct tutti_launcher *launcher, tutti_error *err)
 {
     tutti_text_make_printable(err->text, sizeof(err->text));
     if (err->status == TUTTI_E_TIMEOUT)
@@ -92,35 +92,35 @@ tutti_status tutti_launcher_open(struct tutti_launcher *launcher, tutti_error *e
     *launcher = (struct tutti_launcher){0};
     if (tutti_setting_read(TUTTI_SET_TIMEOUT, &seconds, err))
         return err->status;
-    launcher->seconds = seconds ? (int)seconds : TUTTI_LAUNCHER_PATIENCE;
+    launcher->seconds = seconds ? (int)seconds : TUTTI_LAUNCHER_DEFAULT_TIMEOUT;
     if (!tutti_variables_read(launcher, &offer, err) &&
         (launcher->size == 1 ||
          (!choose_channel(launcher, offer, err) && !connect_channel(launcher, err))))
         return TUTTI_OK;
     launcher->channel = NULL;
-    return blame(launcher, err);
+    return launcher_blame(launcher, err);
 }
 
 tutti_status tutti_launcher_broadcast(struct tutti_launcher *launcher, void *bytes, size_t size,
                                       tutti_error *err)
 {
-    struct tutti_parcel parcel = {.size = size};
-    if (size > sizeof(parcel.bytes))
+    struct tutti_launcher_payload payload = {.size = size};
+    if (size > sizeof(payload.bytes))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "a launcher carries %zu bytes at most, not %zu",
-                          sizeof(parcel.bytes), size);
+                          sizeof(payload.bytes), size);
     if (!launcher->channel)
         return TUTTI_OK;
     if (size && !launcher->rank)
-        memcpy(parcel.bytes, bytes, size);
-    if (launcher->channel->broadcast(launcher, process.turn++, &parcel, deadline_of(launcher), err))
-        return blame(launcher, err);
-    if (parcel.size != size) {
+        memcpy(payload.bytes, bytes, size);
+    if (launcher->channel->broadcast(launcher, process.seq++, &payload, deadline_of(launcher), err))
+        return launcher_blame(launcher, err);
+    if (payload.size != size) {
         tutti_error_set(err, TUTTI_E_USAGE, 0, "rank 0 sent %d bytes, and rank %d expected %zu",
-                        parcel.size, launcher->rank, size);
-        return blame(launcher, err);
+                        payload.size, launcher->rank, size);
+        return launcher_blame(launcher, err);
     }
     if (size && launcher->rank)
-        memcpy(bytes, parcel.bytes, size);
+        memcpy(bytes, payload.bytes, size);
     return TUTTI_OK;
 }
 

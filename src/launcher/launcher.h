@@ -11,7 +11,7 @@
 
 enum {
     TUTTI_LAUNCHER_MOST_BYTES = 128,
-    TUTTI_LAUNCHER_PATIENCE = 600, /* seconds */
+    TUTTI_LAUNCHER_DEFAULT_TIMEOUT = 600, /* seconds */
 };
 
 struct tutti_launcher {
@@ -23,12 +23,12 @@ struct tutti_launcher {
     /* The rest is private. */
     const struct tutti_channel *channel; /* NULL for a single rank */
     int seconds;
-    unsigned job; /* tells this job from others at the same place; 0 if nothing does */
+    unsigned job; /* tells this job from others at the same endpoint; 0 if nothing does */
 };
 
 /* Waits for no other rank. Fails, rather than give rank 0 of 1, if a launcher started several
  * processes and left them no way to meet. No call waits for longer than TUTTI_TIMEOUT, or
- * without it TUTTI_LAUNCHER_PATIENCE. */
+ * without it TUTTI_LAUNCHER_DEFAULT_TIMEOUT. */
 tutti_status tutti_launcher_open(struct tutti_launcher *launcher, tutti_error *err);
 
 /* Gives every rank the bytes of rank 0. All ranks call it with one size, which may be 0, and none

@@ -2,7 +2,7 @@
  * `name=value` words goes out, and one comes back. An MPI in this process uses the same socket.
  * Whoever comes first says "init", and after anyone's "finalize" the launcher hangs up. */
 #include "launcher/channel.h"
-#include "launcher/stream.h"
+#include "launcher/socket.h"
 #include "launcher/variables.h"
 
 #include <dlfcn.h>
@@ -16,7 +16,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define FAREWELL_TIME (10 * TUTTI_SECOND)
+#define GOODBYE_TIME (10 * TUTTI_SECOND)
 
 struct line {
     char text[1024];
@@ -65,7 +65,7 @@ static struct line value_of(const struct line *line, const char *name)
 static tutti_status receive_line(struct line *line, int64_t deadline, tutti_error *err)
 {
     for (char *at = line->text; at < line->text + sizeof(line->text); at++) {
-        if (tutti_stream_receive(pmi, at, 1, deadline, err))
+        if (tutti_launcher_socket_receive(pmi, at, 1, deadline, err))
             return err->status;
         if (*at == '\n') {
             *at = '\0';
@@ -85,7 +85,7 @@ __attribute__((format(printf, 5, 6))) static tutti_status ask(const char *expect
     va_start(args, format);
     vsnprintf(question.text, sizeof(question.text), format, args);
     va_end(args);
-    if (!tutti_stream_send(pmi, question.text, strlen(question.text), deadline, err) &&
+    if (!tutti_launcher_socket_send(pmi, question.text, strlen(question.text), deadline, err) &&
         !receive_line(answer, deadline, err)) {
         if (!strcmp(value_of(answer, "cmd").text, expected) &&
             !strtol(value_of(answer, "rc").text, NULL, 10))
@@ -117,39 +117,41 @@ static tutti_status pmi_connect(struct tutti_launcher *launcher, int64_t deadlin
 }
 
 /* Values are text, so each half of a byte becomes a letter. */
-static struct line encode(const struct tutti_parcel *parcel)
+static struct line pmi_encode(const struct tutti_launcher_payload *payload)
 {
     struct line value = {""};
-    for (size_t i = 0; i < 2 * sizeof(*parcel); i++)
-        value.text[i] = 'a' + (((const uint8_t *)parcel)[i / 2] >> i % 2 * 4 & 15);
+    for (size_t i = 0; i < 2 * sizeof(*payload); i++)
+        value.text[i] = 'a' + (((const uint8_t *)payload)[i / 2] >> i % 2 * 4 & 15);
     return value;
 }
 
-static tutti_status decode(struct line value, struct tutti_parcel *parcel, tutti_error *err)
+static tutti_status pmi_decode(struct line value, struct tutti_launcher_payload *payload,
+                               tutti_error *err)
 {
-    if (strspn(value.text, "abcdefghijklmnop") != 2 * sizeof(*parcel))
+    if (strspn(value.text, "abcdefghijklmnop") != 2 * sizeof(*payload))
         return tutti_fail(err, TUTTI_E_REMOTE, 0, "PMI gave back a damaged value");
-    for (size_t i = 0; i < sizeof(*parcel); i++)
-        ((uint8_t *)parcel)[i] = value.text[2 * i] - 'a' + (value.text[2 * i + 1] - 'a') * 16;
+    for (size_t i = 0; i < sizeof(*payload); i++)
+        ((uint8_t *)payload)[i] = value.text[2 * i] - 'a' + (value.text[2 * i + 1] - 'a') * 16;
     return TUTTI_OK;
 }
 
-static tutti_status pmi_broadcast(const struct tutti_launcher *launcher, unsigned turn,
-                                  struct tutti_parcel *parcel, int64_t deadline, tutti_error *err)
+static tutti_status pmi_broadcast(const struct tutti_launcher *launcher, unsigned seq,
+                                  struct tutti_launcher_payload *payload, int64_t deadline,
+                                  tutti_error *err)
 {
     struct line answer;
     if (!launcher->rank &&
         ask("put_result", &answer, deadline, err, "cmd=put kvsname=%.256s key=tutti-%u value=%s\n",
-            space.text, turn, encode(parcel).text))
+            space.text, seq, pmi_encode(payload).text))
         return err->status;
     if (ask("barrier_out", &answer, deadline, err, "cmd=barrier_in\n"))
         return tutti_error_prefix(err, "wait for the other ranks");
     if (!launcher->rank)
         return TUTTI_OK;
     if (ask("get_result", &answer, deadline, err, "cmd=get kvsname=%.256s key=tutti-%u\n",
-            space.text, turn))
+            space.text, seq))
         return err->status;
-    return decode(value_of(&answer, "value"), parcel, err);
+    return pmi_decode(value_of(&answer, "value"), payload, err);
 }
 
 /* Nothing answers, so we wait to be killed. Were our own end quicker, mpiexec would take that for
@@ -158,10 +160,10 @@ static void pmi_abort(int status)
 {
     char line[64];
     tutti_error ignored;
-    int64_t deadline = tutti_now() + FAREWELL_TIME;
+    int64_t deadline = tutti_now() + GOODBYE_TIME;
     int length = snprintf(line, sizeof(line), "cmd=abort exitcode=%d\n", status);
-    if (!tutti_stream_send(pmi, line, length, deadline, &ignored))
-        tutti_stream_await(pmi, POLLRDHUP, deadline, &ignored);
+    if (!tutti_launcher_socket_send(pmi, line, length, deadline, &ignored))
+        tutti_launcher_socket_await(pmi, POLLRDHUP, deadline, &ignored);
 }
 
 static void pmi_disconnect(void)
@@ -169,7 +171,7 @@ static void pmi_disconnect(void)
     struct line answer;
     tutti_error ignored; /* an MPI may have finalized already */
     if (!started_by_mpi)
-        ask("finalize_ack", &answer, tutti_now() + FAREWELL_TIME, &ignored, "cmd=finalize\n");
+        ask("finalize_ack", &answer, tutti_now() + GOODBYE_TIME, &ignored, "cmd=finalize\n");
 }
 
 const struct tutti_channel tutti_pmi_channel = {pmi_connect, pmi_broadcast, pmi_abort,

@@ -42,7 +42,7 @@ tutti_status tutti_pmix_probe(tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status check(int result, const char *call, tutti_error *err)
+static tutti_status pmix_check(int result, const char *call, tutti_error *err)
 {
     if (result)
         return tutti_fail(err, TUTTI_E_REMOTE, 0, "PMIx_%s: %s", call, px.Error_string(result));
@@ -50,11 +50,12 @@ static tutti_status check(int result, const char *call, tutti_error *err)
 }
 
 /* The caller frees the value. */
-static tutti_status get(uint32_t rank, const char *key, struct px_value **value, tutti_error *err)
+static tutti_status pmix_get(uint32_t rank, const char *key, struct px_value **value,
+                             tutti_error *err)
 {
     struct px_proc owner = self;
     owner.rank = rank;
-    if (check(px.Get(&owner, key, NULL, 0, value), "Get", err))
+    if (pmix_check(px.Get(&owner, key, NULL, 0, value), "Get", err))
         return tutti_error_prefix(err, "%s", key);
     return TUTTI_OK;
 }
@@ -62,7 +63,7 @@ static tutti_status get(uint32_t rank, const char *key, struct px_value **value,
 static tutti_status get_number(uint32_t rank, const char *key, int *number, tutti_error *err)
 {
     struct px_value *value;
-    if (get(rank, key, &value, err))
+    if (pmix_get(rank, key, &value, err))
         return err->status;
     *number = value->type == PX_UINT16 ? value->data.uint16 : (int)value->data.uint32;
     free(value);
@@ -75,7 +76,7 @@ static tutti_status pmix_connect(struct tutti_launcher *launcher, int64_t deadli
     tutti_error unknown;
     (void)deadline;
     if (!connected) {
-        if (check(px.Init(&self, NULL, 0), "Init", err))
+        if (pmix_check(px.Init(&self, NULL, 0), "Init", err))
             return err->status;
         sem_init(&fence.ended, 0, 0);
         connected = true;
@@ -106,39 +107,40 @@ static bool await_fence(int64_t deadline)
     return false;
 }
 
-static tutti_status meet(int64_t deadline, tutti_error *err)
+static tutti_status pmix_meet(int64_t deadline, tutti_error *err)
 {
     static const struct px_info collect = {PX_COLLECT_DATA, .value = {PX_BOOL, {.flag = true}}};
     if (fence.pending)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "an earlier wait for the other ranks failed");
     int result = px.Fence_nb(NULL, 0, &collect, 1, end_fence, NULL);
     if (result)
-        return check(result == PX_OPERATION_SUCCEEDED ? 0 : result, "Fence", err);
+        return pmix_check(result == PX_OPERATION_SUCCEEDED ? 0 : result, "Fence", err);
     fence.pending = !await_fence(deadline);
     if (fence.pending)
         return tutti_fail(err, TUTTI_E_TIMEOUT, 0, "wait for the other ranks: PMIx_Fence");
-    return check(fence.result, "Fence", err);
+    return pmix_check(fence.result, "Fence", err);
 }
 
-static tutti_status pmix_broadcast(const struct tutti_launcher *launcher, unsigned turn,
-                                   struct tutti_parcel *parcel, int64_t deadline, tutti_error *err)
+static tutti_status pmix_broadcast(const struct tutti_launcher *launcher, unsigned seq,
+                                   struct tutti_launcher_payload *payload, int64_t deadline,
+                                   tutti_error *err)
 {
-    struct px_value sent = {PX_BYTE_OBJECT, {.bo = {(char *)parcel, sizeof(*parcel)}}}, *got;
+    struct px_value sent = {PX_BYTE_OBJECT, {.bo = {(char *)payload, sizeof(*payload)}}}, *got;
     char key[sizeof(((struct px_info *)0)->key)];
-    snprintf(key, sizeof(key), "tutti-%u", turn);
-    if (!launcher->rank &&
-        (check(px.Put(PX_GLOBAL, key, &sent), "Put", err) || check(px.Commit(), "Commit", err)))
+    snprintf(key, sizeof(key), "tutti-%u", seq);
+    if (!launcher->rank && (pmix_check(px.Put(PX_GLOBAL, key, &sent), "Put", err) ||
+                            pmix_check(px.Commit(), "Commit", err)))
         return err->status;
-    if (meet(deadline, err))
+    if (pmix_meet(deadline, err))
         return err->status;
     if (!launcher->rank)
         return TUTTI_OK;
-    if (get(0, key, &got, err))
+    if (pmix_get(0, key, &got, err))
         return err->status;
     bool has_bytes = got->type == PX_BYTE_OBJECT;
-    bool whole = has_bytes && got->data.bo.size == sizeof(*parcel);
+    bool whole = has_bytes && got->data.bo.size == sizeof(*payload);
     if (whole)
-        memcpy(parcel, got->data.bo.bytes, sizeof(*parcel));
+        memcpy(payload, got->data.bo.bytes, sizeof(*payload));
     free(has_bytes ? got->data.bo.bytes : NULL);
     free(got);
     return whole ? TUTTI_OK : tutti_fail(err, TUTTI_E_REMOTE, 0, "PMIx gave back a damaged value");

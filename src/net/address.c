@@ -63,7 +63,7 @@ static bool is_link_local(const struct tutti_endpoint *endpoint)
 
 /* Lower is better, and -1 is unfit. With no list the order is NCCL's, but an interface that has
  * only a link-local address comes after those that have a real one. */
-static int rate(const struct ifaddrs *entry, const char *list, int version)
+static int address_rate(const struct ifaddrs *entry, const char *list, int version)
 {
     static const char *const by_default[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
     const unsigned running = IFF_UP | IFF_RUNNING;
@@ -89,7 +89,7 @@ static tutti_status read_version(int *version, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status refuse(const char *list, int version, tutti_error *err)
+static tutti_status address_refuse(const char *list, int version, tutti_error *err)
 {
     const char *kind = version == 4 ? "IPv4" : version == 6 ? "IPv6" : "IP";
     if (list)
@@ -119,7 +119,7 @@ tutti_status tutti_interface_choose(struct tutti_interface *interface, tutti_err
     if (getifaddrs(&all))
         return tutti_network_fail(err, errno, "list the network interfaces");
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-        int rating = rate(entry, list, version);
+        int rating = address_rate(entry, list, version);
         if (rating < 0 || (best >= 0 && rating >= best))
             continue;
         best = rating;
@@ -129,7 +129,7 @@ tutti_status tutti_interface_choose(struct tutti_interface *interface, tutti_err
             interface->index = ((const struct sockaddr_in6 *)entry->ifa_addr)->sin6_scope_id;
     }
     freeifaddrs(all);
-    return best < 0 ? refuse(list, version, err) : TUTTI_OK;
+    return best < 0 ? address_refuse(list, version, err) : TUTTI_OK;
 }
 
 struct tutti_endpoint_text tutti_endpoint_print(const struct tutti_endpoint *endpoint)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* A signal handler may exit while its own thread holds a lock, so the wait must end. */
-static const int64_t patience = TUTTI_SECOND;
+static const int64_t timeout = TUTTI_SECOND;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows */
 static struct tutti_last_call *calls;
@@ -36,7 +36,7 @@ static bool run_unlocked_calls(void)
 
 static void run_calls(void)
 {
-    for (int64_t waited = 0; !run_unlocked_calls() && waited < patience; waited += TUTTI_MS)
+    for (int64_t waited = 0; !run_unlocked_calls() && waited < timeout; waited += TUTTI_MS)
         usleep(1000);
 }
 

@@ -20,12 +20,12 @@ static struct {
     int count;
 } sockets = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void lock(void)
+static void tcp_lock(void)
 {
     pthread_mutex_lock(&sockets.lock);
 }
 
-static void unlock(void)
+static void tcp_unlock(void)
 {
     pthread_mutex_unlock(&sockets.lock);
 }
@@ -37,15 +37,15 @@ static void close_all_in_child(void)
             close(fd);
         sockets.is_ours[fd] = false;
     }
-    unlock();
+    tcp_unlock();
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(lock, unlock, close_all_in_child);
+    pthread_atfork(tcp_lock, tcp_unlock, close_all_in_child);
 }
 
-static bool list(int fd)
+static bool tcp_list(int fd)
 {
     if (fd >= sockets.count) {
         int count = 2 * fd + 1;
@@ -65,29 +65,29 @@ static int open_socket(int listener, int family)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    lock();
+    tcp_lock();
     int fd = listener < 0 ? socket(family, SOCK_STREAM | SOCKET_FLAGS, 0)
                           : accept4(listener, NULL, NULL, SOCKET_FLAGS);
-    if (fd >= 0 && !list(fd)) {
+    if (fd >= 0 && !tcp_list(fd)) {
         close(fd);
         fd = -1;
         errno = ENOMEM;
     }
-    unlock();
+    tcp_unlock();
     return fd;
 }
 
 void tutti_tcp_close(int fd)
 {
     int errnum = errno;
-    lock();
+    tcp_lock();
     sockets.is_ours[fd] = false;
     close(fd);
-    unlock();
+    tcp_unlock();
     errno = errnum;
 }
 
-static void set(int fd, int level, int option, int value)
+static void tcp_set(int fd, int level, int option, int value)
 {
     setsockopt(fd, level, option, &value, sizeof(value));
 }
@@ -95,14 +95,14 @@ static void set(int fd, int level, int option, int value)
 /* The probes cover an idle connection, and the user timeout one with data or a SYN in flight. */
 static void start_heartbeat(int fd, int silence)
 {
-    set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    tcp_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     if (!silence)
         return;
-    set(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
-    set(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-    set(fd, IPPROTO_TCP, TCP_KEEPCNT, silence < MOST_PROBES ? silence : MOST_PROBES);
-    set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000 * silence);
-    set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    tcp_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+    tcp_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+    tcp_set(fd, IPPROTO_TCP, TCP_KEEPCNT, silence < MOST_PROBES ? silence : MOST_PROBES);
+    tcp_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000 * silence);
+    tcp_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 tutti_status tutti_tcp_listen(const struct tutti_interface *interface, struct tutti_endpoint *where,
@@ -113,7 +113,7 @@ tutti_status tutti_tcp_listen(const struct tutti_interface *interface, struct tu
     socklen_t size = tutti_endpoint_unpack(&interface->address, interface->index, &address);
     int listener = open_socket(-1, address.ss_family);
     if (listener >= 0 && interface->address.port)
-        set(listener, SOL_SOCKET, SO_REUSEADDR, 1);
+        tcp_set(listener, SOL_SOCKET, SO_REUSEADDR, 1);
     if (listener < 0 || bind(listener, name, size) || listen(listener, SOMAXCONN) ||
         getsockname(listener, name, &size)) {
         if (listener >= 0)
@@ -134,7 +134,7 @@ tutti_status tutti_tcp_accept(int listener, int silence, int *fd, tutti_error *e
         start_heartbeat(*fd, silence);
     else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "accept a connection from another host");
-    return TUTTI_OK; /* any other error was the caller's, who has gone */
+    return TUTTI_OK; /* any other error was the client's, who has gone */
 }
 
 tutti_status tutti_tcp_dial(const struct tutti_interface *from, const struct tutti_endpoint *to,

@@ -1,4 +1,5 @@
-/* TCP connections for meeting and for news. None blocks, and data goes through UCX instead.
+/* TCP connections for rendezvous and for failure notices. None blocks, and data goes through UCX
+ * instead.
  *
  * Each connection carries a heartbeat, once a second, which the peer's kernel answers. So silence
  * means that a host is dead or cut off, never that a process is busy or stopped. A child of fork()

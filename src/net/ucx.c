@@ -33,7 +33,7 @@ struct tutti_ucx {
     struct tutti_last_call last_call;
 };
 
-static void settle(struct tutti_transfer *transfer, ucs_status_t status)
+static void transfer_complete(struct tutti_transfer *transfer, ucs_status_t status)
 {
     *transfer->link = transfer->next;
     if (transfer->next)
@@ -45,7 +45,7 @@ static void settle(struct tutti_transfer *transfer, ucs_status_t status)
 
 static void on_sent(void *request, ucs_status_t status, void *arg)
 {
-    settle(arg, status);
+    transfer_complete(arg, status);
     call->ucp_request_free(request);
 }
 
@@ -60,7 +60,7 @@ static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_i
 
 /* The callback may run before the call that it belongs to returns, so the transfer is listed first.
  */
-static ucp_request_param_t begin(struct tutti_transfer **list, struct tutti_transfer *transfer)
+static ucp_request_param_t ucx_begin(struct tutti_transfer **list, struct tutti_transfer *transfer)
 {
     *transfer = (struct tutti_transfer){.state = TUTTI_TRANSFER_BUSY, .next = *list, .link = list};
     if (*list)
@@ -75,39 +75,39 @@ static ucp_request_param_t begin(struct tutti_transfer **list, struct tutti_tran
     };
 }
 
-static void follow(struct tutti_transfer *transfer, ucs_status_ptr_t request)
+static void ucx_follow(struct tutti_transfer *transfer, ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_PTR(request))
         transfer->request = request;
     else
-        settle(transfer, UCS_PTR_STATUS(request));
+        transfer_complete(transfer, UCS_PTR_STATUS(request));
 }
 
 void tutti_ucx_send(struct tutti_ucx *ucx, struct tutti_ucx_peer *peer, uint64_t tag,
                     const void *buffer, size_t bytes, bool confirmed,
                     struct tutti_transfer *transfer)
 {
-    ucp_request_param_t param = begin(&ucx->sends, transfer);
+    ucp_request_param_t param = ucx_begin(&ucx->sends, transfer);
     if (ucx->worker)
-        follow(transfer, (confirmed ? call->ucp_tag_send_sync_nbx : call->ucp_tag_send_nbx)(
-                             peer->endpoint, buffer, bytes, tag, &param));
+        ucx_follow(transfer, (confirmed ? call->ucp_tag_send_sync_nbx : call->ucp_tag_send_nbx)(
+                                 peer->endpoint, buffer, bytes, tag, &param));
 }
 
 void tutti_ucx_receive(struct tutti_ucx *ucx, uint64_t tag, uint64_t mask, void *buffer,
                        size_t bytes, struct tutti_transfer *transfer)
 {
-    ucp_request_param_t param = begin(&ucx->receives, transfer);
+    ucp_request_param_t param = ucx_begin(&ucx->receives, transfer);
     /* Older releases don't always say what they received unless they go through the callback. */
     param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     param.cb.recv = on_received;
     if (ucx->worker)
-        follow(transfer, call->ucp_tag_recv_nbx(ucx->worker, buffer, bytes, tag, mask, &param));
+        ucx_follow(transfer, call->ucp_tag_recv_nbx(ucx->worker, buffer, bytes, tag, mask, &param));
 }
 
 static void fail_all(struct tutti_ucx *ucx, const char *failure)
 {
     for (struct tutti_transfer *transfer; (transfer = ucx->sends ? ucx->sends : ucx->receives);) {
-        settle(transfer, UCS_ERR_CANCELED);
+        transfer_complete(transfer, UCS_ERR_CANCELED);
         transfer->failure = failure;
     }
 }
@@ -132,9 +132,9 @@ int tutti_ucx_arm(struct tutti_ucx *ucx)
 
 void tutti_ucx_flush(struct tutti_ucx *ucx, struct tutti_transfer *transfer)
 {
-    ucp_request_param_t param = begin(&ucx->sends, transfer);
+    ucp_request_param_t param = ucx_begin(&ucx->sends, transfer);
     if (ucx->worker)
-        follow(transfer, call->ucp_worker_flush_nbx(ucx->worker, &param));
+        ucx_follow(transfer, call->ucp_worker_flush_nbx(ucx->worker, &param));
 }
 
 /* A peer that has finished and left ends here too. What matters is whether a transfer fails. */
@@ -207,10 +207,10 @@ static void drop_transfers(struct tutti_ucx *ucx)
         call->ucp_request_cancel(ucx->worker, transfer->request);
     }
     for (struct tutti_ucx_peer *peer = ucx->peers; peer; peer = peer->next) {
-        ucp_request_param_t param = begin(&ucx->sends, &peer->closing);
+        ucp_request_param_t param = ucx_begin(&ucx->sends, &peer->closing);
         param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
         param.flags = UCP_EP_CLOSE_FLAG_FORCE;
-        follow(&peer->closing, call->ucp_ep_close_nbx(peer->endpoint, &param));
+        ucx_follow(&peer->closing, call->ucp_ep_close_nbx(peer->endpoint, &param));
     }
     for (int64_t limit = tutti_now() + closing_time; ucx->sends && tutti_now() < limit;)
         tutti_ucx_progress(ucx);
@@ -226,7 +226,7 @@ static void drop_unread_messages(struct tutti_ucx *ucx)
 }
 
 /* Gives back all that is UCX's. */
-static void stop(struct tutti_ucx *ucx)
+static void ucx_stop(struct tutti_ucx *ucx)
 {
     if (ucx->worker) {
         drop_transfers(ucx);
@@ -252,13 +252,13 @@ static void stop_at_exit(void *arg)
         if (!tutti_ucx_progress(ucx))
             usleep(100);
     }
-    stop(ucx);
+    ucx_stop(ucx);
     fail_all(ucx, exiting);
 }
 
 void tutti_ucx_close(struct tutti_ucx *ucx)
 {
-    stop(ucx);
+    ucx_stop(ucx);
     fail_all(ucx, call->ucs_status_string(UCS_ERR_CANCELED));
     for (struct tutti_ucx_peer *peer = ucx->peers, *next; peer; peer = next) {
         next = peer->next;

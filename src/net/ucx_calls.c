@@ -57,7 +57,7 @@ static void *open_library(void)
     return library;
 }
 
-static void load(void)
+static void ucx_calls_load(void)
 {
     unsigned major = 0, minor = 0, patch;
     void *library = open_library();
@@ -108,7 +108,7 @@ static void list_rdma_ports(char *devices, size_t size)
 }
 
 /* `name` has UCX's prefix, under which the user may have set it. */
-static void prefer(ucp_config_t *config, const char *name, const char *value)
+static void ucx_calls_prefer(ucp_config_t *config, const char *name, const char *value)
 {
     const char *prefix = !takes_prefixes && strstr(name, "UCX_TCP_") ? "UCX_TCP_" : "UCX_";
     if (!getenv(name))
@@ -122,30 +122,30 @@ static void avoid_tcp_zero_copy(ucp_config_t *config)
 {
     const char *transports = getenv("UCX_TLS");
     if (takes_prefixes || !transports || !strcmp(transports, "tcp"))
-        prefer(config, "UCX_TCP_MAX_IOV", "0");
+        ucx_calls_prefer(config, "UCX_TCP_MAX_IOV", "0");
 }
 
-static void configure(ucp_config_t *config, const struct tutti_interface *interface)
+static void ucx_calls_configure(ucp_config_t *config, const struct tutti_interface *interface)
 {
     char devices[2048];
     snprintf(devices, sizeof(devices), "%s", interface->name);
     list_rdma_ports(devices, sizeof(devices));
-    prefer(config, "UCX_NET_DEVICES", devices);
+    ucx_calls_prefer(config, "UCX_NET_DEVICES", devices);
     /* No shared memory, which would join what are meant to be hosts, and nothing that starts CUDA.
      */
-    prefer(config, "UCX_TLS", strchr(devices, ',') ? "ib,tcp" : "tcp");
+    ucx_calls_prefer(config, "UCX_TLS", strchr(devices, ',') ? "ib,tcp" : "tcp");
     /* Handling one event can close a connection that has another in the same batch. UCX 1.13 then
      * aborts the process, which happens when a peer fails while the two are connecting. */
-    prefer(config, "UCX_TCP_MAX_POLL", "1");
+    ucx_calls_prefer(config, "UCX_TCP_MAX_POLL", "1");
     avoid_tcp_zero_copy(config);
     if (strchr(devices, ',') || getenv("UCX_TLS") || getenv("UCX_NET_DEVICES"))
         return;
     /* Its defaults make a system call for every 8 KiB, add a round trip to a round's messages, and
      * block for minutes in connecting to a host that is cut off. */
-    prefer(config, "UCX_TCP_TX_SEG_SIZE", "64K");
-    prefer(config, "UCX_TCP_RX_SEG_SIZE", "256K");
-    prefer(config, "UCX_RNDV_THRESH", "260K");
-    prefer(config, "UCX_TCP_CONN_NB", "y");
+    ucx_calls_prefer(config, "UCX_TCP_TX_SEG_SIZE", "64K");
+    ucx_calls_prefer(config, "UCX_TCP_RX_SEG_SIZE", "256K");
+    ucx_calls_prefer(config, "UCX_RNDV_THRESH", "260K");
+    ucx_calls_prefer(config, "UCX_TCP_CONN_NB", "y");
 }
 
 tutti_status tutti_ucx_context(const struct tutti_interface *interface, ucp_context_h *context,
@@ -155,14 +155,14 @@ tutti_status tutti_ucx_context(const struct tutti_interface *interface, ucp_cont
     const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                  .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
     ucp_config_t *config;
-    pthread_once(&once, load);
+    pthread_once(&once, ucx_calls_load);
     if (absence.status) {
         *err = absence;
         return TUTTI_E_SYSTEM;
     }
     ucs_status_t status = tutti_ucx_call.ucp_config_read(NULL, NULL, &config);
     if (status == UCS_OK) {
-        configure(config, interface);
+        ucx_calls_configure(config, interface);
         status = tutti_ucx_call.ucp_init_version(1, OLDEST_MINOR, &params, config, context);
         tutti_ucx_call.ucp_config_release(config);
     }

@@ -162,14 +162,14 @@ struct flavour {
 };
 
 /* Brings one source into the accumulators: `vectors` whole ones, or else `tail` bytes. */
-INLINE void accumulate(struct flavour is, const struct tutti_fold *fold, int source, bool first,
-                       size_t offset, int vectors, size_t tail, vec *sums)
+INLINE void accumulate(struct flavour is, const struct tutti_reduce_args *reduce, int source,
+                       bool first, size_t offset, int vectors, size_t tail, vec *sums)
 {
-    const char *from = fold->source[source] + offset;
+    const char *from = reduce->source[source] + offset;
     const int parts = parts_of(is.type);
     vec scale = {0};
     if (is.op == TUTTI_PREMULSUM)
-        scale = widen(is.type, splat_element(fold->scalar[source], is.size), 0);
+        scale = widen(is.type, splat_element(reduce->scalar[source], is.size), 0);
 #pragma GCC unroll 4
     for (int i = 0; i < vectors; i++) {
         vec loaded = tail ? load_part(from, tail) : load(from + i * VECTOR_BYTES);
@@ -184,19 +184,19 @@ INLINE void accumulate(struct flavour is, const struct tutti_fold *fold, int sou
     }
 }
 
-INLINE void fold_vectors(struct flavour is, const struct tutti_fold *fold, size_t offset,
-                         int vectors, size_t tail, int streamed)
+INLINE void reduce_vectors(struct flavour is, const struct tutti_reduce_args *reduce, size_t offset,
+                           int vectors, size_t tail, int streamed)
 {
     vec sums[ACCUMULATORS], results[ACCUMULATORS];
-    accumulate(is, fold, 0, true, offset, vectors, tail, sums);
-    for (int source = 1; source < fold->sources; source++)
-        accumulate(is, fold, source, false, offset, vectors, tail, sums);
+    accumulate(is, reduce, 0, true, offset, vectors, tail, sums);
+    for (int source = 1; source < reduce->sources; source++)
+        accumulate(is, reduce, source, false, offset, vectors, tail, sums);
 #pragma GCC unroll 4
     for (int i = 0; i < vectors; i++)
-        results[i] = is.op == TUTTI_AVG ? divide(is.type, sums[i], fold->sources)
+        results[i] = is.op == TUTTI_AVG ? divide(is.type, sums[i], reduce->sources)
                                         : narrow(is.type, &sums[i * parts_of(is.type)]);
-    for (int target = 0; target < fold->targets; target++) {
-        char *to = fold->target[target] + offset;
+    for (int target = 0; target < reduce->targets; target++) {
+        char *to = reduce->target[target] + offset;
 #pragma GCC unroll 4
         for (int i = 0; i < vectors; i++) {
             if (tail)
@@ -210,44 +210,45 @@ INLINE void fold_vectors(struct flavour is, const struct tutti_fold *fold, size_
 }
 
 /* Streaming stores need alignment, so only targets that are aligned like the first can use them. */
-static int count_streamable(const struct tutti_fold *fold, unsigned size)
+static int count_streamable(const struct tutti_reduce_args *reduce, unsigned size)
 {
-    uintptr_t first = (uintptr_t)fold->target[0];
+    uintptr_t first = (uintptr_t)reduce->target[0];
     int count = 0;
-    while (first % size == 0 && count < fold->streamed &&
-           ((uintptr_t)fold->target[count] - first) % VECTOR_BYTES == 0)
+    while (first % size == 0 && count < reduce->streamed &&
+           ((uintptr_t)reduce->target[count] - first) % VECTOR_BYTES == 0)
         count++;
     return count;
 }
 
-INLINE void fold_all(struct flavour is, const struct tutti_fold *shared)
+INLINE void reduce_all(struct flavour is, const struct tutti_reduce_args *shared)
 {
-    const struct tutti_fold fold = *shared; /* a copy that no store to a target can alias */
+    const struct tutti_reduce_args reduce =
+        *shared; /* a copy that no store to a target can alias */
     const int vectors = ACCUMULATORS / parts_of(is.type);
     const size_t stride = (size_t)vectors * VECTOR_BYTES;
-    const int streamed = fold.streamed ? count_streamable(shared, is.size) : 0;
+    const int streamed = reduce.streamed ? count_streamable(shared, is.size) : 0;
     size_t head =
-        fold.bytes > 8 * stride || streamed ? -(uintptr_t)fold.target[0] % VECTOR_BYTES : 0;
+        reduce.bytes > 8 * stride || streamed ? -(uintptr_t)reduce.target[0] % VECTOR_BYTES : 0;
     head -= head % is.size;
-    for (size_t offset = 0; offset < fold.bytes; head = 0) {
-        for (; !head && fold.bytes - offset >= stride; offset += stride)
-            fold_vectors(is, &fold, offset, vectors, 0, streamed);
-        size_t left = fold.bytes - offset, odd = head && head < left ? head : left;
+    for (size_t offset = 0; offset < reduce.bytes; head = 0) {
+        for (; !head && reduce.bytes - offset >= stride; offset += stride)
+            reduce_vectors(is, &reduce, offset, vectors, 0, streamed);
+        size_t left = reduce.bytes - offset, odd = head && head < left ? head : left;
         if (!odd)
             break;
-        fold_vectors(is, &fold, offset, 1, odd < VECTOR_BYTES ? odd : 0, 0);
+        reduce_vectors(is, &reduce, offset, 1, odd < VECTOR_BYTES ? odd : 0, 0);
         offset += odd < VECTOR_BYTES ? odd : VECTOR_BYTES;
     }
     if (streamed)
         finish_streaming();
 }
 
-#define LOOP(name, bytes, op)                                              \
-    static void fold_##name##_##op(const struct tutti_fold *fold)          \
-    {                                                                      \
-        fold_all((struct flavour){TUTTI_##name, bytes, TUTTI_##op}, fold); \
+#define LOOP(name, bytes, op)                                                  \
+    static void reduce_##name##_##op(const struct tutti_reduce_args *reduce)   \
+    {                                                                          \
+        reduce_all((struct flavour){TUTTI_##name, bytes, TUTTI_##op}, reduce); \
     }
-#define ENTRY(name, bytes, op) [TUTTI_##name][TUTTI_##op] = fold_##name##_##op,
+#define ENTRY(name, bytes, op) [TUTTI_##name][TUTTI_##op] = reduce_##name##_##op,
 
 /* Each list calls X for every loop of one type. */
 #define COMMON_OPS(name, bytes) \
@@ -265,8 +266,8 @@ ALL_LOOPS
 
 const struct tutti_loops LOOPS_TABLE = {
     .name = LOOPS_NAME,
-    .copy = fold_uint8_SUM,
+    .copy = reduce_uint8_SUM,
 #define X ENTRY
-    .fold = {ALL_LOOPS},
+    .reduce = {ALL_LOOPS},
 #undef X
 };

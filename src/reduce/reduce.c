@@ -81,15 +81,15 @@ tutti_status tutti_loops_choose(unsigned choice, const struct tutti_loops **loop
                       "TUTTI_CPU_LOOPS names an instruction set that this processor lacks");
 }
 
-void tutti_fold_run(tutti_fold_loop *loop, const struct tutti_fold *fold)
+void tutti_reduce_run(tutti_reduce_loop *loop, const struct tutti_reduce_args *reduce)
 {
     uint64_t mode = get_mode();
     if ((mode & MODE_BITS) == DEFAULT_MODE) {
-        loop(fold);
+        loop(reduce);
         return;
     }
     set_mode(DEFAULT_MODE);
-    loop(fold);
+    loop(reduce);
     set_mode(mode);
 }
 

@@ -8,9 +8,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Folds `sources` buffers, in their order, into each of `targets` buffers. A target may be one of
+/* Reduces `sources` buffers, in their order, into each of `targets` buffers. A target may be one of
  * the sources, but may not overlap one in any other way. */
-struct tutti_fold {
+struct tutti_reduce_args {
     const char *const *source;
     char *const *target;
     int sources, targets;
@@ -19,13 +19,13 @@ struct tutti_fold {
     const uint64_t *scalar; /* TUTTI_PREMULSUM: one element for each source, in the low bytes */
 };
 
-typedef void tutti_fold_loop(const struct tutti_fold *fold);
+typedef void tutti_reduce_loop(const struct tutti_reduce_args *reduce);
 
 struct tutti_loops {
     const char *name;
     /* A real type has no TUTTI_AVG: that is TUTTI_PREMULSUM by tutti_reciprocal(). */
-    tutti_fold_loop *fold[TUTTI_HOST_TYPE_COUNT][TUTTI_HOST_REDOP_COUNT];
-    tutti_fold_loop *copy; /* of the one source */
+    tutti_reduce_loop *reduce[TUTTI_HOST_TYPE_COUNT][TUTTI_HOST_REDOP_COUNT];
+    tutti_reduce_loop *copy; /* of the one source */
 };
 
 /* `choice` is the value of TUTTI_CPU_LOOPS. */
@@ -33,7 +33,7 @@ tutti_status tutti_loops_choose(unsigned choice, const struct tutti_loops **loop
                                 tutti_error *err);
 
 /* Runs a loop with the default rounding and with subnormals, whatever the thread has set. */
-void tutti_fold_run(tutti_fold_loop *loop, const struct tutti_fold *fold);
+void tutti_reduce_run(tutti_reduce_loop *loop, const struct tutti_reduce_args *reduce);
 
 /* 1/n as the nearest element of a real type. */
 uint64_t tutti_reciprocal(tutti_type type, int n);

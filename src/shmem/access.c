@@ -18,21 +18,22 @@ static void check_pe(const char *call, int pe)
         shmem_refuse(call, TUTTI_SHMEM_BAD_PE, pe);
 }
 
-static inline struct shmem_remote locate(const char *call, const void *address, size_t bytes,
-                                         int pe)
+static inline struct shmem_remote access_locate(const char *call, const void *address, size_t bytes,
+                                                int pe)
 {
     const struct tutti_shmem_segment *segment = shmem_segment_of(call, address, bytes);
     return (struct shmem_remote){pe, segment, (uintptr_t)address - (uintptr_t)segment->base};
 }
 
 /* `lowest` and `bytes` are what the elements from `first` on cover. */
-static inline void transfer(struct tutti_shmem_caller here, const char *first, const char *lowest,
-                            size_t bytes, int pe, const struct shmem_transfer *how)
+static inline void access_transfer(struct tutti_shmem_caller here, const char *first,
+                                   const char *lowest, size_t bytes, int pe,
+                                   const struct shmem_transfer *how)
 {
     check_pe(here.call, pe);
     if (!how->shape.count)
         return;
-    struct shmem_remote remote = locate(here.call, lowest, bytes, pe);
+    struct shmem_remote remote = access_locate(here.call, lowest, bytes, pe);
     remote.offset += first - lowest;
     if (!how->local)
         tutti_shmem_fail(here.call, "%s is NULL", how->puts ? "source" : "dest");
@@ -42,15 +43,15 @@ static inline void transfer(struct tutti_shmem_caller here, const char *first, c
 void tutti_shmem_put(struct tutti_shmem_caller here, void *dest, const void *source, size_t bytes,
                      int pe, bool blocking)
 {
-    transfer(here, dest, dest, bytes, pe,
-             &(struct shmem_transfer){(void *)source, true, blocking, {bytes, 1, 1, 1}});
+    access_transfer(here, dest, dest, bytes, pe,
+                    &(struct shmem_transfer){(void *)source, true, blocking, {bytes, 1, 1, 1}});
 }
 
 void tutti_shmem_get(struct tutti_shmem_caller here, void *dest, const void *source, size_t bytes,
                      int pe, bool blocking)
 {
-    transfer(here, source, source, bytes, pe,
-             &(struct shmem_transfer){dest, false, blocking, {bytes, 1, 1, 1}});
+    access_transfer(here, source, source, bytes, pe,
+                    &(struct shmem_transfer){dest, false, blocking, {bytes, 1, 1, 1}});
 }
 
 void tutti_shmem_strided(struct tutti_shmem_caller here, void *to, const void *from,
@@ -60,16 +61,17 @@ void tutti_shmem_strided(struct tutti_shmem_caller here, void *to, const void *f
     const char *first = puts ? to : from, *lowest = first;
     size_t bytes =
         count ? tutti_shmem_span(&lowest, puts ? to_stride : from_stride, count, size) : 0;
-    transfer(here, first, lowest, bytes, pe,
-             &(struct shmem_transfer){
-                 puts ? (void *)from : to, puts, true, {count, size, to_stride, from_stride}});
+    access_transfer(
+        here, first, lowest, bytes, pe,
+        &(struct shmem_transfer){
+            puts ? (void *)from : to, puts, true, {count, size, to_stride, from_stride}});
 }
 
-static inline uint64_t apply(struct tutti_shmem_caller here, void *at, int pe,
-                             const struct shmem_atomic *how)
+static inline uint64_t access_apply(struct tutti_shmem_caller here, void *at, int pe,
+                                    const struct shmem_atomic *how)
 {
     check_pe(here.call, pe);
-    const struct shmem_remote remote = locate(here.call, at, how->size, pe);
+    const struct shmem_remote remote = access_locate(here.call, at, how->size, pe);
     if ((uintptr_t)at & (how->size - 1))
         tutti_shmem_fail(here.call, "%p is not aligned to its %u-byte element", at, how->size);
     return job->paths[pe]->atomic(here, &remote, how);
@@ -78,13 +80,13 @@ static inline uint64_t apply(struct tutti_shmem_caller here, void *at, int pe,
 uint64_t tutti_shmem_atomic(struct tutti_shmem_caller here, enum tutti_shmem_op op, void *at,
                             unsigned size, uint64_t value, uint64_t expected, int pe)
 {
-    return apply(here, at, pe, &(struct shmem_atomic){op, size, value, expected, true});
+    return access_apply(here, at, pe, &(struct shmem_atomic){op, size, value, expected, true});
 }
 
 void tutti_shmem_update(struct tutti_shmem_caller here, enum tutti_shmem_op op, void *at,
                         unsigned size, uint64_t value, int pe)
 {
-    apply(here, at, pe, &(struct shmem_atomic){op, size, value, 0, false});
+    access_apply(here, at, pe, &(struct shmem_atomic){op, size, value, 0, false});
 }
 
 /* A path keeps its order, so the signal follows the put without a fence. */
@@ -108,8 +110,8 @@ void tutti_shmem_fence(struct tutti_shmem_caller here)
 void tutti_shmem_quiet(struct tutti_shmem_caller here)
 {
     shmem_require_init(here.call);
-    if (job->medium)
-        job->medium->path->quiet(here);
+    if (job->heap_ops)
+        job->heap_ops->path->quiet(here);
     if (job->spans_hosts)
-        shmem_far_path.quiet(here);
+        shmem_remote_path.quiet(here);
 }

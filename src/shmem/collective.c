@@ -6,8 +6,9 @@ static struct shmem_job *const job = &tutti_shmem_job;
 void tutti_shmem_barrier(struct tutti_shmem_caller here, nvshmem_team_t team)
 {
     shmem_team(here.call, team);
-    if (!job->medium) {
-        bool all_have_gpus = shmem_meet(here.call, team, SHMEM_BARRIER, 0, shmem_gpu_chosen() >= 0);
+    if (!job->heap_ops) {
+        bool all_have_gpus =
+            shmem_checked_barrier(here.call, team, SHMEM_BARRIER, 0, shmem_gpu_chosen() >= 0);
         if (!all_have_gpus || team != NVSHMEM_TEAM_WORLD)
             return;
         shmem_place_heap(here.call);
@@ -16,7 +17,7 @@ void tutti_shmem_barrier(struct tutti_shmem_caller here, nvshmem_team_t team)
     if (shmem_is_queued(here))
         shmem_gpu_barrier(here, team);
     else
-        shmem_meet(here.call, team, SHMEM_BARRIER, 0, 0);
+        shmem_checked_barrier(here.call, team, SHMEM_BARRIER, 0, 0);
 }
 
 static tutti_type type_of(const struct tutti_shmem_collective *call)
@@ -33,7 +34,7 @@ static tutti_type type_of(const struct tutti_shmem_collective *call)
 }
 
 /* What is only moved, or combined bit by bit, goes as bytes. */
-static struct tutti_call translate(const struct tutti_shmem_collective *call)
+static struct tutti_call collective_translate(const struct tutti_shmem_collective *call)
 {
     static const uint8_t kinds[] = {
         [TUTTI_SHMEM_BROADCAST] = TUTTI_BROADCAST,
@@ -76,7 +77,7 @@ void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_coll
         tutti_shmem_barrier(here, call.team);
         return;
     }
-    struct tutti_op op = {.call = translate(&call), .recv = call.dest};
+    struct tutti_op op = {.call = collective_translate(&call), .recv = call.dest};
     const struct tutti_shape *shape = &tutti_shapes[op.call.kind];
     const struct tutti_shmem_segment *dest =
         check_buffer(here.call, &call, call.dest, shape->join ? team->size : 1);
@@ -92,5 +93,5 @@ void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_coll
              (op.call.type < TUTTI_TYPE_COUNT && op.call.redop < TUTTI_REDOP_COUNT))
         shmem_gpu_launch(here, call.team, &op);
     else
-        shmem_gpu_fold(here, call.team, tutti_shmem_plan_fold(&call, *team, source, dest));
+        shmem_gpu_reduce(here, call.team, tutti_shmem_plan_reduction(&call, *team, source, dest));
 }

@@ -24,20 +24,20 @@ static struct shmem_job *const job = &tutti_shmem_job;
 
 static struct {
     pthread_t thread;
-    _Atomic uint32_t dismissed; /* guards no data */
+    _Atomic uint32_t stopping; /* guards no data */
     pid_t process;
 } monitor;
 
 static _Thread_local bool is_the_monitor;
 static atomic_bool ending; /* guards no data */
-static char mailbox_room[2 * SHMEM_MAILBOX_BYTES];
+static char device_error_room[2 * SHMEM_DEVICE_ERROR_BYTES];
 
-struct tutti_shmem_mailbox *shmem_mailbox(void)
+struct tutti_shmem_device_error *shmem_device_error(void)
 {
-    return (void *)(mailbox_room + -(uintptr_t)mailbox_room % SHMEM_MAILBOX_BYTES);
+    return (void *)(device_error_room + -(uintptr_t)device_error_room % SHMEM_DEVICE_ERROR_BYTES);
 }
 
-static void say(const char *call, const char *text)
+static void failure_print(const char *call, const char *text)
 {
     char who[32] = "";
     if (job->view.pes)
@@ -52,7 +52,7 @@ void tutti_shmem_complain(const char *call, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    say(call, text);
+    failure_print(call, text);
 }
 
 static _Noreturn void stand_by(void)
@@ -69,15 +69,15 @@ static void claim_the_end(void)
 }
 
 /* Exit handlers don't run: CUDA's and MPI's would wait for the GPU and for the other PEs. */
-static _Noreturn void end(const char *news, int status, bool is_global_exit)
+static _Noreturn void process_end(const char *message, int status, bool is_global_exit)
 {
     const bool in_job = shmem_first_comm();
     tutti_error err;
     if (in_job) {
-        tutti_error_set(&err, TUTTI_E_USAGE, 0, "%s", news);
-        tutti_team_end(shmem_world(), &err);
+        tutti_error_set(&err, TUTTI_E_USAGE, 0, "%s", message);
+        tutti_node_end(shmem_world_node(), &err);
     }
-    __atomic_store_n(&shmem_mailbox()->alarm, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&shmem_device_error()->alarm, 1, __ATOMIC_RELAXED);
     /* Another stream may be locked for good, by a thread that reads it. */
     fflush(is_the_monitor ? stdout : NULL);
     if (in_job && (job->view.pes > 1 || shmem_on_gpu()))
@@ -89,25 +89,25 @@ static _Noreturn void end(const char *news, int status, bool is_global_exit)
 
 void tutti_shmem_fail(const char *call, const char *format, ...)
 {
-    char text[TUTTI_ERROR_TEXT], news[TUTTI_ERROR_TEXT];
+    char text[TUTTI_ERROR_TEXT], message[TUTTI_ERROR_TEXT];
     va_list args;
     claim_the_end();
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    say(call, text);
-    snprintf(news, sizeof(news), "PE %d ended the job%s%s: %.400s", job->view.pe,
+    failure_print(call, text);
+    snprintf(message, sizeof(message), "PE %d ended the job%s%s: %.400s", job->view.pe,
              *call ? " in " : "", call, text);
-    end(news, EXIT_FAILURE, false);
+    process_end(message, EXIT_FAILURE, false);
 }
 
 void tutti_shmem_global_exit(struct tutti_shmem_caller here, int status)
 {
-    char news[64];
+    char message[64];
     (void)here;
     claim_the_end();
-    snprintf(news, sizeof(news), GLOBAL_EXIT "%d", status);
-    end(news, status, true);
+    snprintf(message, sizeof(message), GLOBAL_EXIT "%d", status);
+    process_end(message, status, true);
 }
 
 /* The core speaks of ranks. */
@@ -124,9 +124,9 @@ void shmem_fail_with_team(const char *call, nvshmem_team_t team, const tutti_err
 {
     tutti_error cause = *err;
     /* A smaller team may hear of a PE's end first, but only the world knows why it ended. */
-    for (int rank = 0; shmem_first_comm() && rank < shmem_world()->size; rank++)
-        tutti_team_probe(shmem_world(), rank);
-    bool is_the_worlds = shmem_first_comm() && tutti_team_status(shmem_world(), &cause);
+    for (int rank = 0; shmem_first_comm() && rank < shmem_world_node()->size; rank++)
+        tutti_node_probe(shmem_world_node(), rank);
+    bool is_the_worlds = shmem_first_comm() && tutti_node_status(shmem_world_node(), &cause);
     if (!strncmp(cause.text, GLOBAL_EXIT, strlen(GLOBAL_EXIT)))
         tutti_shmem_global_exit(shmem_from_host(""),
                                 (int)strtol(cause.text + strlen(GLOBAL_EXIT), NULL, 10));
@@ -149,12 +149,12 @@ void shmem_refuse(const char *call, enum tutti_shmem_event mistake, uint64_t num
     shmem_require_init(call);
     if (mistake == TUTTI_SHMEM_BAD_PE)
         tutti_shmem_fail(call, "PE %d is not in 0 to %d", (int)number, job->view.pes - 1);
-    if (mistake == TUTTI_SHMEM_FAR_PE || mistake == TUTTI_SHMEM_FAR_TEAM)
+    if (mistake == TUTTI_SHMEM_REMOTE_PE || mistake == TUTTI_SHMEM_REMOTE_TEAM)
         tutti_shmem_fail(call,
                          "%s %d %s on another host, which Tutti's kernels can't reach: make the "
                          "call from the host or on a stream, or use NVIDIA's NVSHMEM",
-                         mistake == TUTTI_SHMEM_FAR_PE ? "PE" : "team", (int)number,
-                         mistake == TUTTI_SHMEM_FAR_PE ? "is" : "has a PE");
+                         mistake == TUTTI_SHMEM_REMOTE_PE ? "PE" : "team", (int)number,
+                         mistake == TUTTI_SHMEM_REMOTE_PE ? "is" : "has a PE");
     if (mistake == TUTTI_SHMEM_BAD_ADDRESS)
         tutti_shmem_fail(call,
                          "the data at %#" PRIx64 " lies outside the symmetric heap, or runs past "
@@ -163,17 +163,17 @@ void shmem_refuse(const char *call, enum tutti_shmem_event mistake, uint64_t num
     tutti_shmem_fail(call, "%s %d", missing[mistake], (int)number);
 }
 
-void shmem_read_mailbox(void)
+void shmem_check_device_error(void)
 {
-    const struct tutti_shmem_mailbox *mailbox = shmem_mailbox();
-    char call[sizeof(mailbox->call) + 16];
-    uint32_t event = __atomic_load_n(&mailbox->event, __ATOMIC_ACQUIRE);
+    const struct tutti_shmem_device_error *device_error = shmem_device_error();
+    char call[sizeof(device_error->call) + 16];
+    uint32_t event = __atomic_load_n(&device_error->event, __ATOMIC_ACQUIRE);
     if (!event)
         return;
     if (event == TUTTI_SHMEM_GLOBAL_EXIT)
-        tutti_shmem_global_exit(shmem_from_host(""), (int)mailbox->number);
-    snprintf(call, sizeof(call), "%s in a kernel", mailbox->call);
-    shmem_refuse(call, event, mailbox->number);
+        tutti_shmem_global_exit(shmem_from_host(""), (int)device_error->number);
+    snprintf(call, sizeof(call), "%s in a kernel", device_error->call);
+    shmem_refuse(call, event, device_error->number);
 }
 
 /* A PE that has merely gone is no reason to end yet, unless `overdue`. */
@@ -185,7 +185,7 @@ static bool watch_teams(bool overdue)
     for (nvshmem_team_t team = 0; team < TUTTI_SHMEM_MAX_TEAMS; team++) {
         for (int memory = 0; memory < TUTTI_MEMORY_COUNT; memory++) {
             const struct tutti_comm *comm = job->comms[team][memory];
-            tutti_status status = comm ? tutti_team_status(&comm->team, &err) : TUTTI_OK;
+            tutti_status status = comm ? tutti_node_status(&comm->node, &err) : TUTTI_OK;
             if (status && (overdue || status != TUTTI_E_REMOTE))
                 shmem_fail_with_team("", team, &err);
             someone_has_gone |= status;
@@ -198,11 +198,11 @@ static bool watch_teams(bool overdue)
 static void *run_monitor(void *unused)
 {
     is_the_monitor = true;
-    for (int64_t since = tutti_now(); !monitor.dismissed;) {
-        shmem_read_mailbox();
+    for (int64_t since = tutti_now(); !monitor.stopping;) {
+        shmem_check_device_error();
         if (!watch_teams(tutti_now() - since >= grace + monitor_period))
             since = tutti_now();
-        tutti_sys_futex_wait(&monitor.dismissed, false, monitor_period);
+        tutti_sys_futex_wait(&monitor.stopping, false, monitor_period);
     }
     return unused;
 }
@@ -212,7 +212,7 @@ static void hold_exit(void)
 {
     if (monitor.process != getpid())
         return;
-    shmem_read_mailbox();
+    shmem_check_device_error();
     if (ending)
         stand_by();
 }
@@ -223,14 +223,14 @@ void shmem_monitor_start(const char *call)
     if (!monitor.process)
         atexit(hold_exit);
     monitor.process = getpid();
-    monitor.dismissed = false;
+    monitor.stopping = false;
     tutti_shmem_check(
         call, tutti_sys_thread(&monitor.thread, "tutti-monitor", run_monitor, NULL, &err), &err);
 }
 
 void shmem_monitor_stop(void)
 {
-    monitor.dismissed = true;
-    tutti_sys_futex_wake(&monitor.dismissed);
+    monitor.stopping = true;
+    tutti_sys_futex_wake(&monitor.stopping);
     pthread_join(monitor.thread, NULL);
 }

@@ -3,12 +3,12 @@
 
 #include "cuda/memory.h"
 #include "cuda/program_device.h"
-#include "shmem/porter.h"
+#include "shmem/rma_helper.h"
 
 #include <stdlib.h>
 
 enum {
-    ANSWER_OFFSET = SHMEM_MAILBOX_BYTES / 2, /* in the mailbox's pages */
+    ANSWER_OFFSET = SHMEM_DEVICE_ERROR_BYTES / 2, /* in the device error record's pages */
 };
 
 static struct {
@@ -16,7 +16,7 @@ static struct {
     cu_stream stream;
     cu_module module;
     cu_function service;
-    cu_address directory, mailbox;
+    cu_address directory, device_error;
     int sharers;
 } gpu;
 
@@ -36,35 +36,35 @@ int shmem_gpu_sharers(void)
     return gpu.sharers;
 }
 
-struct shmem_errand shmem_errand_begin(struct tutti_shmem_caller here)
+struct shmem_gpu_scope shmem_gpu_scope_begin(struct tutti_shmem_caller here)
 {
     const bool from_host = here.stream == TUTTI_SHMEM_FROM_HOST;
     const struct shmem_outlet outlet = {from_host ? gpu.stream : here.stream, gpu.service,
-                                        gpu.mailbox + ANSWER_OFFSET};
-    return (struct shmem_errand){here.call, outlet, from_host, tutti_device_enter(gpu.device)};
+                                        gpu.device_error + ANSWER_OFFSET};
+    return (struct shmem_gpu_scope){here.call, outlet, from_host, tutti_device_enter(gpu.device)};
 }
 
-static struct shmem_errand begin_own_errand(const char *call)
+static struct shmem_gpu_scope own_scope_begin(const char *call)
 {
-    return shmem_errand_begin(shmem_from_host(call));
+    return shmem_gpu_scope_begin(shmem_from_host(call));
 }
 
 /* For the functions that return their failure. */
-static tutti_status leave(const struct shmem_errand *errand, cu_result result, bool finish,
-                          tutti_error *err)
+static tutti_status gpu_heap_leave(const struct shmem_gpu_scope *scope, cu_result result,
+                                   bool finish, tutti_error *err)
 {
     if (!result && finish)
-        result = tutti_cu.stream_synchronize(errand->outlet.stream);
-    tutti_device_leave(gpu.device, errand->before);
+        result = tutti_cu.stream_synchronize(scope->outlet.stream);
+    tutti_device_leave(gpu.device, scope->before);
     return tutti_cu_check(result, "on the GPU", err);
 }
 
-void shmem_errand_end(const struct shmem_errand *errand, cu_result result, bool finish)
+void shmem_gpu_scope_end(const struct shmem_gpu_scope *scope, cu_result result, bool finish)
 {
     tutti_error err;
-    if (leave(errand, result, finish, &err)) {
-        shmem_read_mailbox();
-        shmem_fail_with_team(errand->call, NVSHMEM_TEAM_WORLD, &err);
+    if (gpu_heap_leave(scope, result, finish, &err)) {
+        shmem_check_device_error();
+        shmem_fail_with_team(scope->call, NVSHMEM_TEAM_WORLD, &err);
     }
 }
 
@@ -75,38 +75,39 @@ static cu_address mirror_of(const void *part)
 
 void shmem_gpu_mirror(const char *call, const void *part, size_t bytes)
 {
-    struct shmem_errand errand = begin_own_errand(call);
-    shmem_errand_end(
-        &errand, tutti_cu.copy_async(mirror_of(part), (uintptr_t)part, bytes, gpu.stream), true);
+    struct shmem_gpu_scope scope = own_scope_begin(call);
+    shmem_gpu_scope_end(
+        &scope, tutti_cu.copy_async(mirror_of(part), (uintptr_t)part, bytes, gpu.stream), true);
 }
 
 const char *shmem_gpu_publish(const struct tutti_shmem_module *module,
                               const struct tutti_shmem_view *view)
 {
     static tutti_error err;
-    struct shmem_errand errand = begin_own_errand("");
+    struct shmem_gpu_scope scope = own_scope_begin("");
     const char *problem = module->publish(view, gpu.stream);
-    return leave(&errand, 0, !problem, &err) ? err.text : problem;
+    return gpu_heap_leave(&scope, 0, !problem, &err) ? err.text : problem;
 }
 
-cu_result shmem_errand_request(const struct shmem_errand *errand, struct shmem_request request,
-                               size_t items)
+cu_result shmem_gpu_scope_request(const struct shmem_gpu_scope *scope,
+                                  struct shmem_kernel_request request, size_t items)
 {
-    request.alarm = (void *)(uintptr_t)(gpu.mailbox + offsetof(struct tutti_shmem_mailbox, alarm));
-    if (request.service == SHMEM_FOLD) {
-        request.fold.source = (void *)(uintptr_t)mirror_of(request.fold.source);
-        request.fold.dest = (void *)(uintptr_t)mirror_of(request.fold.dest);
+    request.alarm =
+        (void *)(uintptr_t)(gpu.device_error + offsetof(struct tutti_shmem_device_error, alarm));
+    if (request.service == SHMEM_REDUCE) {
+        request.reduction.source = (void *)(uintptr_t)mirror_of(request.reduction.source);
+        request.reduction.dest = (void *)(uintptr_t)mirror_of(request.reduction.dest);
     }
-    return shmem_submit_request(&errand->outlet, request, items);
+    return shmem_submit_request(&scope->outlet, request, items);
 }
 
 uint64_t shmem_gpu_answer(void)
 {
-    return tutti_shmem_bits((char *)shmem_mailbox() + ANSWER_OFFSET, sizeof(uint64_t));
+    return tutti_shmem_bits((char *)shmem_device_error() + ANSWER_OFFSET, sizeof(uint64_t));
 }
 
 /* Loading waits for the GPU, so it is all done before any stream can be blocked. */
-static cu_result acquire(void)
+static cu_result gpu_heap_acquire(void)
 {
     cu_result result = tutti_cu.stream_create(&gpu.stream, TUTTI_CU_STREAM_NON_BLOCKING);
     if (!result)
@@ -115,7 +116,9 @@ static cu_result acquire(void)
         result = tutti_cu.module_function(&gpu.service, gpu.module, SHMEM_SERVICE_KERNEL);
     if (!result)
         result = tutti_cu.mem_alloc(&gpu.directory, sizeof(struct tutti_shmem_directory));
-    return result ? result : tutti_cuda_pin(shmem_mailbox(), SHMEM_MAILBOX_BYTES, &gpu.mailbox);
+    return result
+               ? result
+               : tutti_cuda_pin(shmem_device_error(), SHMEM_DEVICE_ERROR_BYTES, &gpu.device_error);
 }
 
 /* Without MPS, each has the whole GPU in its turn. */
@@ -136,26 +139,26 @@ void shmem_gpu_open(const char *call, int ordinal, struct tutti_shmem_view *view
     tutti_error err;
     tutti_shmem_check(call, tutti_device_open(ordinal, &gpu.device, &err), &err);
     if (tutti_shmem_job.spans_hosts)
-        tutti_shmem_check(call, shmem_porter_start(&gpu.device->uuid, &err), &err);
-    struct shmem_errand errand = begin_own_errand(call);
-    shmem_errand_end(&errand, acquire(), false);
+        tutti_shmem_check(call, shmem_rma_helper_start(&gpu.device->uuid, &err), &err);
+    struct shmem_gpu_scope scope = own_scope_begin(call);
+    shmem_gpu_scope_end(&scope, gpu_heap_acquire(), false);
     shmem_gpu_mirror(call, &tutti_shmem_job.directory, sizeof(tutti_shmem_job.directory));
     gpu.sharers = count_sharers(call);
     view->directory = (void *)(uintptr_t)gpu.directory;
-    view->mailbox = (void *)(uintptr_t)gpu.mailbox;
+    view->device_error = (void *)(uintptr_t)gpu.device_error;
     view->on_gpu = true;
 }
 
 void shmem_gpu_drain(const char *call)
 {
-    struct shmem_errand errand = begin_own_errand(call);
-    shmem_errand_end(&errand, tutti_cu.context_synchronize(), false);
+    struct shmem_gpu_scope scope = own_scope_begin(call);
+    shmem_gpu_scope_end(&scope, tutti_cu.context_synchronize(), false);
 }
 
 void shmem_gpu_close(void)
 {
-    struct tutti_visit before = tutti_device_enter(gpu.device);
-    tutti_cu.host_unregister(shmem_mailbox());
+    struct tutti_saved_context before = tutti_device_enter(gpu.device);
+    tutti_cu.host_unregister(shmem_device_error());
     tutti_cu.mem_free(gpu.directory);
     tutti_cu.module_unload(gpu.module);
     tutti_cu.stream_destroy(gpu.stream);
@@ -164,67 +167,71 @@ void shmem_gpu_close(void)
     memset(&gpu, 0, sizeof(gpu));
 }
 
-static tutti_status allocate(size_t size, void **memory, struct shmem_ticket *ticket,
-                             tutti_error *err)
+static tutti_status gpu_heap_allocate(size_t size, void **memory,
+                                      struct shmem_mem_handle *mem_handle, tutti_error *err)
 {
-    _Static_assert(sizeof(ticket->handle) == sizeof(cu_ipc_handle), "a handle fits");
-    struct shmem_errand errand = begin_own_errand("");
+    _Static_assert(sizeof(mem_handle->handle) == sizeof(cu_ipc_handle), "a handle fits");
+    struct shmem_gpu_scope scope = own_scope_begin("");
     cu_address address = 0;
     cu_ipc_handle handle = {{0}};
     cu_result result = tutti_program_alloc(&address, tutti_round_up(size, TUTTI_CUDA_LARGE_PAGE));
     if (!result && tutti_shmem_job.view.pes > 1)
         result = tutti_cu.ipc_export(&handle, address);
     *memory = (void *)(uintptr_t)address;
-    memcpy(ticket->handle, &handle, sizeof(handle));
-    return leave(&errand, result, false, err) ? tutti_error_prefix(err, "allocate %zu bytes", size)
-                                              : TUTTI_OK;
+    memcpy(mem_handle->handle, &handle, sizeof(handle));
+    return gpu_heap_leave(&scope, result, false, err)
+               ? tutti_error_prefix(err, "allocate %zu bytes", size)
+               : TUTTI_OK;
 }
 
-static void release(void *memory)
+static void gpu_heap_release(void *memory)
 {
-    struct tutti_visit before = tutti_device_enter(gpu.device);
+    struct tutti_saved_context before = tutti_device_enter(gpu.device);
     tutti_program_free((uintptr_t)memory);
     tutti_device_leave(gpu.device, before);
 }
 
-static tutti_status map(int pe, const struct shmem_ticket *ticket, size_t end, char **mapping,
-                        tutti_error *err)
+static tutti_status gpu_heap_map(int pe, const struct shmem_mem_handle *mem_handle, size_t end,
+                                 char **mapping, tutti_error *err)
 {
-    struct shmem_errand errand = begin_own_errand("");
+    struct shmem_gpu_scope scope = own_scope_begin("");
     cu_address address = 0;
     cu_ipc_handle handle;
     (void)pe;
     (void)end;
-    memcpy(&handle, ticket->handle, sizeof(handle));
+    memcpy(&handle, mem_handle->handle, sizeof(handle));
     cu_result result =
         tutti_cu.ipc_open(&address, handle, TUTTI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     *mapping = (char *)(uintptr_t)address;
-    return leave(&errand, result, false, err);
+    return gpu_heap_leave(&scope, result, false, err);
 }
 
-static void unmap(int pe, char *mapping)
+static void gpu_heap_unmap(int pe, char *mapping)
 {
-    struct tutti_visit before = tutti_device_enter(gpu.device);
+    struct tutti_saved_context before = tutti_device_enter(gpu.device);
     (void)pe;
     tutti_cu.ipc_close((uintptr_t)mapping);
     tutti_device_leave(gpu.device, before);
 }
 
-static tutti_status zero(void *memory, size_t size, tutti_error *err)
+static tutti_status gpu_heap_zero(void *memory, size_t size, tutti_error *err)
 {
-    struct shmem_errand errand = begin_own_errand("");
-    return leave(&errand, tutti_cu.fill_async((uintptr_t)memory, 0, size, gpu.stream), true, err);
+    struct shmem_gpu_scope scope = own_scope_begin("");
+    return gpu_heap_leave(&scope, tutti_cu.fill_async((uintptr_t)memory, 0, size, gpu.stream), true,
+                          err);
 }
 
-static tutti_status expose(const struct shmem_ticket *ticket, char **base, tutti_error *err)
+static tutti_status gpu_heap_expose(const struct shmem_mem_handle *mem_handle, char **base,
+                                    tutti_error *err)
 {
     cu_ipc_handle handle;
-    memcpy(&handle, ticket->handle, sizeof(handle));
-    tutti_status status = shmem_porter_map(&handle, base, err);
+    memcpy(&handle, mem_handle->handle, sizeof(handle));
+    tutti_status status = shmem_rma_helper_map(&handle, base, err);
     if (!status)
-        *base += ticket->offset;
+        *base += mem_handle->offset;
     return status;
 }
 
-const struct shmem_medium shmem_gpu_medium = {
-    &shmem_gpu_path, allocate, release, map, unmap, zero, expose, shmem_porter_serve};
+const struct shmem_heap_ops shmem_gpu_heap_ops = {
+    &shmem_gpu_path, gpu_heap_allocate, gpu_heap_release, gpu_heap_map,
+    gpu_heap_unmap,  gpu_heap_zero,     gpu_heap_expose,  shmem_rma_helper_serve};

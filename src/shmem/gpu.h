@@ -25,19 +25,19 @@ const char *shmem_gpu_publish(const struct tutti_shmem_module *module,
                               const struct tutti_shmem_view *view);
 
 /* A call's stay in the GPU's context. */
-struct shmem_errand {
+struct shmem_gpu_scope {
     const char *call;
     struct shmem_outlet outlet;
     bool from_host;
-    struct tutti_visit before;
+    struct tutti_saved_context before;
 };
 
-struct shmem_errand shmem_errand_begin(struct tutti_shmem_caller here);
+struct shmem_gpu_scope shmem_gpu_scope_begin(struct tutti_shmem_caller here);
 /* Fails the job unless `result` is 0. With `finish`, waits for the stream. */
-void shmem_errand_end(const struct shmem_errand *errand, cu_result result, bool finish);
-/* As shmem_submit_request(), for a wait or a fold. A fold's segments are the host's. */
-cu_result shmem_errand_request(const struct shmem_errand *errand, struct shmem_request request,
-                               size_t items);
+void shmem_gpu_scope_end(const struct shmem_gpu_scope *scope, cu_result result, bool finish);
+/* As shmem_submit_request(), for a wait or a reduction. A reduction's segments are the host's. */
+cu_result shmem_gpu_scope_request(const struct shmem_gpu_scope *scope,
+                                  struct shmem_kernel_request request, size_t items);
 /* The word that the latest atomic has fetched. */
 uint64_t shmem_gpu_answer(void);
 
@@ -46,8 +46,8 @@ extern const struct shmem_path shmem_gpu_path;
 void shmem_gpu_launch(struct tutti_shmem_caller here, nvshmem_team_t team, struct tutti_op *op);
 void shmem_gpu_barrier(struct tutti_shmem_caller here, nvshmem_team_t team);
 /* For the reductions that the engines' kernels lack. */
-void shmem_gpu_fold(struct tutti_shmem_caller here, nvshmem_team_t team,
-                    struct tutti_shmem_fold fold);
+void shmem_gpu_reduce(struct tutti_shmem_caller here, nvshmem_team_t team,
+                      struct tutti_shmem_reduction reduction);
 
 /* stream_wait.c */
 void shmem_stream_wait(struct tutti_shmem_caller here,

@@ -4,50 +4,50 @@
 /* The library's own stream may have work that no call has waited for. */
 static bool unfinished;
 
-static void transfer(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                     const struct shmem_transfer *how)
+static void gpu_path_transfer(struct tutti_shmem_caller here, const struct shmem_remote *remote,
+                              const struct shmem_transfer *how)
 {
     char *to = how->puts ? shmem_mapped(remote) : how->local;
     const char *from = how->puts ? how->local : shmem_mapped(remote);
-    const struct shmem_errand errand = shmem_errand_begin(here);
-    cu_result result = shmem_submit_copy(&errand.outlet, to, from, &how->shape);
-    if (errand.from_host)
+    const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
+    cu_result result = shmem_submit_copy(&scope.outlet, to, from, &how->shape);
+    if (scope.from_host)
         unfinished = !how->blocking;
-    shmem_errand_end(&errand, result, errand.from_host && how->blocking);
+    shmem_gpu_scope_end(&scope, result, scope.from_host && how->blocking);
 }
 
 /* The one that returns a value on a stream, a get, has to wait for it. */
-static uint64_t atomic(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                       const struct shmem_atomic *how)
+static uint64_t gpu_path_atomic(struct tutti_shmem_caller here, const struct shmem_remote *remote,
+                                const struct shmem_atomic *how)
 {
-    const struct shmem_errand errand = shmem_errand_begin(here);
-    shmem_errand_end(&errand, shmem_submit_atomic(&errand.outlet, shmem_mapped(remote), how),
-                     errand.from_host || how->fetches);
+    const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
+    shmem_gpu_scope_end(&scope, shmem_submit_atomic(&scope.outlet, shmem_mapped(remote), how),
+                        scope.from_host || how->fetches);
     return how->fetches ? shmem_gpu_answer() : 0;
 }
 
 /* A stream's work is complete before its next begins, so only the host has anything to do. */
-static void quiet(struct tutti_shmem_caller here)
+static void gpu_path_quiet(struct tutti_shmem_caller here)
 {
     if (here.stream != TUTTI_SHMEM_FROM_HOST || !unfinished)
         return;
-    const struct shmem_errand errand = shmem_errand_begin(here);
-    shmem_errand_end(&errand, 0, true);
+    const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
+    shmem_gpu_scope_end(&scope, 0, true);
     unfinished = false;
 }
 
-const struct shmem_path shmem_gpu_path = {transfer, atomic, quiet};
+const struct shmem_path shmem_gpu_path = {gpu_path_transfer, gpu_path_atomic, gpu_path_quiet};
 
 void shmem_gpu_launch(struct tutti_shmem_caller here, nvshmem_team_t team, struct tutti_op *op)
 {
-    const struct shmem_errand errand = shmem_errand_begin(here);
+    const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
     const struct tutti_comm *comm = shmem_comm(here.call, team, TUTTI_MEMORY_CUDA);
     tutti_error err;
-    op->stream = errand.outlet.stream;
+    op->stream = scope.outlet.stream;
     shmem_launch(here.call, team, TUTTI_MEMORY_CUDA, op);
-    shmem_errand_end(&errand, 0, errand.from_host);
+    shmem_gpu_scope_end(&scope, 0, scope.from_host);
     /* After a failure an engine lets the stream go on, with no result. */
-    if (errand.from_host && comm->failure_matters && tutti_team_status(&comm->team, &err))
+    if (scope.from_host && comm->failure_matters && tutti_node_status(&comm->node, &err))
         shmem_fail_with_team(here.call, team, &err);
 }
 
@@ -59,14 +59,16 @@ void shmem_gpu_barrier(struct tutti_shmem_caller here, nvshmem_team_t team)
     shmem_gpu_launch(here, team, &(struct tutti_op){.call.kind = TUTTI_ALL_GATHER});
 }
 
-void shmem_gpu_fold(struct tutti_shmem_caller here, nvshmem_team_t team,
-                    struct tutti_shmem_fold fold)
+void shmem_gpu_reduce(struct tutti_shmem_caller here, nvshmem_team_t team,
+                      struct tutti_shmem_reduction reduction)
 {
     shmem_gpu_barrier(here, team);
-    const struct shmem_errand errand = shmem_errand_begin(here);
-    shmem_errand_end(
-        &errand,
-        shmem_errand_request(&errand, (struct shmem_request){SHMEM_FOLD, .fold = fold}, fold.count),
+    const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
+    shmem_gpu_scope_end(
+        &scope,
+        shmem_gpu_scope_request(&scope,
+                                (struct shmem_kernel_request){SHMEM_REDUCE, .reduction = reduction},
+                                reduction.count),
         false);
     shmem_gpu_barrier(here, team);
 }

@@ -69,7 +69,7 @@ static void add_hole(struct block *hole)
 
 /* Adds a segment with room for `size` after its first `reserved` bytes. Later ones are larger, so
  * that few are needed. */
-static void grow(const char *call, size_t reserved, size_t size)
+static void heap_grow(const char *call, size_t reserved, size_t size)
 {
     size_t usual =
         heap.total_bytes / 4 > SMALLEST_SEGMENT ? heap.total_bytes / 4 : SMALLEST_SEGMENT;
@@ -80,18 +80,18 @@ static void grow(const char *call, size_t reserved, size_t size)
     add_hole(make_block(call, index, job->directory.segments[index].base + reserved, size));
 }
 
-static void zero(const char *call, void *memory, size_t size)
+static void heap_zero(const char *call, void *memory, size_t size)
 {
     tutti_error err;
-    tutti_shmem_check(call, job->medium->zero(memory, size, &err), &err);
-    shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_BARRIER, 0, 0);
+    tutti_shmem_check(call, job->heap_ops->zero(memory, size, &err), &err);
+    shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_BARRIER, 0, 0);
 }
 
 void shmem_heap_open(const char *call)
 {
     _Static_assert(SHMEM_FLAGS_BYTES % GRAIN == 0, "the first block is aligned");
-    grow(call, SHMEM_FLAGS_BYTES, 0);
-    zero(call, job->directory.segments[0].base, SHMEM_FLAGS_BYTES);
+    heap_grow(call, SHMEM_FLAGS_BYTES, 0);
+    heap_zero(call, job->directory.segments[0].base, SHMEM_FLAGS_BYTES);
 }
 
 void shmem_heap_close(void)
@@ -103,7 +103,7 @@ void shmem_heap_close(void)
 }
 
 /* NULL if no hole has room. */
-static struct block *carve(const char *call, size_t size, size_t alignment)
+static struct block *heap_carve(const char *call, size_t size, size_t alignment)
 {
     for (struct block **link = &heap.holes, *hole; (hole = *link); link = &hole->next) {
         const size_t skip = -(uintptr_t)hole->start & (alignment - 1);
@@ -141,8 +141,8 @@ static void check_request(const char *call, size_t size, size_t alignment)
 void *tutti_shmem_alloc(const char *call, size_t size, size_t alignment, bool zeroed)
 {
     if (alignment != 1)
-        shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_ALIGN, alignment, 0);
-    shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_ALLOC, size, 0);
+        shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_ALIGN, alignment, 0);
+    shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_ALLOC, size, 0);
     check_request(call, size, alignment);
     if (!size)
         return NULL;
@@ -150,14 +150,14 @@ void *tutti_shmem_alloc(const char *call, size_t size, size_t alignment, bool ze
     shmem_modules_publish(call, NULL);
     const size_t whole = tutti_round_up(size, GRAIN);
     struct block *block;
-    while (!(block = carve(call, whole, alignment)))
-        grow(call, 0, whole);
+    while (!(block = heap_carve(call, whole, alignment)))
+        heap_grow(call, 0, whole);
     block->serial = ++heap.allocations;
     heap.used_bytes += whole;
     if (!tsearch(block, &heap.used, by_address))
         tutti_shmem_fail(call, "out of host memory");
     if (zeroed)
-        zero(call, block->start, size);
+        heap_zero(call, block->start, size);
     return block->start;
 }
 
@@ -170,7 +170,7 @@ void tutti_shmem_free(const char *call, void *memory)
     if (!found)
         tutti_shmem_fail(call, "%p did not come from nvshmem_malloc, or has been freed", memory);
     struct block *block = *found;
-    shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_FREE, block->serial, 0);
+    shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FREE, block->serial, 0);
     tdelete(block, &heap.used, by_address);
     heap.used_bytes -= block->size;
     add_hole(block);

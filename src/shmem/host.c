@@ -1,12 +1,12 @@
 /* A heap in host memory. Every call is done when it returns, so streams are ignored. */
 #include "shmem/job.h"
 
-#include "boot/heap.h"
+#include "mem/host_heap.h"
 
 static struct tutti_heap_view views[TUTTI_SHMEM_MAX_PES];
 
-static void transfer(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                     const struct shmem_transfer *how)
+static void host_heap_transfer(struct tutti_shmem_caller here, const struct shmem_remote *remote,
+                               const struct shmem_transfer *how)
 {
     char *to = how->puts ? shmem_mapped(remote) : how->local;
     const char *from = how->puts ? how->local : shmem_mapped(remote);
@@ -14,82 +14,85 @@ static void transfer(struct tutti_shmem_caller here, const struct shmem_remote *
     shmem_copy_on_cpu(to, from, &how->shape);
 }
 
-static uint64_t atomic(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                       const struct shmem_atomic *how)
+static uint64_t host_heap_atomic(struct tutti_shmem_caller here, const struct shmem_remote *remote,
+                                 const struct shmem_atomic *how)
 {
     (void)here;
     return tutti_shmem_apply(how->op, shmem_mapped(remote), how->size, how->value, how->expected);
 }
 
-static void quiet(struct tutti_shmem_caller here)
+static void host_heap_quiet(struct tutti_shmem_caller here)
 {
     (void)here;
     tutti_shmem_fence_all();
 }
 
-static tutti_status allocate(size_t size, void **memory, struct shmem_ticket *ticket,
-                             tutti_error *err)
+static tutti_status host_heap_allocate(size_t size, void **memory,
+                                       struct shmem_mem_handle *mem_handle, tutti_error *err)
 {
     tutti_status status = tutti_heap_alloc(size, memory, err);
     if (!status) {
-        ticket->offset = tutti_heap_locate(*memory, size);
-        ticket->heap = tutti_heap_address();
+        mem_handle->offset = tutti_heap_locate(*memory, size);
+        mem_handle->heap = tutti_heap_address();
     }
     return status;
 }
 
-static void release(void *memory)
+static void host_heap_release(void *memory)
 {
     tutti_heap_free(memory);
 }
 
-static tutti_status map(int pe, const struct shmem_ticket *ticket, size_t end, char **mapping,
-                        tutti_error *err)
+static tutti_status host_heap_map(int pe, const struct shmem_mem_handle *mem_handle, size_t end,
+                                  char **mapping, tutti_error *err)
 {
-    struct tutti_team *team = shmem_world();
-    tutti_status status = tutti_heap_view_reach(&views[pe], &ticket->heap, end,
-                                                &team->board->failed_by, mapping, err);
+    struct tutti_node *node = shmem_world_node();
+    tutti_status status = tutti_heap_view_map(&views[pe], &mem_handle->heap, end,
+                                              &node->shared->failed_by, mapping, err);
     if (status == TUTTI_E_REMOTE)
-        tutti_team_suspect(team, tutti_world_seat(&team->world, pe));
+        tutti_node_suspect(node, tutti_rank_map_local_rank(&node->rank_map, pe));
     return status;
 }
 
 /* A PE's mappings go together, at the first call. */
-static void unmap(int pe, char *mapping)
+static void host_heap_unmap(int pe, char *mapping)
 {
     (void)mapping;
     tutti_heap_view_close(&views[pe]);
 }
 
-static tutti_status zero(void *memory, size_t size, tutti_error *err)
+static tutti_status host_heap_zero(void *memory, size_t size, tutti_error *err)
 {
     (void)err;
     memset(memory, 0, size);
     return TUTTI_OK;
 }
 
-static tutti_status expose(const struct shmem_ticket *ticket, char **base, tutti_error *err)
+static tutti_status host_heap_expose(const struct shmem_mem_handle *mem_handle, char **base,
+                                     tutti_error *err)
 {
-    (void)ticket, (void)base, (void)err;
+    (void)mem_handle, (void)base, (void)err;
     return TUTTI_OK;
 }
 
-static tutti_status serve(const struct shmem_order *order, char *at, char *data, tutti_error *err)
+static tutti_status host_heap_serve(const struct shmem_rma_request *request, char *at, char *data,
+                                    tutti_error *err)
 {
-    const bool gets = order->verb == SHMEM_GET;
+    const bool gets = request->verb == SHMEM_GET;
     (void)err;
-    if (order->verb == SHMEM_UPDATE) {
+    if (request->verb == SHMEM_UPDATE) {
         const uint64_t found =
-            tutti_shmem_apply(order->op, at, order->size, order->value, order->expected);
+            tutti_shmem_apply(request->op, at, request->size, request->value, request->expected);
         memcpy(data, &found, sizeof(found));
     } else {
-        const struct shmem_shape shape = shmem_order_shape(order, order->stride, gets);
+        const struct shmem_shape shape = shmem_rma_request_shape(request, request->stride, gets);
         shmem_copy_on_cpu(gets ? data : at, gets ? at : data, &shape);
     }
     return TUTTI_OK;
 }
 
-static const struct shmem_path path = {transfer, atomic, quiet};
+static const struct shmem_path path = {host_heap_transfer, host_heap_atomic, host_heap_quiet};
 
-const struct shmem_medium shmem_host_medium = {&path, allocate, release, map,
-                                               unmap, zero,     expose,  serve};
+const struct shmem_heap_ops shmem_host_heap_ops = {
+    &path,           host_heap_allocate, host_heap_release, host_heap_map,
+    host_heap_unmap, host_heap_zero,     host_heap_expose,  host_heap_serve};

@@ -2,7 +2,7 @@
 #include "shmem/job.h"
 
 #include "shmem/gpu.h"
-#include "shmem/porter.h"
+#include "shmem/rma_helper.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -24,9 +24,9 @@ const struct tutti_shmem_view *tutti_shmem_view_of(struct tutti_shmem_caller her
 
 int tutti_shmem_stage(void)
 {
-    return !job->inits   ? NVSHMEM_STATUS_NOT_INITIALIZED
-           : job->medium ? NVSHMEM_STATUS_IS_INITIALIZED
-                         : NVSHMEM_STATUS_IS_BOOTSTRAPPED;
+    return !job->inits     ? NVSHMEM_STATUS_NOT_INITIALIZED
+           : job->heap_ops ? NVSHMEM_STATUS_IS_INITIALIZED
+                           : NVSHMEM_STATUS_IS_BOOTSTRAPPED;
 }
 
 /* Not strtod(), whose decimal point is the locale's. */
@@ -68,19 +68,19 @@ static uint64_t read_heap_limit(const char *call)
 
 void shmem_place_heap(const char *call)
 {
-    if (job->medium)
+    if (job->heap_ops)
         return;
     /* A program with kernels that has chosen no GPU gets the first, as it does from CUDA. */
     int device = shmem_gpu_chosen();
     if (device < 0 && shmem_modules_have_kernels() && shmem_gpu_count())
         device = 0;
-    shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_PLACE, device >= 0, 0);
+    shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_PLACE, device >= 0, 0);
     struct tutti_shmem_view view = job->view;
     if (device >= 0)
         shmem_gpu_open(call, device, &view);
-    job->medium = device >= 0 ? &shmem_gpu_medium : &shmem_host_medium;
+    job->heap_ops = device >= 0 ? &shmem_gpu_heap_ops : &shmem_host_heap_ops;
     for (int pe = 0; pe < view.pes; pe++)
-        job->paths[pe] = shmem_is_near(pe) ? job->medium->path : &shmem_far_path;
+        job->paths[pe] = shmem_is_local(pe) ? job->heap_ops->path : &shmem_remote_path;
     shmem_heap_open(call);
     shmem_modules_publish(call, &view);
     /* An engine's first operation waits for the GPU, which later may be waiting for a peer. */
@@ -114,22 +114,22 @@ void tutti_shmem_start(const char *call, const struct tutti_id *id, int pe, int 
                        const struct tutti_launcher *launcher)
 {
     check_place(call, pe, pes);
-    job->view = (struct tutti_shmem_view){pe, pes, &job->directory, shmem_mailbox(), false};
+    job->view = (struct tutti_shmem_view){pe, pes, &job->directory, shmem_device_error(), false};
     job->has_launcher = launcher;
     if (launcher)
         job->launcher = *launcher;
     shmem_teams_open(call, id);
     job->inits = 1;
     job->heap_limit = read_heap_limit(call);
-    job->spans_hosts = shmem_world()->world.hosts > 1;
+    job->spans_hosts = shmem_world_node()->rank_map.hosts > 1;
     shmem_monitor_start(call);
     /* CUDA is started to count the GPUs only in a program that was written for it. */
     int gpus = shmem_modules_exist() || tutti_driver_in_use(true) ? shmem_gpu_count() : 0;
-    shmem_teams_define_nodes(call,
-                             (int)shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_INIT, job->heap_limit,
-                                             gpus && gpus < pes ? gpus : pes));
+    shmem_teams_define_nodes(call, (int)shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_INIT,
+                                                              job->heap_limit,
+                                                              gpus && gpus < pes ? gpus : pes));
     if (job->spans_hosts)
-        shmem_far_open(call);
+        shmem_remote_open(call);
     tutti_shmem_barrier(shmem_from_host(call), NVSHMEM_TEAM_WORLD);
 }
 
@@ -137,10 +137,10 @@ void tutti_shmem_start(const char *call, const struct tutti_id *id, int pe, int 
 static void release_heap(const char *call)
 {
     shmem_modules_withdraw();
-    shmem_porter_stop();
-    shmem_disown_all(call);
+    shmem_rma_helper_stop();
+    shmem_unregister_all(call);
     shmem_segments_unmap();
-    shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_FINALIZE, 0, 0);
+    shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FINALIZE, 0, 0);
     shmem_heap_close();
     shmem_segments_free();
 }
@@ -154,10 +154,10 @@ void tutti_shmem_stop(const char *call)
     }
     if (shmem_on_gpu())
         shmem_gpu_drain(call);
-    shmem_meet(call, NVSHMEM_TEAM_WORLD, SHMEM_FINALIZE, 0, 0);
+    shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FINALIZE, 0, 0);
     if (job->spans_hosts)
-        shmem_far_close(call);
-    if (job->medium)
+        shmem_remote_close(call);
+    if (job->heap_ops)
         release_heap(call);
     shmem_monitor_stop();
     shmem_teams_close();
@@ -166,6 +166,6 @@ void tutti_shmem_stop(const char *call)
     if (job->has_launcher)
         tutti_launcher_close(&job->launcher);
     job->has_launcher = job->spans_hosts = false;
-    job->medium = NULL;
+    job->heap_ops = NULL;
     job->inits = job->view.pes = 0;
 }

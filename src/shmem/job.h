@@ -2,19 +2,19 @@
  *
  * Each team has a communicator for each kind of memory, whose engines carry out the collectives.
  * The heap is a few segments, of which the PEs of a host map each other's parts, so a put is a
- * copy. To another host it is a message: far.c. Init
+ * copy. To another host it is a message: remote.c. Init
  * leaves open whether they are host or GPU memory, since programs choose their GPU after it: the
  * heap is placed at the first allocation, or as soon as PEs meet that all have a GPU.
  *
  * The program makes one call at a time. The other threads here are the monitor, in failure.c, and
- * with several hosts the steward, in far.c. */
+ * with several hosts the progress thread, in remote.c. */
 #ifndef TUTTI_SHMEM_JOB_H
 #define TUTTI_SHMEM_JOB_H
 
-#include "boot/socket.h"
-#include "boot/wait.h"
 #include "comm/comm.h"
+#include "control/wait.h"
 #include "launcher/launcher.h"
+#include "net/socket.h"
 #include "shmem/shmem.h"
 #include "shmem/work.h"
 
@@ -42,7 +42,7 @@ struct shmem_path {
 };
 
 /* What a peer needs to map an allocation. */
-struct shmem_ticket {
+struct shmem_mem_handle {
     uint64_t offset; /* of the segment, in what gets mapped */
     union {
         struct tutti_address heap;
@@ -51,29 +51,31 @@ struct shmem_ticket {
 };
 
 /* A kind of memory for the heap. */
-struct shmem_medium {
+struct shmem_heap_ops {
     const struct shmem_path *path; /* to the PEs that are mapped */
-    tutti_status (*alloc)(size_t size, void **memory, struct shmem_ticket *ticket,
+    tutti_status (*alloc)(size_t size, void **memory, struct shmem_mem_handle *mem_handle,
                           tutti_error *err);
     void (*free)(void *memory);
     /* At least the first `end` bytes. After TUTTI_IN_PROGRESS, call it again. */
-    tutti_status (*map)(int pe, const struct shmem_ticket *ticket, size_t end, char **mapping,
-                        tutti_error *err);
+    tutti_status (*map)(int pe, const struct shmem_mem_handle *mem_handle, size_t end,
+                        char **mapping, tutti_error *err);
     void (*unmap)(int pe, char *mapping);
     tutti_status (*zero)(void *memory, size_t size, tutti_error *err);
     /* For other hosts. The first turns the base of this PE's part into the one that `at` is counted
      * from. The second makes no driver call, and its work is complete when it returns. */
-    tutti_status (*expose)(const struct shmem_ticket *ticket, char **base, tutti_error *err);
-    tutti_status (*serve)(const struct shmem_order *order, char *at, char *data, tutti_error *err);
+    tutti_status (*expose)(const struct shmem_mem_handle *mem_handle, char **base,
+                           tutti_error *err);
+    tutti_status (*serve)(const struct shmem_rma_request *request, char *at, char *data,
+                          tutti_error *err);
 };
 
-extern const struct shmem_medium shmem_host_medium, shmem_gpu_medium;
+extern const struct shmem_heap_ops shmem_host_heap_ops, shmem_gpu_heap_ops;
 
 struct shmem_job {
     int inits;
     bool spans_hosts;
-    struct tutti_shmem_view view;      /* the host's */
-    const struct shmem_medium *medium; /* NULL until the heap has been placed */
+    struct tutti_shmem_view view;          /* the host's */
+    const struct shmem_heap_ops *heap_ops; /* NULL until the heap has been placed */
     const struct shmem_path *paths[TUTTI_SHMEM_MAX_PES];
     uint64_t heap_limit; /* UINT64_MAX if there is none */
     struct tutti_launcher launcher;
@@ -94,14 +96,14 @@ static inline struct tutti_comm *shmem_first_comm(void)
     return tutti_shmem_job.comms[NVSHMEM_TEAM_WORLD][TUTTI_MEMORY_HOST];
 }
 
-static inline struct tutti_team *shmem_world(void)
+static inline struct tutti_node *shmem_world_node(void)
 {
-    return &shmem_first_comm()->team;
+    return &shmem_first_comm()->node;
 }
 
 static inline bool shmem_on_gpu(void)
 {
-    return tutti_shmem_job.medium == &shmem_gpu_medium;
+    return tutti_shmem_job.heap_ops == &shmem_gpu_heap_ops;
 }
 
 /* Streams are ignored while the heap is host memory. */
@@ -110,9 +112,9 @@ static inline bool shmem_is_queued(struct tutti_shmem_caller here)
     return here.stream != TUTTI_SHMEM_FROM_HOST && shmem_on_gpu();
 }
 
-static inline bool shmem_is_near(int pe)
+static inline bool shmem_is_local(int pe)
 {
-    return tutti_world_is_near(&shmem_world()->world, pe);
+    return tutti_rank_map_is_local(&shmem_world_node()->rank_map, pe);
 }
 
 /* job.c */
@@ -132,9 +134,9 @@ void shmem_modules_withdraw(void);
 void shmem_monitor_start(const char *call);
 void shmem_monitor_stop(void);
 /* Pages of its own, for the GPU to map. */
-struct tutti_shmem_mailbox *shmem_mailbox(void);
+struct tutti_shmem_device_error *shmem_device_error(void);
 /* Ends the job if a kernel has asked for that. */
-void shmem_read_mailbox(void);
+void shmem_check_device_error(void);
 /* For a failure of one of the communicators. */
 _Noreturn void shmem_fail_with_team(const char *call, nvshmem_team_t team, const tutti_error *err);
 /* The same mistakes as a kernel can make. */
@@ -152,7 +154,7 @@ void shmem_segment_announce(const char *call, int index);
 
 enum {
     SHMEM_SEGMENT_ALIGNMENT = 2 << 20,
-    SHMEM_MAILBOX_BYTES = TUTTI_PAGE,
+    SHMEM_DEVICE_ERROR_BYTES = TUTTI_PAGE,
     SHMEM_FLAGS_BYTES = sizeof(struct tutti_shmem_flags[TUTTI_SHMEM_MAX_TEAMS]),
 };
 
@@ -160,29 +162,29 @@ enum {
 void shmem_heap_open(const char *call);
 void shmem_heap_close(void);
 
-/* adopt.c */
-void shmem_disown_all(const char *call);
+/* register.c */
+void shmem_unregister_all(const char *call);
 
 /* access.c. It takes an address that has to be symmetric. */
 const struct tutti_shmem_segment *shmem_segment_of(const char *call, const void *address,
                                                    size_t bytes);
 
-/* far.c. All PEs open it, and close it after a meeting. */
-extern const struct shmem_path shmem_far_path;
-void shmem_far_open(const char *call);
-void shmem_far_close(const char *call);
+/* remote.c. All PEs open it, and close it after a checked barrier. */
+extern const struct shmem_path shmem_remote_path;
+void shmem_remote_open(const char *call);
+void shmem_remote_close(const char *call);
 
 /* wait.c */
-struct shmem_patience {
+struct shmem_wait_timer {
     struct tutti_wait wait;
     bool reported;
 };
 
 /* For a wait that naps. Reports a stall once, and ends the job at TUTTI_TIMEOUT. */
-void shmem_check_patience(const char *call, struct shmem_patience *patience, const char *what);
+void shmem_check_timeout(const char *call, struct shmem_wait_timer *timer, const char *what);
 
-/* meeting.c */
-/* What PEs meet for. They must agree on it and on its terms. */
+/* checked_barrier.c */
+/* What PEs meet for. They must agree on it and on its argument. */
 enum shmem_purpose {
     SHMEM_INIT,
     SHMEM_BARRIER,
@@ -190,15 +192,15 @@ enum shmem_purpose {
     SHMEM_ALLOC,
     SHMEM_ALIGN,
     SHMEM_FREE,
-    SHMEM_ADOPT,
-    SHMEM_DISOWN,
+    SHMEM_REGISTER,
+    SHMEM_UNREGISTER,
     SHMEM_SPLIT,
     SHMEM_FINALIZE,
 };
 
 /* Quiet, and then a barrier on the host. Returns the least of the PEs' bids. */
-uint32_t shmem_meet(const char *call, nvshmem_team_t team, enum shmem_purpose purpose,
-                    uint64_t terms, uint32_t bid);
+uint32_t shmem_checked_barrier(const char *call, nvshmem_team_t team, enum shmem_purpose purpose,
+                               uint64_t argument, uint32_t bid);
 /* Returns each member's `size` bytes, in memory that the caller frees. */
 void *shmem_gather(const char *call, nvshmem_team_t team, const void *own, size_t size);
 void shmem_launch(const char *call, nvshmem_team_t team, tutti_memory memory,

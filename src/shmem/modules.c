@@ -52,7 +52,7 @@ bool shmem_modules_have_kernels(void)
     return any_module(true);
 }
 
-static const char *publish(const struct tutti_shmem_view *view)
+static const char *modules_publish(const struct tutti_shmem_view *view)
 {
     const char *problem = NULL;
     pthread_mutex_lock(&lock);
@@ -71,7 +71,7 @@ static const char *publish(const struct tutti_shmem_view *view)
 
 void shmem_modules_publish(const char *call, const struct tutti_shmem_view *view)
 {
-    const char *problem = view || some_are_behind ? publish(view) : NULL;
+    const char *problem = view || some_are_behind ? modules_publish(view) : NULL;
     if (problem)
         tutti_shmem_fail(call, "prepare the program's kernels: %s", problem);
 }
@@ -79,5 +79,5 @@ void shmem_modules_publish(const char *call, const struct tutti_shmem_view *view
 /* The runtime may already be unloading, and then no kernel is left to mislead. */
 void shmem_modules_withdraw(void)
 {
-    publish(&(struct tutti_shmem_view){.on_gpu = current.on_gpu});
+    modules_publish(&(struct tutti_shmem_view){.on_gpu = current.on_gpu});
 }

@@ -5,7 +5,7 @@
 
 #include "nvshmem/memory.h"
 
-#include "nvshmem/fold.h"
+#include "nvshmem/reduce.h"
 
 #define SHMEM_SERVICE_KERNEL "tutti_shmem_service"
 
@@ -13,10 +13,10 @@ enum shmem_service {
     SHMEM_STRIDED,
     SHMEM_ATOMIC,
     SHMEM_AWAIT,
-    SHMEM_FOLD,
+    SHMEM_REDUCE,
 };
 
-struct shmem_request {
+struct shmem_kernel_request {
     enum shmem_service service;
     const uint32_t *alarm;
     union {
@@ -34,14 +34,14 @@ struct shmem_request {
             uint64_t value, expected, *result;
         } atomic;
         struct tutti_shmem_condition await;
-        struct tutti_shmem_fold fold;
+        struct tutti_shmem_reduction reduction;
     };
 };
 
 #ifdef TUTTI_SHMEM_SUBROUTINE
 /* Returns false if it must be called again. */
 TUTTI_SHMEM_INLINE bool shmem_serve(struct tutti_shmem_worker worker,
-                                    const struct shmem_request *request,
+                                    const struct shmem_kernel_request *request,
                                     struct tutti_shmem_scan *scan)
 {
     uint64_t old;
@@ -61,7 +61,7 @@ TUTTI_SHMEM_INLINE bool shmem_serve(struct tutti_shmem_worker worker,
     case SHMEM_AWAIT:
         return tutti_shmem_look(&request->await, scan);
     default:
-        tutti_shmem_run_fold(worker, &request->fold);
+        tutti_shmem_run_reduction(worker, &request->reduction);
         return true;
     }
 }

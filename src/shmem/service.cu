@@ -3,7 +3,7 @@
 
 #include "shmem/request.h"
 
-extern "C" __global__ void tutti_shmem_service(const __grid_constant__ shmem_request request)
+extern "C" __global__ void tutti_shmem_service(const __grid_constant__ shmem_kernel_request request)
 {
     const tutti_shmem_worker worker = {blockIdx.x * blockDim.x + threadIdx.x,
                                        gridDim.x * blockDim.x};

@@ -54,9 +54,9 @@ static inline void tutti_shmem_check(const char *call, tutti_status status, cons
 void *tutti_shmem_alloc(const char *call, size_t size, size_t alignment, bool zeroed);
 void tutti_shmem_free(const char *call, void *memory);
 
-/* adopt.c. The second returns false, having said why, if `buffer` was never adopted. */
-void tutti_shmem_adopt(const char *call, void *buffer, size_t size);
-bool tutti_shmem_disown(const char *call, void *buffer, size_t size);
+/* register.c. The second returns false, having said why, if `buffer` was never registered. */
+void tutti_shmem_register(const char *call, void *buffer, size_t size);
+bool tutti_shmem_unregister(const char *call, void *buffer, size_t size);
 
 /* access.c */
 void tutti_shmem_put(struct tutti_shmem_caller here, void *dest, const void *source, size_t bytes,
@@ -85,10 +85,10 @@ void tutti_shmem_barrier(struct tutti_shmem_caller here, nvshmem_team_t team);
 void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_collective call);
 
 /* team.c */
-/* All PEs of `parent` call it, with the same `terms`. Each gets a team of the places in `members`
- * if it is one of them, and otherwise NVSHMEM_TEAM_INVALID. Returns false, having said so, if they
- * have too many teams. */
-bool tutti_shmem_split(const char *call, nvshmem_team_t parent, uint64_t terms,
+/* All PEs of `parent` call it, with the same `argument`. Each gets a team of the places in
+ * `members` if it is one of them, and otherwise NVSHMEM_TEAM_INVALID. Returns false, having said
+ * so, if they have too many teams. */
+bool tutti_shmem_split(const char *call, nvshmem_team_t parent, uint64_t argument,
                        struct tutti_shmem_team members, int contexts, nvshmem_team_t *team);
 void tutti_shmem_dissolve(const char *call, nvshmem_team_t team);
 int tutti_shmem_contexts(const char *call, nvshmem_team_t team);

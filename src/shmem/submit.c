@@ -8,8 +8,8 @@ enum {
     MOST_REQUEST_BLOCKS = 1024,
 };
 
-cu_result shmem_submit_request(const struct shmem_outlet *outlet, struct shmem_request request,
-                               size_t items)
+cu_result shmem_submit_request(const struct shmem_outlet *outlet,
+                               struct shmem_kernel_request request, size_t items)
 {
     const size_t blocks = tutti_min(tutti_div_up(items, REQUEST_THREADS), MOST_REQUEST_BLOCKS);
     return items ? tutti_cu.launch(outlet->service, blocks, 1, 1, tutti_min(items, REQUEST_THREADS),
@@ -29,9 +29,9 @@ cu_result shmem_submit_copy(const struct shmem_outlet *outlet, char *to, const c
     if (tutti_cuda_knows(to) && tutti_cuda_knows(from))
         return shmem_submit_request(
             outlet,
-            (struct shmem_request){SHMEM_STRIDED,
-                                   .strided = {to, from, shape->to_stride, shape->from_stride,
-                                               shape->count, shape->size}},
+            (struct shmem_kernel_request){SHMEM_STRIDED, .strided = {to, from, shape->to_stride,
+                                                                     shape->from_stride,
+                                                                     shape->count, shape->size}},
             shape->count);
     for (size_t i = 0; i < shape->count && !result; i++)
         result = tutti_cu.copy_async((uintptr_t)to + i * size * shape->to_stride,
@@ -55,7 +55,7 @@ cu_result shmem_submit_atomic(const struct shmem_outlet *outlet, void *at,
     uint64_t *result = how->fetches ? (void *)(uintptr_t)outlet->answer : NULL;
     return shmem_submit_request(
         outlet,
-        (struct shmem_request){
+        (struct shmem_kernel_request){
             SHMEM_ATOMIC, .atomic = {how->op, how->size, at, how->value, how->expected, result}},
         1);
 }

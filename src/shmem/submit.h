@@ -1,5 +1,5 @@
 /* Queues work on mapped GPU memory. Copies, and a stream's own writes, are preferred to kernels: on
- * a shared GPU a kernel costs a context switch. The porter uses it too, so it knows no job. */
+ * a shared GPU a kernel costs a context switch. The RMA helper uses it too, so it knows no job. */
 #ifndef TUTTI_SHMEM_SUBMIT_H
 #define TUTTI_SHMEM_SUBMIT_H
 
@@ -18,8 +18,8 @@ struct shmem_outlet {
 };
 
 /* `items` is how many threads could share the work. */
-cu_result shmem_submit_request(const struct shmem_outlet *outlet, struct shmem_request request,
-                               size_t items);
+cu_result shmem_submit_request(const struct shmem_outlet *outlet,
+                               struct shmem_kernel_request request, size_t items);
 cu_result shmem_submit_copy(const struct shmem_outlet *outlet, char *to, const char *from,
                             const struct shmem_shape *shape);
 cu_result shmem_submit_atomic(const struct shmem_outlet *outlet, void *at,

@@ -37,13 +37,13 @@ static void form_comm(const char *call, nvshmem_team_t handle, tutti_memory memo
 {
     const struct tutti_shmem_team *team = shmem_team(call, handle);
     struct tutti_comm *child = NULL;
-    struct tutti_job shrink = {tutti_job_shrink, shmem_first_comm(),
-                               .roster = {.size = team->size, .own = team->own}, .options = options,
-                               .child = &child};
+    struct tutti_async_call shrink = {tutti_async_shrink, shmem_first_comm(),
+                                      .rank_list = {.size = team->size, .own = team->own},
+                                      .options = options, .child = &child};
     tutti_error err;
     for (int place = 0; place < team->size; place++)
-        shrink.roster.ranks[place] = tutti_shmem_member(team, place);
-    if (tutti_group_submit_job(&shrink, &err))
+        shrink.rank_list.ranks[place] = tutti_shmem_member(team, place);
+    if (tutti_group_submit_async(&shrink, &err))
         shmem_fail_with_team(call, NVSHMEM_TEAM_WORLD, &err);
     exchange_comm(handle, memory, child);
 }
@@ -58,7 +58,7 @@ struct tutti_comm *shmem_comm(const char *call, nvshmem_team_t handle, tutti_mem
 static void set_team(const char *call, nvshmem_team_t handle, struct tutti_shmem_team team)
 {
     for (int place = 0; place < team.size; place++)
-        team.spans_hosts |= !shmem_is_near(tutti_shmem_member(&team, place));
+        team.spans_hosts |= !shmem_is_local(tutti_shmem_member(&team, place));
     job->directory.teams[handle] = team;
     if (shmem_on_gpu())
         shmem_gpu_mirror(call, &job->directory.teams[handle], sizeof(team));
@@ -102,7 +102,7 @@ static struct tutti_shmem_team run_of(const uint16_t *keys, int pe, int most)
 
 void shmem_teams_define_nodes(const char *call, int gpus)
 {
-    const uint16_t *hosts = shmem_world()->world.host_of;
+    const uint16_t *hosts = shmem_world_node()->rank_map.host_of;
     const int own = job->view.pe, pes = job->view.pes;
     uint16_t node_ranks[TUTTI_SHMEM_MAX_PES] = {0};
     for (int pe = 0; pe < pes; pe++)
@@ -153,9 +153,9 @@ static void form_first_comm(const char *call, nvshmem_team_t handle)
         form_comm(call, handle, TUTTI_MEMORY_HOST);
         return;
     }
-    const struct shmem_errand errand = shmem_errand_begin(shmem_from_host(call));
+    const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(shmem_from_host(call));
     form_comm(call, handle, TUTTI_MEMORY_CUDA);
-    shmem_errand_end(&errand, 0, false);
+    shmem_gpu_scope_end(&scope, 0, false);
 }
 
 /* An earlier team may have left counts there. Forming a communicator comes after this, so no member
@@ -164,18 +164,18 @@ static void clear_flags(const char *call, nvshmem_team_t handle)
 {
     struct tutti_shmem_flags *flags = (struct tutti_shmem_flags *)job->directory.segments[0].base;
     tutti_error err;
-    if (job->medium)
-        tutti_shmem_check(call, job->medium->zero(flags + handle, sizeof(*flags), &err), &err);
+    if (job->heap_ops)
+        tutti_shmem_check(call, job->heap_ops->zero(flags + handle, sizeof(*flags), &err), &err);
 }
 
-bool tutti_shmem_split(const char *call, nvshmem_team_t parent, uint64_t terms,
+bool tutti_shmem_split(const char *call, nvshmem_team_t parent, uint64_t argument,
                        struct tutti_shmem_team members, int contexts, nvshmem_team_t *out)
 {
     const struct tutti_shmem_team *above = shmem_team(call, parent);
     const struct tutti_shmem_team team = {tutti_shmem_member(above, members.start),
                                           members.stride * above->stride, members.size,
                                           .own = tutti_shmem_place(&members, above->own)};
-    shmem_meet(call, parent, SHMEM_SPLIT, terms, 0);
+    shmem_checked_barrier(call, parent, SHMEM_SPLIT, argument, 0);
     nvshmem_team_t handle = agree_on_handle(call, parent);
     *out = team.own < 0 ? NVSHMEM_TEAM_INVALID : handle;
     if (handle == NVSHMEM_TEAM_INVALID) {

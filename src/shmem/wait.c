@@ -2,7 +2,7 @@
 #include "shmem/gpu.h"
 
 #include "base/clock.h"
-#include "shmem/wire.h"
+#include "shmem/rma_transport.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,8 +24,8 @@ static void check_condition(const char *call, const struct tutti_shmem_condition
 }
 
 /* The CPU can't read a GPU's heap, so it looks at a copy. */
-static bool look(const char *call, const struct tutti_shmem_condition *condition,
-                 struct tutti_shmem_scan *scan)
+static bool wait_look(const char *call, const struct tutti_shmem_condition *condition,
+                      struct tutti_shmem_scan *scan)
 {
     if (!shmem_on_gpu() || !condition->count)
         return tutti_shmem_look(condition, scan);
@@ -42,24 +42,24 @@ static bool look(const char *call, const struct tutti_shmem_condition *condition
     return over;
 }
 
-void shmem_check_patience(const char *call, struct shmem_patience *patience, const char *what)
+void shmem_check_timeout(const char *call, struct shmem_wait_timer *timer, const char *what)
 {
-    const uint64_t *limits = shmem_world()->settings.value;
-    const uint64_t seconds = (tutti_now() - patience->wait.since) / TUTTI_SECOND;
+    const uint64_t *limits = shmem_world_node()->settings.value;
+    const uint64_t seconds = (tutti_now() - timer->wait.since) / TUTTI_SECOND;
     if (limits[TUTTI_SET_TIMEOUT] && seconds >= limits[TUTTI_SET_TIMEOUT])
         tutti_shmem_fail(call, "has waited %d s (TUTTI_TIMEOUT) for %s", (int)seconds, what);
-    if (patience->reported || !limits[TUTTI_SET_STALL_SECONDS] ||
+    if (timer->reported || !limits[TUTTI_SET_STALL_SECONDS] ||
         seconds < limits[TUTTI_SET_STALL_SECONDS])
         return;
     tutti_shmem_complain(call, "has waited %d s for %s", (int)seconds, what);
-    patience->reported = true;
+    timer->reported = true;
 }
 
 uint64_t tutti_shmem_watch(struct tutti_shmem_caller here,
                            const struct tutti_shmem_condition *condition, bool waits)
 {
     struct tutti_shmem_scan scan = {0};
-    struct shmem_patience patience = {0};
+    struct shmem_wait_timer timer = {0};
     char what[48];
     tutti_error err;
     check_condition(here.call, condition);
@@ -67,18 +67,18 @@ uint64_t tutti_shmem_watch(struct tutti_shmem_caller here,
         shmem_stream_wait(here, condition);
         return 0;
     }
-    for (;; tutti_wait_pause(&patience.wait, shmem_world(), false)) {
+    for (;; tutti_wait_pause(&timer.wait, shmem_world_node(), false)) {
         /* Looked at first: a PE may change the variable and then go. */
-        bool failed = patience.wait.nap && tutti_team_status(shmem_world(), &err);
-        if (look(here.call, condition, &scan) || !waits)
+        bool failed = timer.wait.nap && tutti_node_status(shmem_world_node(), &err);
+        if (wait_look(here.call, condition, &scan) || !waits)
             return scan.result;
         if (failed)
             shmem_fail_with_team(here.call, NVSHMEM_TEAM_WORLD, &err);
         if (tutti_shmem_job.spans_hosts)
-            shmem_wire_poll();
-        if (patience.wait.nap) {
+            shmem_rma_transport_poll();
+        if (timer.wait.nap) {
             snprintf(what, sizeof(what), "a change at %p", condition->variables);
-            shmem_check_patience(here.call, &patience, what);
+            shmem_check_timeout(here.call, &timer, what);
         }
     }
 }

@@ -39,8 +39,8 @@ struct shmem_atomic {
 };
 
 enum {
-    /* Of the elements of one order on the wire. UCX sends this much without a handshake. */
-    SHMEM_PARCEL_BYTES = 256 << 10
+    /* Of the elements of one request on the wire. UCX sends this much without a handshake. */
+    SHMEM_PACKET_BYTES = 256 << 10
 };
 
 enum shmem_verb {
@@ -51,7 +51,7 @@ enum shmem_verb {
 };
 
 /* Its data is the elements of a put or a get, packed, or the word that an update has found. */
-struct shmem_order {
+struct shmem_rma_request {
     uint8_t verb, segment, size, op;
     uint16_t pe;   /* the other end: whom it is for, and then whom it came from */
     uint16_t slot; /* the sender's, which the answer names */
@@ -67,37 +67,38 @@ struct shmem_order {
     };
 };
 
-static inline size_t shmem_order_bytes(const struct shmem_order *order)
+static inline size_t shmem_rma_request_bytes(const struct shmem_rma_request *request)
 {
-    return order->verb == SHMEM_UPDATE ? sizeof(uint64_t) : order->count * order->size;
+    return request->verb == SHMEM_UPDATE ? sizeof(uint64_t) : request->count * request->size;
 }
 
 /* Between its data and the heap, or with `stride`, between its data and the caller's memory. */
-static inline struct shmem_shape shmem_order_shape(const struct shmem_order *order,
-                                                   ptrdiff_t stride, bool packs)
+static inline struct shmem_shape shmem_rma_request_shape(const struct shmem_rma_request *request,
+                                                         ptrdiff_t stride, bool packs)
 {
-    return (struct shmem_shape){order->count, order->size, packs ? 1 : stride, packs ? stride : 1};
+    return (struct shmem_shape){request->count, request->size, packs ? 1 : stride,
+                                packs ? stride : 1};
 }
 
-/* An order of any length, with the caller's end of it. */
-struct shmem_haul {
-    struct shmem_order order;
+/* A request of any length, with the caller's end of it. */
+struct shmem_rma_op {
+    struct shmem_rma_request request;
     char *local; /* NULL for an update whose word is not wanted */
     ptrdiff_t local_stride;
     bool is_spent;
 };
 
 /* Cuts off the first `most` bytes or fewer. */
-static inline struct shmem_haul shmem_haul_cut(struct shmem_haul *rest, size_t most)
+static inline struct shmem_rma_op shmem_rma_op_cut(struct shmem_rma_op *rest, size_t most)
 {
-    struct shmem_haul part = *rest;
-    struct shmem_order *order = &rest->order;
-    rest->is_spent = shmem_order_bytes(order) <= most;
+    struct shmem_rma_op part = *rest;
+    struct shmem_rma_request *request = &rest->request;
+    rest->is_spent = shmem_rma_request_bytes(request) <= most;
     if (!rest->is_spent) {
-        part.order.count = most / order->size;
-        const ptrdiff_t bytes = (ptrdiff_t)shmem_order_bytes(&part.order);
-        order->count -= part.order.count;
-        order->offset += bytes * order->stride;
+        part.request.count = most / request->size;
+        const ptrdiff_t bytes = (ptrdiff_t)shmem_rma_request_bytes(&part.request);
+        request->count -= part.request.count;
+        request->offset += bytes * request->stride;
         rest->local += bytes * rest->local_stride;
     }
     return part;

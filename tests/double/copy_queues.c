@@ -8,16 +8,16 @@ enum {
 };
 
 /* The latest flag operation on each. */
-static struct tenant {
+static struct queue_owner {
     cu_stream stream;
     struct mark end;
-} tenants[MOST_DEVICES][WORK_DOWNLOAD + 1][COPY_QUEUES];
+} queue_owners[MOST_DEVICES][WORK_DOWNLOAD + 1][COPY_QUEUES];
 
 /* The stream's own, or else one that is idle. */
-static struct tenant *find_room(struct tenant *queues, cu_stream stream)
+static struct queue_owner *find_room(struct queue_owner *queues, cu_stream stream)
 {
-    struct tenant *idle = NULL;
-    for (struct tenant *queue = queues; queue < queues + COPY_QUEUES; queue++) {
+    struct queue_owner *idle = NULL;
+    for (struct queue_owner *queue = queues; queue < queues + COPY_QUEUES; queue++) {
         if (queue->stream == stream)
             return queue;
         if (queue_passed(queue->end))
@@ -33,12 +33,12 @@ struct mark copy_queues_submit(cu_stream stream, int queue, struct work *work)
         stream->latest = kind;
     if (kind == WORK_ORDERING || stream->latest < WORK_UPLOAD)
         return queue_submit(queue, work);
-    struct tenant *queues = tenants[stream->device][stream->latest];
-    struct tenant *room = find_room(queues, stream);
+    struct queue_owner *queues = queue_owners[stream->device][stream->latest];
+    struct queue_owner *room = find_room(queues, stream);
     if (kind != WORK_FLAGS && !room)
         queue_submit(queue, work_wait(queues[0].end));
     const struct mark end = queue_submit(queue, work);
     if (kind == WORK_FLAGS && room)
-        *room = (struct tenant){stream, end};
+        *room = (struct queue_owner){stream, end};
     return end;
 }

@@ -1,7 +1,8 @@
-/* The library's kernels on the CPU: their module, and those of cuda/plan.h and cuda/orders.h. */
+/* The library's kernels on the CPU: their module, and those of cuda/plan.h and
+ * engine/gpu/relay/copy_list.h. */
 #include "double/kernels.h"
 
-#include "cuda/orders.h"
+#include "engine/gpu/relay/copy_list.h"
 #include "reference/arithmetic.h"
 
 #include <stdatomic.h>
@@ -21,33 +22,33 @@ static void *reach_elements(uint64_t address, uint64_t bytes, unsigned size, con
     return memory_reach(address, bytes, access);
 }
 
-void kernel_fold(const struct kernel_fold *fold)
+void kernel_reduce(const struct kernel_reduce *reduce)
 {
     const char *sources[TUTTI_MAX_RANKS];
     uint64_t inputs[TUTTI_MAX_RANKS], scalars[TUTTI_MAX_RANKS];
-    const tutti_type type = fold->type;
+    const tutti_type type = reduce->type;
     const unsigned size = formats[type].size;
-    if (fold->bytes % size || fold->redop >= TUTTI_REDOP_COUNT ||
-        (fold->redop == TUTTI_AVG && formats[type].fraction_bits))
-        double_abort("a kernel got reduction %u of %zu bytes of %s", fold->redop,
-                     (size_t)fold->bytes, formats[type].name);
-    if (!fold->bytes)
+    if (reduce->bytes % size || reduce->redop >= TUTTI_REDOP_COUNT ||
+        (reduce->redop == TUTTI_AVG && formats[type].fraction_bits))
+        double_abort("a kernel got reduction %u of %zu bytes of %s", reduce->redop,
+                     (size_t)reduce->bytes, formats[type].name);
+    if (!reduce->bytes)
         return;
-    char *result = double_alloc(fold->bytes);
-    for (unsigned p = 0; p < fold->source_count; p++) {
-        sources[p] = reach_elements(fold->sources[p], fold->bytes, size, "a kernel's read");
-        scalars[p] = element_load(type, &fold->scalars[p], 0);
+    char *result = double_alloc(reduce->bytes);
+    for (unsigned p = 0; p < reduce->source_count; p++) {
+        sources[p] = reach_elements(reduce->sources[p], reduce->bytes, size, "a kernel's read");
+        scalars[p] = element_load(type, &reduce->scalars[p], 0);
     }
-    for (size_t i = 0; i < fold->bytes / size; i++) {
-        for (unsigned p = 0; p < fold->source_count; p++)
+    for (size_t i = 0; i < reduce->bytes / size; i++) {
+        for (unsigned p = 0; p < reduce->source_count; p++)
             inputs[p] = element_load(type, sources[p], i);
         element_store(
             type, result, i,
-            reference_reduce(type, fold->redop, (int)fold->source_count, inputs, scalars));
+            reference_reduce(type, reduce->redop, (int)reduce->source_count, inputs, scalars));
     }
-    for (unsigned i = 0; i < fold->target_count; i++)
-        memcpy(reach_elements(fold->targets[i], fold->bytes, size, "a kernel's write"), result,
-               fold->bytes);
+    for (unsigned i = 0; i < reduce->target_count; i++)
+        memcpy(reach_elements(reduce->targets[i], reduce->bytes, size, "a kernel's write"), result,
+               reduce->bytes);
     free(result);
 }
 
@@ -80,21 +81,22 @@ struct launch {
     struct tutti_plan plan;
 };
 
-static uint64_t block_of(const struct tutti_plan *plan, unsigned party, bool target, unsigned block)
+static uint64_t block_of(const struct tutti_plan *plan, unsigned member, bool target,
+                         unsigned block)
 {
-    uint64_t base = target ? plan->party[party].target : plan->party[party].source;
+    uint64_t base = target ? plan->member[member].target : plan->member[member].source;
     bool staged =
-        plan->traits[party] & (target ? TUTTI_PARTY_TARGET_STAGED : TUTTI_PARTY_SOURCE_STAGED);
+        plan->traits[member] & (target ? TUTTI_MEMBER_TARGET_STAGED : TUTTI_MEMBER_SOURCE_STAGED);
     return base + block * (staged ? plan->staged_stride : plan->stride);
 }
 
 static void run_copy(const struct tutti_plan *plan, unsigned job)
 {
     unsigned sender = plan->first_sender + job;
-    if (sender >= plan->parties)
-        double_abort("a kernel copies from party %u of %u", sender, plan->parties);
-    for (unsigned p = 0; p < plan->parties && plan->party[sender].source; p++)
-        if (plan->party[p].target)
+    if (sender >= plan->members)
+        double_abort("a kernel copies from member %u of %u", sender, plan->members);
+    for (unsigned p = 0; p < plan->members && plan->member[sender].source; p++)
+        if (plan->member[p].target)
             kernel_copy(block_of(plan, p, true, plan->shape & TUTTI_PLAN_JOIN ? job : 0),
                         block_of(plan, sender, false, plan->shape & TUTTI_PLAN_SPLIT ? p : 0),
                         plan->bytes);
@@ -105,16 +107,16 @@ static void run_reduce(const struct tutti_plan *plan, unsigned job, tutti_type t
     uint64_t sources[TUTTI_MAX_RANKS], scalars[TUTTI_MAX_RANKS], targets[TUTTI_MAX_RANKS];
     const unsigned size = formats[type].size;
     unsigned count = 0;
-    for (unsigned p = 0; p < plan->parties; p++) {
+    for (unsigned p = 0; p < plan->members; p++) {
         sources[p] = block_of(plan, p, false, job);
-        scalars[p] = plan->party[p].scalar;
-        if (plan->traits[p] & TUTTI_PARTY_SCALAR_INDIRECT)
+        scalars[p] = plan->member[p].scalar;
+        if (plan->traits[p] & TUTTI_MEMBER_SCALAR_INDIRECT)
             memcpy(&scalars[p], memory_reach(scalars[p], size, "a scalar's read"), size);
-        if (plan->party[p].target && (!(plan->shape & TUTTI_PLAN_SPLIT) || p == job))
+        if (plan->member[p].target && (!(plan->shape & TUTTI_PLAN_SPLIT) || p == job))
             targets[count++] = block_of(plan, p, true, 0);
     }
-    kernel_fold(&(struct kernel_fold){type, plan->redop, plan->bytes, plan->parties, sources,
-                                      scalars, count, targets});
+    kernel_reduce(&(struct kernel_reduce){type, plan->redop, plan->bytes, plan->members, sources,
+                                          scalars, count, targets});
 }
 
 /* The host's store that sets such a word publishes nothing. */
@@ -144,8 +146,8 @@ static bool attempt_launch(struct work *work)
 
 static struct work *plan_work(int kernel, const struct grid *grid, const struct tutti_plan *plan)
 {
-    if (!plan->parties || plan->parties > TUTTI_MAX_RANKS)
-        double_abort("a kernel got %u parties", plan->parties);
+    if (!plan->members || plan->members > TUTTI_MAX_RANKS)
+        double_abort("a kernel got %u members", plan->members);
     struct launch *launch = work_create(sizeof(*launch), attempt_launch);
     launch->kernel = kernel;
     launch->jobs = grid->jobs;
@@ -153,7 +155,7 @@ static struct work *plan_work(int kernel, const struct grid *grid, const struct 
     return &launch->work;
 }
 
-/* ---- cuda/orders.h ---- */
+/* ---- engine/gpu/relay/copy_list.h ---- */
 
 struct relay_launch {
     struct work work;
@@ -175,17 +177,19 @@ static void carry_out(const struct tutti_move *move)
 static bool attempt_relay(struct work *work)
 {
     const struct tutti_move_plan *plan = &((struct relay_launch *)work)->plan;
-    if (is_set(plan->orders + offsetof(struct tutti_orders, unanswered))) {
+    if (is_set(plan->copy_list + offsetof(struct tutti_copy_list, unanswered))) {
         kernel_fill(plan->output, plan->output_bytes);
         return true;
     }
-    const struct tutti_orders *orders = memory_reach(plan->orders, sizeof(*orders), "orders");
-    if (orders->turn != plan->turn)
+    const struct tutti_copy_list *copy_list =
+        memory_reach(plan->copy_list, sizeof(*copy_list), "orders");
+    if (copy_list->copy_round != plan->copy_round)
         return true;
-    const size_t fetched = (orders->count + TUTTI_MOVES_AT_ONCE - 1) / TUTTI_MOVES_AT_ONCE *
+    const size_t fetched = (copy_list->count + TUTTI_MOVES_AT_ONCE - 1) / TUTTI_MOVES_AT_ONCE *
                            TUTTI_MOVES_AT_ONCE * sizeof(struct tutti_move);
-    const struct tutti_move *moves = memory_reach(plan->orders + sizeof(*orders), fetched, "moves");
-    for (uint64_t i = orders->count; i--;)
+    const struct tutti_move *moves =
+        memory_reach(plan->copy_list + sizeof(*copy_list), fetched, "moves");
+    for (uint64_t i = copy_list->count; i--;)
         carry_out(&moves[i]);
     return true;
 }

@@ -9,7 +9,7 @@ struct grid {
 };
 
 /* With the reference's arithmetic. */
-struct kernel_fold {
+struct kernel_reduce {
     tutti_type type;
     unsigned redop;
     uint64_t bytes;
@@ -19,7 +19,7 @@ struct kernel_fold {
     const uint64_t *targets;
 };
 
-void kernel_fold(const struct kernel_fold *fold);
+void kernel_reduce(const struct kernel_reduce *reduce);
 void kernel_copy(uint64_t to, uint64_t from, uint64_t bytes);
 void kernel_fill(uint64_t to, uint64_t bytes);
 

@@ -3,7 +3,7 @@
 #include "double/kernels.h"
 
 #include "base/clock.h"
-#include "cuda/peer_plan.h"
+#include "engine/gpu/peer/plan.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -95,16 +95,16 @@ static uint64_t peer_now(void)
 
 static void peer_pause(bool for_long);
 
-#include "cuda/peer_express.h"
+#include "engine/gpu/peer/fast_path.h"
 
-static void peer_fold(const struct peer_work *work, unsigned sources, uint64_t bytes, unsigned type,
-                      unsigned redop)
+static void peer_reduce(const struct peer_work *work, unsigned sources, uint64_t bytes,
+                        unsigned type, unsigned redop)
 {
-    kernel_fold(&(struct kernel_fold){type, redop, bytes, sources, work->source, work->scalar,
-                                      work->targets, work->target});
+    kernel_reduce(&(struct kernel_reduce){type, redop, bytes, sources, work->source, work->scalar,
+                                          work->targets, work->target});
 }
 
-static void peer_spread(const struct peer_work *work, uint64_t bytes)
+static void peer_broadcast(const struct peer_work *work, uint64_t bytes)
 {
     for (unsigned i = 0; i < work->targets; i++)
         kernel_copy(work->target[i], work->source[0], bytes);
@@ -123,24 +123,25 @@ static void peer_fill(uint64_t address, uint64_t bytes)
 
 static void peer_fill_slots(const struct peer_block *b, bool wanted)
 {
-    const uint64_t share = b->plan->express_share;
+    const uint64_t share = b->plan->fast_path_share;
     const uint64_t unit =
         (b->op->source | b->op->target) % TUTTI_PEER_VECTOR ? 1 : TUTTI_PEER_VECTOR;
     if (share != peer_share(b->op->bytes, b->op->blocks) ||
         share > peer_min(b->plan->geometry.slot, TUTTI_PEER_THREADS * unit))
-        double_abort("a launch does not suit the express way");
-    for (unsigned party = 0; wanted && party < b->parties; party++)
-        kernel_copy(peer_slot(b, party, b->party, b->round), b->op->source + b->at, b->end - b->at);
+        double_abort("a launch does not suit the fast path");
+    for (unsigned member = 0; wanted && member < b->members; member++)
+        kernel_copy(peer_slot(b, member, b->member, b->round), b->op->source + b->at,
+                    b->end - b->at);
 }
 
-static void peer_fold_slots(const struct peer_block *b, const uint64_t *scalars)
+static void peer_reduce_slots(const struct peer_block *b, const uint64_t *scalars)
 {
     uint64_t sources[TUTTI_PEER_RANKS];
     const uint64_t target = b->op->target + b->at;
-    for (unsigned party = 0; party < b->parties; party++)
-        sources[party] = peer_slot(b, b->party, party, b->round);
-    kernel_fold(&(struct kernel_fold){b->op->type, b->op->redop, b->end - b->at, b->parties,
-                                      sources, scalars, 1, &target});
+    for (unsigned member = 0; member < b->members; member++)
+        sources[member] = peer_slot(b, b->member, member, b->round);
+    kernel_reduce(&(struct kernel_reduce){b->op->type, b->op->redop, b->end - b->at, b->members,
+                                          sources, scalars, 1, &target});
 }
 
 static void peer_admit_next(void)
@@ -188,8 +189,8 @@ static void peer_pause(bool for_long)
 static void run_block(void)
 {
     struct block *block = &running->blocks[running_block];
-    if (!running->plan.express_share ||
-        !peer_try_express(&running->plan, running_block, block->state.work.scalar))
+    if (!running->plan.fast_path_share ||
+        !peer_try_fast_path(&running->plan, running_block, block->state.work.scalar))
         peer_run_block(&block->state, &running->plan, running_block, running->block_count);
     block->ended = true;
 }

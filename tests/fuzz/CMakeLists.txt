@@ -1,6 +1,7 @@
 # libFuzzer is clang's, so the target is compiled by hand, whichever compiler builds the rest.
-set(sources base/config.c base/error.c base/log.c base/settings.c base/sys.c boot/line.c
-    boot/listener.c boot/rendezvous.c boot/roll.c boot/socket.c boot/world.c net/address.c net/tcp.c)
+set(sources base/config.c base/error.c base/log.c base/settings.c base/sys.c control/rank_map.c
+    control/rendezvous_client.c control/rendezvous_conn.c control/rendezvous_server.c
+    control/rendezvous_state.c net/address.c net/socket.c net/tcp.c)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/rendezvous.c)
 

@@ -1,7 +1,7 @@
-/* A libFuzzer target for both sides of the rendezvous. The input is a script for a few callers of a
- * real listener, and then the answer that a rank gets from its listener. Besides what the
- * sanitizers see, a caller without the secret must never be told anything. */
-#include "boot/rendezvous.h"
+/* A libFuzzer target for both sides of the rendezvous. The input is a script for a few clients of a
+ * real rendezvous server, and then the answer that a rank gets from its rendezvous server. Besides
+ * what the sanitizers see, a client without the secret must never be told anything. */
+#include "control/rendezvous.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -83,7 +83,7 @@ static void hang_up(struct caller *caller)
     } told;
     if (caller->fd < 0)
         return;
-    /* No table of so few callers is as long as a reply. */
+    /* No table of so few clients is as long as a reply. */
     for (ssize_t size; (size = recv(caller->fd, &told, sizeof(told), 0)) > 0;)
         require(caller->knows_secret && (size < (ssize_t)sizeof(told.reply) ||
                                          (told.reply.verdict.status <= TUTTI_E_TIMEOUT &&
@@ -92,7 +92,8 @@ static void hang_up(struct caller *caller)
     *caller = (struct caller){.fd = -1};
 }
 
-/* The listener takes callers in order, so once it has dropped this one it has heard the others. */
+/* The rendezvous server takes clients in order, so once it has dropped this one it has heard the
+ * others. */
 static void catch_up(const struct script *script)
 {
     tutti_error err;
@@ -141,24 +142,25 @@ static void call_the_listener(const uint8_t *data, size_t size)
 
 static void answer_a_rank(const uint8_t *data, size_t size)
 {
-    struct tutti_world world = {.size = 8};
-    struct tutti_meeting meeting = {.world = &world};
-    const size_t table = world.size * sizeof(*world.host_of), reply = sizeof(struct tutti_reply);
+    struct tutti_rank_map rank_map = {.size = 8};
+    struct tutti_rendezvous_client client = {.rank_map = &rank_map};
+    const size_t table = rank_map.size * sizeof(*rank_map.host_of),
+                 reply = sizeof(struct tutti_reply);
     tutti_error err = {0};
     int pair[2];
     require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair));
     say(pair[1], data, size < reply ? size : reply);
     close(pair[1]);
-    meeting.line.fd = pair[0];
-    if (tutti_rendezvous_finish(&meeting, NULL, NULL, &err))
+    client.conn.fd = pair[0];
+    if (tutti_rendezvous_finish(&client, NULL, NULL, &err))
         require(memchr(err.text, 0, sizeof(err.text)));
-    require(!tutti_world_open(&world, &err));
-    memcpy(world.host_of, data, size < table ? size : table);
-    bool is_arranged = !tutti_world_arrange(&world, &err);
-    for (int rank = 0; is_arranged && rank < world.size; rank++)
-        require(tutti_world_rank(&world, world.host_of[rank], tutti_world_seat(&world, rank)) ==
-                rank);
-    tutti_world_close(&world);
+    require(!tutti_rank_map_open(&rank_map, &err));
+    memcpy(rank_map.host_of, data, size < table ? size : table);
+    bool is_arranged = !tutti_rank_map_arrange(&rank_map, &err);
+    for (int rank = 0; is_arranged && rank < rank_map.size; rank++)
+        require(tutti_rank_map_rank(&rank_map, rank_map.host_of[rank],
+                                    tutti_rank_map_local_rank(&rank_map, rank)) == rank);
+    tutti_rank_map_close(&rank_map);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

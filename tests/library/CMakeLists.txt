@@ -10,7 +10,8 @@ list(TRANSFORM topics APPEND .c OUTPUT_VARIABLE topic_sources)
 
 add_executable(suite suite.c scenario.c ${topic_sources}
     harness/batch.c harness/buffer.c harness/call.c harness/census.c harness/gpu.c harness/graph.c
-    harness/hosts.c harness/probe.c harness/sabotage.c harness/team.c harness/transcript.c harness/values.c
+    harness/hosts.c harness/probe.c harness/sabotage.c harness/tester.c harness/transcript.c
+    harness/values.c
     harness/world.c)
 target_include_directories(suite PRIVATE .)
 # A sanitizer calls these functions while it sets itself up.

@@ -62,19 +62,19 @@ static void require_loops(void)
         return;
     ncclResult_t result = ncclCommInitAll(&comm, 1, NULL);
     if (result == ncclInvalidArgument && !cpu_has(wanted))
-        team_end(SKIPPED, "%s", ncclGetLastError(NULL));
+        tester_end(SKIPPED, "%s", ncclGetLastError(NULL));
     require_success(result);
     require_success(tuttiCommGetEngine(comm, &comm, &name));
     require(strstr(name, wanted), "the engine is %s", name);
     require_success(ncclCommDestroy(comm));
 }
 
-static void add_each_reduction(struct batch *batch, const struct team *team, tutti_type type,
+static void add_each_reduction(struct batch *batch, const struct tester *tester, tutti_type type,
                                enum values values, size_t count)
 {
     for (tutti_redop op = 0; op < TUTTI_REDOP_COUNT; op++) {
         enum kind kind = values == VALUES_EVERY ? REDUCE : ALL_REDUCE;
-        struct call call = random_call(team, kind, 0, hash(count, type * TUTTI_REDOP_COUNT + op));
+        struct call call = random_call(tester, kind, 0, hash(count, type * TUTTI_REDOP_COUNT + op));
         call.type = type;
         call.op = op;
         call.count = count;
@@ -84,35 +84,35 @@ static void add_each_reduction(struct batch *batch, const struct team *team, tut
 }
 
 /* All patterns need only two ranks. Short lengths reach each loop's head and tail. */
-static void awkward(struct team *team)
+static void awkward(struct tester *tester)
 {
     require_loops();
-    team_connect(team, team->comm);
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    tester_connect(tester, tester->comm);
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (tutti_type type = 0; type < TUTTI_TYPE_COUNT; type++) {
         for (size_t count = 1; count < 300; count += 1 + count / 2)
-            add_each_reduction(batch, team, type, VALUES_AWKWARD, count);
-        add_each_reduction(batch, team, type, VALUES_AWKWARD, 2999);
-        if (formats[type].size <= 2 && team->ranks == 2)
-            add_each_reduction(batch, team, type, VALUES_EVERY, PATTERN_COUNT);
+            add_each_reduction(batch, tester, type, VALUES_AWKWARD, count);
+        add_each_reduction(batch, tester, type, VALUES_AWKWARD, 2999);
+        if (formats[type].size <= 2 && tester->ranks == 2)
+            add_each_reduction(batch, tester, type, VALUES_EVERY, PATTERN_COUNT);
         batch_run(batch);
     }
     batch_close(batch);
-    team_disconnect(team, team->comm);
+    tester_disconnect(tester, tester->comm);
 }
 
 /* Each rank has a mode of its own during the calls, and must find it unchanged after them. */
-static void floating_point_modes(struct team *team)
+static void floating_point_modes(struct tester *tester)
 {
     static const int roundings[] = {FE_TONEAREST, FE_UPWARD, FE_TOWARDZERO, FE_DOWNWARD};
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (tutti_type type = TUTTI_float16; type < TUTTI_TYPE_COUNT; type++) {
-        add_each_reduction(batch, team, type, VALUES_AWKWARD, 61);
-        add_each_reduction(batch, team, type, VALUES_AWKWARD, 1500);
+        add_each_reduction(batch, tester, type, VALUES_AWKWARD, 61);
+        add_each_reduction(batch, tester, type, VALUES_AWKWARD, 1500);
         batch_prepare(batch);
         batch_upload(batch);
-        fesetround(roundings[(team->index + type) % COUNT_OF(roundings)]);
-        write_control(read_control() | (team->index % 2 ? 0 : FLUSH_TO_ZERO));
+        fesetround(roundings[(tester->index + type) % COUNT_OF(roundings)]);
+        write_control(read_control() | (tester->index % 2 ? 0 : FLUSH_TO_ZERO));
         uint64_t before = read_control();
         batch_issue_all(batch);
         require(read_control() == before, "the floating-point mode changed");

@@ -195,7 +195,7 @@ enum {
 };
 #undef X
 
-static void on_a_bench(struct team *team)
+static void on_a_bench(struct tester *tester)
 {
 #define X(check) check,
     static void (*const checks[])(struct bench *) = {CHECKS(X)};
@@ -203,7 +203,7 @@ static void on_a_bench(struct team *team)
     struct bench bench = {stream_create(), stream_create(), .bytes = buffer_alloc_image(64)};
     *(uint64_t *)bench.bytes.base = 0;
     require_cu(tutti_cu.event_create(&bench.event, TUTTI_CU_EVENT_DISABLE_TIMING));
-    checks[team->variant](&bench);
+    checks[tester->variant](&bench);
     require_cu(tutti_cu.event_destroy(bench.event));
     buffer_free(&bench.bytes);
     stream_destroy(bench.origin);

@@ -15,86 +15,87 @@ enum {
 };
 
 /* The variant is the engine. */
-static void chosen(struct team *team)
+static void chosen(struct tester *tester)
 {
     static const char *const names[] = {"shared_gpu", "peer_gpu", "relay"};
     struct buffer buffer = buffer_alloc(MEMORY_PLAIN, 64);
     const char *name = "";
-    require_success(tuttiCommGetEngine(team->comm[0], buffer.base, &name));
-    require(!strcmp(name, names[options.hosts > 1 ? RELAY : team->variant]), "the engine is %s",
+    require_success(tuttiCommGetEngine(tester->comm[0], buffer.base, &name));
+    require(!strcmp(name, names[options.hosts > 1 ? RELAY : tester->variant]), "the engine is %s",
             name);
     buffer_free(&buffer);
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    add_each_kind(batch, team, 200, 0);
-    add_each_kind(batch, team, 20000, 1);
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    add_each_kind(batch, tester, 200, 0);
+    add_each_kind(batch, tester, 20000, 1);
     batch_run(batch);
     batch_close(batch);
 }
 
-static void first_rank_decides(struct team *team)
+static void first_rank_decides(struct tester *tester)
 {
-    setenv("TUTTI_GPU_ENGINE", team->index ? "peer" : "relay", 1);
-    team_connect(team, team->comm);
-    chosen(team);
-    team_disconnect(team, team->comm);
+    setenv("TUTTI_GPU_ENGINE", tester->index ? "peer" : "relay", 1);
+    tester_connect(tester, tester->comm);
+    chosen(tester);
+    tester_disconnect(tester, tester->comm);
 }
 
 /* All ranks but the first start CUDA only after init. */
-static void started_late(struct team *team)
+static void started_late(struct tester *tester)
 {
     gpu_open_double();
-    if (team->index == 0)
+    if (tester->index == 0)
         gpu_enter();
-    team_connect(team, team->comm);
+    tester_connect(tester, tester->comm);
     gpu_enter();
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 4096);
-    probe_require_sum(&probe, team->comm[0]);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 4096);
+    probe_require_sum(&probe, tester->comm[0]);
     probe_close(&probe);
-    team_disconnect(team, team->comm);
+    tester_disconnect(tester, tester->comm);
 }
 
-static void chooses_its_gpu_late(struct team *team)
+static void chooses_its_gpu_late(struct tester *tester)
 {
-    ncclUniqueId id = team_share_id(team, 0);
+    ncclUniqueId id = tester_share_id(tester, 0);
     require_cu(tutti_cu.context_set(NULL));
-    require_success(ncclCommInitRank(team->comm, team->ranks, id, team->index));
+    require_success(ncclCommInitRank(tester->comm, tester->ranks, id, tester->index));
     gpu_enter();
-    chosen(team);
-    team_disconnect(team, team->comm);
+    chosen(tester);
+    tester_disconnect(tester, tester->comm);
 }
 
 /* Host memory is served all the same. */
-static void require_refusal(struct team *team, const char *words)
+static void require_refusal(struct tester *tester, const char *words)
 {
-    team_connect(team, team->comm);
-    struct probe host = probe_open(team, MEMORY_PAGEABLE, 64);
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
-    probe_require_sum(&host, team->comm[0]);
-    team_barrier();
-    probe_await_error(&probe, team->comm[0], probe_sum(&probe, team->comm[0]), ncclInvalidUsage,
+    tester_connect(tester, tester->comm);
+    struct probe host = probe_open(tester, MEMORY_PAGEABLE, 64);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+    probe_require_sum(&host, tester->comm[0]);
+    tester_barrier();
+    probe_await_error(&probe, tester->comm[0], probe_sum(&probe, tester->comm[0]), ncclInvalidUsage,
                       words);
-    team_barrier();
-    require_success(ncclCommAbort(team->comm[0]));
+    tester_barrier();
+    require_success(ncclCommAbort(tester->comm[0]));
     probe_close(&probe);
     probe_close(&host);
 }
 
-static void peer_without_access(struct team *team)
+static void peer_without_access(struct tester *tester)
 {
-    require_refusal(team,
+    require_refusal(tester,
                     "TUTTI_GPU_ENGINE is peer: rank 0 has no peer access to the GPU of rank 1");
 }
 
 /* The harness would skip so many ranks if it started the driver itself. */
-static void peer_overfull(struct team *team)
+static void peer_overfull(struct tester *tester)
 {
     gpu_enter();
-    require_refusal(team, "TUTTI_GPU_ENGINE is peer: the kernels of 12 ranks don't fit on one GPU");
+    require_refusal(tester,
+                    "TUTTI_GPU_ENGINE is peer: the kernels of 12 ranks don't fit on one GPU");
 }
 
-static void shared_on_two_gpus(struct team *team)
+static void shared_on_two_gpus(struct tester *tester)
 {
-    require_refusal(team, "ranks ? and ? are on different GPUs");
+    require_refusal(tester, "ranks ? and ? are on different GPUs");
 }
 
 /* `links` is as CUDA_DOUBLE_LINKS takes it: none, access, or access and atomics. */

@@ -5,20 +5,20 @@
 
 /* All kinds, types and reductions. Lengths, roots and placements take turns, and with few ranks
  * each combination runs both in place and out of place. */
-static void matrix(struct team *team)
+static void matrix(struct tester *tester)
 {
     static const size_t counts[] = {1, 2, 3, 7, 16, 33, 67, 129, 301};
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    size_t lengths = team->ranks > 8 ? 5 : COUNT_OF(counts);
-    int placements = team->ranks > 3 || options.quick ? 1 : 2;
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    size_t lengths = tester->ranks > 8 ? 5 : COUNT_OF(counts);
+    int placements = tester->ranks > 3 || options.quick ? 1 : 2;
     uint64_t serial = 0;
     for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
         int ops = shapes[kind].reduces ? TUTTI_REDOP_COUNT : 1;
         for (int i = 0; i < TUTTI_TYPE_COUNT * ops * placements; i++, serial++) {
-            struct call call = random_call(team, kind, 0, serial);
+            struct call call = random_call(tester, kind, 0, serial);
             call.type = i % TUTTI_TYPE_COUNT;
             call.op = i / TUTTI_TYPE_COUNT % ops;
-            call.count = counts[hash(serial, team->ranks) % lengths];
+            call.count = counts[hash(serial, tester->ranks) % lengths];
             if (placements == 2)
                 call.in_place = i >= TUTTI_TYPE_COUNT * ops;
             if (kind == ALL_TO_ALL)
@@ -30,10 +30,10 @@ static void matrix(struct team *team)
     batch_close(batch);
 }
 
-static void run_both_ways(struct batch *batch, const struct team *team, size_t bytes, int extra)
+static void run_both_ways(struct batch *batch, const struct tester *tester, size_t bytes, int extra)
 {
     for (int i = 0; i < 2 * KIND_COUNT; i++) {
-        struct call call = random_call(team, i / 2, bytes, hash(bytes + extra, i));
+        struct call call = random_call(tester, i / 2, bytes, hash(bytes + extra, i));
         call.count += extra;
         call.in_place = i % 2;
         batch_add(batch, call);
@@ -42,10 +42,10 @@ static void run_both_ways(struct batch *batch, const struct team *team, size_t b
 }
 
 /* One element below, at and above `bytes`. */
-static void run_around(struct batch *batch, const struct team *team, size_t bytes)
+static void run_around(struct batch *batch, const struct tester *tester, size_t bytes)
 {
     for (int extra = bytes ? -1 : 0; extra <= 1; extra++)
-        run_both_ways(batch, team, bytes, extra);
+        run_both_ways(batch, tester, bytes, extra);
 }
 
 static uint64_t setting(tutti_setting_id id)
@@ -57,59 +57,59 @@ static uint64_t setting(tutti_setting_id id)
 }
 
 /* Nothing, one element, and the edges of vectors and cache lines. */
-static void short_lengths(struct team *team)
+static void short_lengths(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (size_t bytes = 0; bytes <= 128; bytes += bytes < 64 ? 8 : 64)
-        run_around(batch, team, bytes);
+        run_around(batch, tester, bytes);
     batch_close(batch);
 }
 
 /* A threshold may apply to one block or to all blocks together, so both are tried. */
-static void host_thresholds(struct team *team)
+static void host_thresholds(struct tester *tester)
 {
-    enum memory memory = team->variant;
-    struct batch *batch = batch_open_in(team, memory);
-    size_t ranks = team->ranks, eager = setting(TUTTI_SET_HOST_EAGER_BYTES);
+    enum memory memory = tester->variant;
+    struct batch *batch = batch_open_in(tester, memory);
+    size_t ranks = tester->ranks, eager = setting(TUTTI_SET_HOST_EAGER_BYTES);
     size_t chunk = setting(TUTTI_SET_HOST_CHUNK_BYTES);
     const size_t edges[] = {eager / ranks, eager, chunk, 2 * chunk, ranks * chunk};
     for (size_t i = 0; i < COUNT_OF(edges); i++)
-        run_around(batch, team, edges[i]);
-    run_both_ways(batch, team, (ranks < 8 ? 5 * ranks : ranks + 2) * chunk + chunk / 3, 0);
+        run_around(batch, tester, edges[i]);
+    run_both_ways(batch, tester, (ranks < 8 ? 5 * ranks : ranks + 2) * chunk + chunk / 3, 0);
     batch_close(batch);
 }
 
 /* The staging area is shared out among blocks and directions, so try its fractions. */
-static void staging_thresholds(struct team *team)
+static void staging_thresholds(struct tester *tester)
 {
-    struct batch *batch = batch_open_in(team, MEMORY_POOL);
+    struct batch *batch = batch_open_in(tester, MEMORY_POOL);
     size_t staging = setting(TUTTI_SET_GPU_STAGING_BYTES);
     for (int parts = 2; parts <= 4; parts++)
-        run_around(batch, team, staging / parts / team->ranks);
-    run_both_ways(batch, team, staging + staging / 7, 0);
+        run_around(batch, tester, staging / parts / tester->ranks);
+    run_both_ways(batch, tester, staging + staging / 7, 0);
     batch_close(batch);
 }
 
 /* The variant is the size of all blocks together. */
-static void each_kind(struct team *team)
+static void each_kind(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
         bool has_blocks = shapes[kind].splits || shapes[kind].joins;
-        size_t bytes = team->variant / (has_blocks ? team->ranks : 1) + 1;
-        batch_add(batch, random_call(team, kind, bytes, team->ranks + kind));
+        size_t bytes = tester->variant / (has_blocks ? tester->ranks : 1) + 1;
+        batch_add(batch, random_call(tester, kind, bytes, tester->ranks + kind));
         batch_run(batch);
     }
     batch_close(batch);
 }
 
-static void each_root(struct team *team)
+static void each_root(struct tester *tester)
 {
     static const enum kind rooted[] = {REDUCE, BROADCAST, GATHER, SCATTER};
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    for (int root = 0; root < team->ranks; root++) {
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    for (int root = 0; root < tester->ranks; root++) {
         for (int i = 0; i < 8 * (int)COUNT_OF(rooted); i++) {
-            struct call call = random_call(team, rooted[i / 8], i & 4 ? 5000 : 40, hash(root, i));
+            struct call call = random_call(tester, rooted[i / 8], i & 4 ? 5000 : 40, hash(root, i));
             call.root = root;
             call.in_place = i & 1;
             call.null_unused = i & 2;
@@ -120,11 +120,11 @@ static void each_root(struct team *team)
     batch_close(batch);
 }
 
-static void long_group(struct team *team)
+static void long_group(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (int i = 0; i < 300; i++) {
-        struct call call = random_call(team, i % TRANSFER, i % 37 ? 24 : 6000, i);
+        struct call call = random_call(tester, i % TRANSFER, i % 37 ? 24 : 6000, i);
         call.joins_next = true;
         batch_add(batch, call);
     }

@@ -30,7 +30,7 @@ static struct facts facts_of(const void *address)
     return facts;
 }
 
-static void attributes(struct team *team)
+static void attributes(struct tester *tester)
 {
     static const struct {
         enum memory memory;
@@ -39,11 +39,11 @@ static void attributes(struct team *team)
         {MEMORY_PLAIN, TUTTI_CU_MEMORYTYPE_DEVICE}, {MEMORY_VMM, TUTTI_CU_MEMORYTYPE_DEVICE},
         {MEMORY_POOL, TUTTI_CU_MEMORYTYPE_DEVICE},  {MEMORY_MANAGED, TUTTI_CU_MEMORYTYPE_DEVICE},
         {MEMORY_PINNED, TUTTI_CU_MEMORYTYPE_HOST},  {MEMORY_PAGEABLE, 0}};
-    (void)team;
+    (void)tester;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         struct buffer buffer = buffer_alloc(rows[i].memory, 4096);
         struct facts facts = facts_of(buffer.base + 100);
-        team_doing("look at memory of kind %d", rows[i].memory);
+        tester_doing("look at memory of kind %d", rows[i].memory);
         require(facts.type == rows[i].type, "the type is %u", facts.type);
         require(!!facts.shareable == (rows[i].memory == MEMORY_PLAIN), "shareable is %d",
                 facts.shareable);
@@ -53,11 +53,11 @@ static void attributes(struct team *team)
     }
 }
 
-static void reused_address(struct team *team)
+static void reused_address(struct tester *tester)
 {
     struct buffer buffer = buffer_alloc(MEMORY_PLAIN, 1 << 20);
     struct facts old = facts_of(buffer.base);
-    (void)team;
+    (void)tester;
     buffer_free(&buffer);
     require(!facts_of((void *)old.base).type, "freed memory is still known");
     buffer = buffer_alloc(MEMORY_PLAIN, 1 << 20);
@@ -66,7 +66,7 @@ static void reused_address(struct team *team)
     buffer_free(&buffer);
 }
 
-static void sharing(struct team *team)
+static void sharing(struct tester *tester)
 {
     const unsigned flags = TUTTI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
     const uint64_t word = 0x0123456789abcdef;
@@ -76,8 +76,8 @@ static void sharing(struct team *team)
     cu_address mapped;
     uint64_t seen = 0;
     require_cu(tutti_cu.ipc_export(&handle, (cu_address)own.base));
-    team_share(team, 0, &handle, sizeof(handle));
-    if (team->index == 0) {
+    tester_share(tester, 0, &handle, sizeof(handle));
+    if (tester->index == 0) {
         require(tutti_cu.ipc_open(&mapped, handle, flags), "a process opened its own handle");
     } else {
         require_cu(tutti_cu.ipc_open(&mapped, handle, flags));
@@ -85,10 +85,10 @@ static void sharing(struct team *team)
         stream_wait(NULL);
         require_cu(tutti_cu.ipc_close(mapped));
     }
-    team_barrier();
+    tester_barrier();
     buffer_copy(&own, &seen, own.base, sizeof(seen), NULL);
     stream_wait(NULL);
-    require(team->index || seen == word, "the peer's write did not arrive");
+    require(tester->index || seen == word, "the peer's write did not arrive");
     buffer_free(&own);
 }
 
@@ -104,14 +104,14 @@ static void *free_buffer(void *buffer)
 }
 
 /* A blocked stream holds up its events, their waiters, and any cuMemFree(). */
-static void blocked_stream(struct team *team)
+static void blocked_stream(struct tester *tester)
 {
     struct buffer buffer = buffer_alloc(MEMORY_PLAIN, TEST_VMM_GRANULE);
     cu_stream first = stream_create(), second = stream_create();
     struct gate gate = gate_create();
     pthread_t thread;
     cu_event event;
-    (void)team;
+    (void)tester;
     require_cu(tutti_cu.event_create(&event, TUTTI_CU_EVENT_DISABLE_TIMING));
     gate_block(gate, first);
     require_cu(tutti_cu.event_record(event, first));
@@ -131,11 +131,11 @@ static void blocked_stream(struct team *team)
     gate_destroy(gate);
 }
 
-static void shared_queues(struct team *team)
+static void shared_queues(struct tester *tester)
 {
     struct gate closed = gate_create(), open = gate_create();
     cu_stream streams[9];
-    (void)team;
+    (void)tester;
     gate_open(open);
     for (int i = 0; i < 9; i++) {
         streams[i] = stream_create();
@@ -149,7 +149,7 @@ static void shared_queues(struct team *team)
 }
 
 /* The variant says that each wait follows a fill, and not the upload itself. */
-static void copy_queues(struct team *team)
+static void copy_queues(struct tester *tester)
 {
     struct gate gate = gate_create();
     struct buffer image = buffer_alloc_image(8), buffer = buffer_alloc(MEMORY_PLAIN, 8);
@@ -157,12 +157,12 @@ static void copy_queues(struct team *team)
     for (int i = 0; i < 5; i++) {
         streams[i] = stream_create();
         buffer_copy(&buffer, buffer.base, image.base, 8, streams[i]);
-        if (team->variant)
+        if (tester->variant)
             buffer_scribble(&buffer, 8, streams[i]);
         if (i < 4)
             gate_block(gate, streams[i]);
     }
-    if (!team->variant) {
+    if (!tester->variant) {
         usleep(20000);
         require(tutti_cu.stream_query(streams[4]), "the fifth upload overtook the waits");
         gate_open(gate);
@@ -178,12 +178,12 @@ static void *open_soon(void *gate)
     return NULL;
 }
 
-static void full_stream(struct team *team)
+static void full_stream(struct tester *tester)
 {
     struct gate gate = gate_create();
     cu_stream stream = stream_create();
     pthread_t thread;
-    (void)team;
+    (void)tester;
     for (int i = 0; i < 1000; i++)
         gate_block(gate, stream);
     require(!pthread_create(&thread, NULL, open_soon, &gate), "can't start a thread");
@@ -196,10 +196,10 @@ static void full_stream(struct team *team)
     gate_destroy(gate);
 }
 
-static void no_context(struct team *team)
+static void no_context(struct tester *tester)
 {
     cu_address address;
-    (void)team;
+    (void)tester;
     require_cu(tutti_cu.context_set(NULL));
     require(tutti_cu.mem_alloc(&address, 64) == TEST_CUDA_ERROR_INVALID_CONTEXT,
             "an allocation needed no context");
@@ -211,24 +211,24 @@ enum misuse {
     DESTROYED_STREAM
 };
 
-static void misuse(struct team *team)
+static void misuse(struct tester *tester)
 {
     struct buffer buffer = buffer_alloc(MEMORY_PLAIN, 64), stale = buffer;
     cu_stream stream = stream_create();
-    team_expect_death(team, SIGABRT);
-    if (team->variant == FREED_MEMORY)
+    tester_expect_death(tester, SIGABRT);
+    if (tester->variant == FREED_MEMORY)
         buffer_free(&buffer);
-    if (team->variant == DESTROYED_STREAM)
+    if (tester->variant == DESTROYED_STREAM)
         stream_destroy(stream);
-    buffer_scribble(&stale, stale.size + (team->variant == OVERRUN), stream);
+    buffer_scribble(&stale, stale.size + (tester->variant == OVERRUN), stream);
     stream_wait(stream);
-    team_end(FAILED, "the double let it pass");
+    tester_end(FAILED, "the double let it pass");
 }
 
-static void two_gpus(struct team *team)
+static void two_gpus(struct tester *tester)
 {
     cu_uuid uuids[3];
-    (void)team;
+    (void)tester;
     require_cu(tutti_cu.device_uuid(&uuids[0], 0));
     require_cu(tutti_cu.device_uuid(&uuids[1], 1));
     require(memcmp(&uuids[0], &uuids[1], sizeof(*uuids)) != 0, "two GPUs have one UUID");

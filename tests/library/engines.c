@@ -31,7 +31,7 @@ static void *abort_once_failed(void *comm)
 static void require_nans_by_pageable_copy(const struct probe *probe)
 {
     struct buffer copy = buffer_alloc(MEMORY_PAGEABLE, probe->image.size);
-    team_doing("wait in a copy to pageable memory");
+    tester_doing("wait in a copy to pageable memory");
     buffer_copy(&probe->target, copy.base, probe->target.base, copy.size, probe->stream);
     for (size_t i = 0; i < copy.size; i++)
         require((unsigned char)copy.base[i] == PROBE_NAN, "byte %zu of the copy is %#x", i,
@@ -40,35 +40,35 @@ static void require_nans_by_pageable_copy(const struct probe *probe)
 }
 
 /* As in PyTorch's tensor.cpu(), the driver takes no other call from the ranks that wait. */
-static void fails_during_a_copy(struct team *team)
+static void fails_during_a_copy(struct tester *tester)
 {
     struct probe probe =
-        probe_open(team, team->variant & STAGED ? MEMORY_POOL : MEMORY_PLAIN, 4096);
-    const bool waits = team->index != 1, watched = waits && team->variant & ABORTED;
+        probe_open(tester, tester->variant & STAGED ? MEMORY_POOL : MEMORY_PLAIN, 4096);
+    const bool waits = tester->index != 1, watched = waits && tester->variant & ABORTED;
     struct gate gate = gate_create();
     pthread_t watchdog;
     ncclComm_t comm;
-    team_connect(team, &comm);
+    tester_connect(tester, &comm);
     probe_require_sum(&probe, comm);
-    cu_graph_exec graph = team->variant & REPLAYED ? probe_capture_sum(&probe, comm) : NULL;
-    if (!waits && team->variant & EXECUTES) {
+    cu_graph_exec graph = tester->variant & REPLAYED ? probe_capture_sum(&probe, comm) : NULL;
+    if (!waits && tester->variant & EXECUTES) {
         gate_block(gate, probe.stream);
         require_success(probe_sum(&probe, comm));
     }
-    team_barrier();
+    tester_barrier();
     if (waits && graph)
         graph_launch(graph, probe.stream);
     else if (waits)
         require_success(probe_sum(&probe, comm));
     require(!watched || !pthread_create(&watchdog, NULL, abort_once_failed, comm), "no thread");
-    team_barrier();
+    tester_barrier();
     if (waits) {
         require_nans_by_pageable_copy(&probe);
     } else {
         usleep(20000);
         require_success(ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT));
     }
-    team_barrier();
+    tester_barrier();
     gate_open(gate);
     if (watched)
         pthread_join(watchdog, NULL);
@@ -82,73 +82,73 @@ static void fails_during_a_copy(struct team *team)
 
 /* Abort must not wait for a stream that something else holds up. The calls end once it gets there.
  */
-static void aborted_before_its_turn(struct team *team)
+static void aborted_before_its_turn(struct tester *tester)
 {
     if (gpu_engine_is("shared_gpu"))
-        team_end(SKIPPED, "on this engine, abort waits for the stream");
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 4096);
+        tester_end(SKIPPED, "on this engine, abort waits for the stream");
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 4096);
     struct gate gate = gate_create();
     ncclComm_t comm;
-    team_connect(team, &comm);
-    if (team->index == 0)
+    tester_connect(tester, &comm);
+    if (tester->index == 0)
         gate_block(gate, probe.stream);
-    for (int i = 0; i < 3 && team->index == 0; i++)
+    for (int i = 0; i < 3 && tester->index == 0; i++)
         require_success(probe_sum(&probe, comm));
-    team_barrier();
-    team_doing("abort");
+    tester_barrier();
+    tester_doing("abort");
     require_success(ncclCommAbort(comm));
     gate_open(gate);
-    probe_require(&probe, 0, probe.image.size, team->index ? PROBE_UNTOUCHED : PROBE_NAN);
+    probe_require(&probe, 0, probe.image.size, tester->index ? PROBE_UNTOUCHED : PROBE_NAN);
     gate_destroy(gate);
     probe_close(&probe);
 }
 
 /* Each call of a group takes the result of the one before, and the sizes need different numbers of
  * blocks and pieces. */
-static void chained(struct team *team)
+static void chained(struct tester *tester)
 {
     static const size_t counts[] = {1, 20000, 3, 9000};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        struct probe probe = probe_open(team, MEMORY_PLAIN, counts[i] * sizeof(uint64_t));
+        struct probe probe = probe_open(tester, MEMORY_PLAIN, counts[i] * sizeof(uint64_t));
         struct probe again = probe;
         again.source = probe.target;
         require_success(ncclGroupStart());
         for (int call = 0; call < 4; call++)
-            require_success(probe_sum(call ? &again : &probe, team->comm[0]));
+            require_success(probe_sum(call ? &again : &probe, tester->comm[0]));
         require_success(ncclGroupEnd());
         probe_require(&probe, 0, probe.image.size,
-                      team->ranks * team->ranks * team->ranks * team->ranks);
+                      tester->ranks * tester->ranks * tester->ranks * tester->ranks);
         probe_close(&probe);
     }
 }
 
 /* A new communicator's own memory gets the address of a buffer that peers still have mapped. */
-static void follows_a_freed_buffer(struct team *team)
+static void follows_a_freed_buffer(struct tester *tester)
 {
-    struct probe small = probe_open(team, MEMORY_PLAIN, 64);
-    struct probe large = probe_open(team, MEMORY_PLAIN, 4 << 20);
+    struct probe small = probe_open(tester, MEMORY_PLAIN, 64);
+    struct probe large = probe_open(tester, MEMORY_PLAIN, 4 << 20);
     ncclComm_t other;
     for (int i = 0; i < 2; i++)
-        require_success(probe_call(&large, (struct call){.count = 4096}, team->comm[0]));
+        require_success(probe_call(&large, (struct call){.count = 4096}, tester->comm[0]));
     stream_wait(large.stream);
     probe_close(&large);
-    team_connect(team, &other);
+    tester_connect(tester, &other);
     probe_require_sum(&small, other);
-    team_disconnect(team, &other);
+    tester_disconnect(tester, &other);
     probe_close(&small);
 }
 
-/* The kernel's clock runs so fast that the keepers seem to have stopped. */
-static void orphaned_kernel(struct team *team)
+/* The kernel's clock runs so fast that the watchdogs seem to have stopped. */
+static void orphaned_kernel(struct tester *tester)
 {
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
     ncclComm_t comm;
-    team_connect(team, &comm);
-    ncclResult_t result = team->index ? ncclSuccess : probe_sum(&probe, comm);
+    tester_connect(tester, &comm);
+    ncclResult_t result = tester->index ? ncclSuccess : probe_sum(&probe, comm);
     require_within(2 * TUTTI_SECOND, state_of(comm), "the kernel still waits");
     probe_await_error(&probe, comm, result, ncclTimeout, "the kernel of rank 0 gave up");
-    probe_require(&probe, 0, 64, team->index || result ? PROBE_UNTOUCHED : PROBE_NAN);
-    team_barrier();
+    probe_require(&probe, 0, 64, tester->index || result ? PROBE_UNTOUCHED : PROBE_NAN);
+    tester_barrier();
     require_success(ncclCommAbort(comm));
     probe_close(&probe);
 }
@@ -181,29 +181,29 @@ static void *open_after_abort(void *arg)
 
 /* Rank 0 aborts after its first chunk. Rank 1's stream gets to that chunk only when rank 0's has
  * been let go, and before that one has noticed. */
-static void late_chunk(struct team *team)
+static void late_chunk(struct tester *tester)
 {
-    struct probe probe = probe_open(team, MEMORY_POOL, 300000);
+    struct probe probe = probe_open(tester, MEMORY_POOL, 300000);
     struct holdup holdup = {gate_create(), probe.stream, NULL};
     pthread_t thread;
-    team_connect(team, &holdup.comm);
+    tester_connect(tester, &holdup.comm);
     probe_require_sum(&probe, holdup.comm);
-    team_barrier();
+    tester_barrier();
     require(
-        !pthread_create(&thread, NULL, team->index ? open_after_abort : block_and_abort, &holdup),
+        !pthread_create(&thread, NULL, tester->index ? open_after_abort : block_and_abort, &holdup),
         "no thread");
-    if (team->index == 1) {
+    if (tester->index == 1) {
         gate_block(holdup.gate, probe.stream);
         usleep(50000);
     }
     require(probe_sum(&probe, holdup.comm), "the call has succeeded");
-    if (team->index == 0) {
+    if (tester->index == 0) {
         usleep(400000);
         gate_open(holdup.gate);
     }
-    team_doing("abort");
+    tester_doing("abort");
     pthread_join(thread, NULL);
-    if (team->index == 1)
+    if (tester->index == 1)
         require_success(ncclCommAbort(holdup.comm));
     stream_wait(probe.stream);
     gate_destroy(holdup.gate);

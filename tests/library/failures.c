@@ -29,20 +29,20 @@ struct scene {
     ncclResult_t result;
 };
 
-static struct scene scene_open(struct team *team)
+static struct scene scene_open(struct tester *tester)
 {
     struct scene scene = {
-        .probe = probe_open(team, team->variant & STAGED ? other_memory() : MEMORY_PLAIN,
-                            team->variant & LARGE ? 300000 : 64)};
-    team_connect(team, &scene.comm);
+        .probe = probe_open(tester, tester->variant & STAGED ? other_memory() : MEMORY_PLAIN,
+                            tester->variant & LARGE ? 300000 : 64)};
+    tester_connect(tester, &scene.comm);
     probe_require_sum(&scene.probe, scene.comm);
-    team_barrier();
-    if (team->variant & REPLAYED) {
+    tester_barrier();
+    if (tester->variant & REPLAYED) {
         scene.graph = probe_capture_sum(&scene.probe, scene.comm);
-        team_barrier();
+        tester_barrier();
         graph_launch(scene.graph, scene.probe.stream);
-        probe_require(&scene.probe, 0, scene.probe.image.size, team->ranks);
-        team_barrier();
+        probe_require(&scene.probe, 0, scene.probe.image.size, tester->ranks);
+        tester_barrier();
     }
     return scene;
 }
@@ -62,7 +62,7 @@ static void scene_await(const struct scene *scene, const char *words)
 
 static void require_released(const struct scene *scene, int64_t ns)
 {
-    team_doing("wait for the stream's release");
+    tester_doing("wait for the stream's release");
     require_within(ns, probe_is_idle(&scene->probe), "the stream is still held");
     if (!scene->result)
         probe_require(&scene->probe, 0, scene->probe.image.size, PROBE_NAN);
@@ -70,8 +70,8 @@ static void require_released(const struct scene *scene, int64_t ns)
 
 static void scene_abort(const struct scene *scene)
 {
-    int64_t limit = tutti_now() + team_patience(TUTTI_SECOND);
-    team_doing("abort");
+    int64_t limit = tutti_now() + tester_patience(TUTTI_SECOND);
+    tester_doing("abort");
     require_success(ncclCommAbort(scene->comm));
     require_released(scene, limit - tutti_now());
     require(tutti_now() < limit, "abort took over a second");
@@ -84,52 +84,54 @@ static void scene_close(struct scene *scene)
     probe_close(&scene->probe);
 }
 
-static void shrink_past_process_1(const struct team *team, ncclComm_t comm, ncclComm_t *child)
+static void shrink_past_process_1(const struct tester *tester, ncclComm_t comm, ncclComm_t *child)
 {
     int dead[TUTTI_MAX_RANKS], count = 0;
-    for (int rank = 0; rank < team->ranks; rank++)
-        if (team_process_of(rank) == 1)
+    for (int rank = 0; rank < tester->ranks; rank++)
+        if (tester_process_of(rank) == 1)
             dead[count++] = rank;
-    team_doing("shrink");
+    tester_doing("shrink");
     require_success(ncclCommShrink(comm, dead, count, child, NULL, NCCL_SHRINK_ABORT));
 }
 
-static void death(struct team *team)
+static void death(struct tester *tester)
 {
-    int signal = team->variant & EXITS ? PLAIN_EXIT : team->variant & CRASHES ? SIGSEGV : SIGKILL;
-    struct scene scene = scene_open(team);
+    int signal = tester->variant & EXITS     ? PLAIN_EXIT
+                 : tester->variant & CRASHES ? SIGSEGV
+                                             : SIGKILL;
+    struct scene scene = scene_open(tester);
     ncclComm_t child;
-    if (team_doom(team, 1, signal)) {
+    if (tester_doom(tester, 1, signal)) {
         usleep(20000);
-        team_die(signal);
+        tester_die(signal);
     }
-    int64_t limit = tutti_now() + team_patience(TUTTI_SECOND);
+    int64_t limit = tutti_now() + tester_patience(TUTTI_SECOND);
     scene_call(&scene);
     scene_await(&scene, "rank [13] (process *) exited or was killed");
     require(tutti_now() < limit, "the death was noticed after over a second");
-    shrink_past_process_1(team, scene.comm, &child);
+    shrink_past_process_1(tester, scene.comm, &child);
     scene_abort(&scene);
     scene_close(&scene);
-    struct team survivor = team_with(team, &child);
+    struct tester survivor = tester_with(tester, &child);
     require_usable(&survivor);
-    team_disconnect(team, &child);
+    tester_disconnect(tester, &child);
 }
 
 static void *die_soon(void *unused)
 {
     usleep(100000);
-    team_die(SIGKILL);
+    tester_die(SIGKILL);
     return unused;
 }
 
 /* The threads of a killed process end one by one, so the one that hands out its memory may hang up
- * while the keeper still looks alive. */
-static void hang_up_before_death(struct team *team)
+ * while the watchdog still looks alive. */
+static void hang_up_before_death(struct tester *tester)
 {
-    struct scene scene = {.probe = probe_open(team, MEMORY_NCCL, 300000)};
+    struct scene scene = {.probe = probe_open(tester, MEMORY_NCCL, 300000)};
     pthread_t thread;
-    team_connect(team, &scene.comm);
-    if (team_doom(team, 1, SIGKILL)) {
+    tester_connect(tester, &scene.comm);
+    if (tester_doom(tester, 1, SIGKILL)) {
         for (int fd = STDERR_FILENO + 1; fd < 256; fd++)
             shutdown(fd, SHUT_RDWR);
         require(!pthread_create(&thread, NULL, die_soon, NULL), "can't start a thread");
@@ -143,20 +145,20 @@ static void hang_up_before_death(struct team *team)
 }
 
 /* Nobody is in a call when it happens. */
-static void death_while_idle(struct team *team)
+static void death_while_idle(struct tester *tester)
 {
-    team_connect(team, team->comm);
-    if (team_doom(team, 0, SIGKILL))
-        team_die(SIGKILL);
-    require_within(TUTTI_SECOND, state_of(team->comm[0]), "the death went unnoticed");
-    require_error(state_of(team->comm[0]), ncclRemoteError, "rank 0 (process *) exited");
-    require_success(ncclCommDestroy(team->comm[0]));
+    tester_connect(tester, tester->comm);
+    if (tester_doom(tester, 0, SIGKILL))
+        tester_die(SIGKILL);
+    require_within(TUTTI_SECOND, state_of(tester->comm[0]), "the death went unnoticed");
+    require_error(state_of(tester->comm[0]), ncclRemoteError, "rank 0 (process *) exited");
+    require_success(ncclCommDestroy(tester->comm[0]));
 }
 
-static void lose_rank_1(struct team *team, struct scene *scene, ncclResult_t (*leave)(ncclComm_t),
-                        const char *words)
+static void lose_rank_1(struct tester *tester, struct scene *scene,
+                        ncclResult_t (*leave)(ncclComm_t), const char *words)
 {
-    if (team->index == 1) {
+    if (tester->index == 1) {
         usleep(20000);
         require_success(leave(scene->comm));
     } else {
@@ -165,34 +167,34 @@ static void lose_rank_1(struct team *team, struct scene *scene, ncclResult_t (*l
     }
 }
 
-static void peer_aborts(struct team *team)
+static void peer_aborts(struct tester *tester)
 {
-    struct scene scene = scene_open(team);
-    lose_rank_1(team, &scene, ncclCommAbort, aborted);
-    if (team->index != 1)
+    struct scene scene = scene_open(tester);
+    lose_rank_1(tester, &scene, ncclCommAbort, aborted);
+    if (tester->index != 1)
         scene_abort(&scene);
     scene_close(&scene);
 }
 
-static void peer_destroys(struct team *team)
+static void peer_destroys(struct tester *tester)
 {
-    struct scene scene = scene_open(team);
-    lose_rank_1(team, &scene, ncclCommDestroy,
+    struct scene scene = scene_open(tester);
+    lose_rank_1(tester, &scene, ncclCommDestroy,
                 "waits for rank 1, which has destroyed its communicator");
-    if (team->index != 1)
+    if (tester->index != 1)
         scene_abort(&scene);
     scene_close(&scene);
 }
 
 /* The program neither aborts nor destroys. The hold gives its watchdog time to see the error. */
-static void held_then_released(struct team *team)
+static void held_then_released(struct tester *tester)
 {
-    struct scene scene = scene_open(team);
+    struct scene scene = scene_open(tester);
     int64_t start = tutti_now();
-    if (team->index != 1)
+    if (tester->index != 1)
         scene_call(&scene);
-    team_barrier();
-    if (team->index != 1) {
+    tester_barrier();
+    if (tester->index != 1) {
         scene_await(&scene, aborted);
         usleep(200000);
         require(!probe_is_idle(&scene.probe) || tutti_now() - start > TUTTI_SECOND,
@@ -204,16 +206,16 @@ static void held_then_released(struct team *team)
 }
 
 /* Each of the operations behind the first must end too, and the work behind them must run. */
-static void abort_with_a_backlog(struct team *team)
+static void abort_with_a_backlog(struct tester *tester)
 {
-    struct scene scene = scene_open(team);
-    for (int i = 0; i < 20 && team->index != 1; i++)
+    struct scene scene = scene_open(tester);
+    for (int i = 0; i < 20 && tester->index != 1; i++)
         scene_call(&scene);
-    team_barrier();
-    if (team->index != 1)
+    tester_barrier();
+    if (tester->index != 1)
         scene_abort(&scene);
-    team_barrier();
-    if (team->index == 1)
+    tester_barrier();
+    if (tester->index == 1)
         require_success(ncclCommAbort(scene.comm));
     scene_close(&scene);
 }
@@ -226,11 +228,11 @@ static void *abort_soon(void *comm)
 }
 
 /* As PyTorch's watchdog does, while rank 0 is in the call or waits for its stream. */
-static void abort_from_another_thread(struct team *team)
+static void abort_from_another_thread(struct tester *tester)
 {
-    struct scene scene = scene_open(team);
+    struct scene scene = scene_open(tester);
     pthread_t thread;
-    if (team->index == 0) {
+    if (tester->index == 0) {
         require(!pthread_create(&thread, NULL, abort_soon, scene.comm), "can't start a thread");
         scene_call(&scene);
         require(!scene.result || text_holds(ncclGetLastError(NULL), "aborted"), "the call said: %s",
@@ -239,8 +241,8 @@ static void abort_from_another_thread(struct team *team)
         pthread_join(thread, NULL);
         require_error(probe_sum(&scene.probe, scene.comm), ncclInvalidArgument, "aborted");
     }
-    team_barrier();
-    if (team->index != 0) {
+    tester_barrier();
+    if (tester->index != 0) {
         scene_await(&scene, "rank 0 aborted the communicator");
         require_success(ncclCommAbort(scene.comm));
     }
@@ -248,37 +250,37 @@ static void abort_from_another_thread(struct team *team)
 }
 
 /* Another error in between must not bring it back. */
-static void printed_once(struct team *team)
+static void printed_once(struct tester *tester)
 {
-    struct scene scene = scene_open(team);
+    struct scene scene = scene_open(tester);
     struct transcript errors;
     transcript_begin(&errors, STDERR_FILENO);
-    lose_rank_1(team, &scene, ncclCommAbort, aborted);
-    if (team->index != 1) {
+    lose_rank_1(tester, &scene, ncclCommAbort, aborted);
+    if (tester->index != 1) {
         require_error(ncclGetVersion(NULL), ncclInvalidArgument, "NULL");
         require_error(state_of(scene.comm), ncclRemoteError, aborted);
         scene_abort(&scene);
     }
-    require(occurrences(transcript_end(&errors), aborted) == (team->index != 1),
+    require(occurrences(transcript_end(&errors), aborted) == (tester->index != 1),
             "standard error has: %s", errors.text);
     scene_close(&scene);
 }
 
 /* As when a peer dies with half of a message sent. The variant is the size. */
-static void torn_send(struct team *team)
+static void torn_send(struct tester *tester)
 {
     if (options.hosts == 1)
-        team_end(SKIPPED, "one host sends no data over a connection");
-    struct scene scene = {.probe = probe_open(team, MEMORY_PLAIN, team->variant)};
-    team_connect(team, &scene.comm);
+        tester_end(SKIPPED, "one host sends no data over a connection");
+    struct scene scene = {.probe = probe_open(tester, MEMORY_PLAIN, tester->variant)};
+    tester_connect(tester, &scene.comm);
     probe_require_sum(&scene.probe, scene.comm);
-    team_barrier();
-    sabotage_long_send(team->index == 0);
+    tester_barrier();
+    sabotage_long_send(tester->index == 0);
     scene.result = probe_call(
-        &scene.probe, (struct call){TRANSFER, .count = team->variant, .peer = 1}, scene.comm);
+        &scene.probe, (struct call){TRANSFER, .count = tester->variant, .peer = 1}, scene.comm);
     require(!sabotage_long_send(false), "nothing long was sent");
     scene_await(&scene, "rank [01]");
-    team_barrier();
+    tester_barrier();
     require_success(ncclCommAbort(scene.comm));
     scene_close(&scene);
 }

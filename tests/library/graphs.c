@@ -9,7 +9,7 @@ enum {
     REPLAYS = 3
 };
 
-/* A batch, with a graph of its calls for each of the team's ranks. */
+/* A batch, with a graph of its calls for each of the tester's ranks. */
 struct tape {
     struct batch *batch;
     int ranks;
@@ -17,9 +17,9 @@ struct tape {
     cu_graph_exec graphs[TUTTI_MAX_RANKS];
 };
 
-static struct tape tape_open(const struct team *team, enum memory memory)
+static struct tape tape_open(const struct tester *tester, enum memory memory)
 {
-    return (struct tape){.batch = batch_open_in(team, memory), .ranks = team->driven};
+    return (struct tape){.batch = batch_open_in(tester, memory), .ranks = tester->driven};
 }
 
 /* The barrier keeps other threads from waiting for their streams during a capture. */
@@ -32,7 +32,7 @@ static void tape_record(struct tape *tape)
     batch_issue_all(tape->batch);
     for (int i = 0; i < tape->ranks; i++)
         tape->graphs[i] = graph_end(batch_stream(tape->batch, i));
-    team_barrier();
+    tester_barrier();
 }
 
 /* A copy behind a replay holds up its hardware queue, and no call of the library can hold it back.
@@ -40,13 +40,13 @@ static void tape_record(struct tape *tape)
 static void tape_download(struct tape *tape)
 {
     if (gpu_has_neighbours())
-        team_barrier();
+        tester_barrier();
     batch_download(tape->batch);
 }
 
 static void tape_launch(struct tape *tape)
 {
-    team_doing("launch a graph");
+    tester_doing("launch a graph");
     batch_upload(tape->batch);
     for (int i = 0; i < tape->ranks; i++)
         graph_launch(tape->graphs[i], batch_stream(tape->batch, i));
@@ -87,21 +87,21 @@ static void record_play_and_close(struct tape *tape)
 }
 
 /* With SMALL_STEPS, the large calls are staged in several chunks. The variant is the memory. */
-static void each_kind(struct team *team)
+static void each_kind(struct tester *tester)
 {
-    struct tape tape = tape_open(team, team->variant);
-    add_each_kind(tape.batch, team, 52, 0);
-    add_each_kind(tape.batch, team, (TUTTI_SANITIZED ? 100 << 10 : 250 << 10) / team->ranks, 1);
+    struct tape tape = tape_open(tester, tester->variant);
+    add_each_kind(tape.batch, tester, 52, 0);
+    add_each_kind(tape.batch, tester, (TUTTI_SANITIZED ? 100 << 10 : 250 << 10) / tester->ranks, 1);
     record_play_and_close(&tape);
 }
 
 /* One group of collectives, one of a ring, and one in which all pairs exchange two messages. */
-static void groups(struct team *team)
+static void groups(struct tester *tester)
 {
-    struct tape tape = tape_open(team, team->variant);
-    int ranks = team->ranks;
+    struct tape tape = tape_open(tester, tester->variant);
+    int ranks = tester->ranks;
     for (int i = 0; i < TRANSFER + ranks + 2 * ranks * ranks; i++) {
-        struct call call = random_call(team, i < TRANSFER ? i : TRANSFER, i % 3 * 20000 + 8, i);
+        struct call call = random_call(tester, i < TRANSFER ? i : TRANSFER, i % 3 * 20000 + 8, i);
         int hop = i - TRANSFER, pair = (hop - ranks) / 2;
         if (hop >= 0) {
             call.root = hop < ranks ? hop : pair / ranks;
@@ -114,21 +114,21 @@ static void groups(struct team *team)
 }
 
 /* A message goes round a ring. Only the first rank groups its calls, and it captures them last. */
-static void relay(struct team *team)
+static void relay(struct tester *tester)
 {
-    struct tape tape = tape_open(team, team->variant);
-    for (int hop = 0; hop < team->ranks; hop++)
-        batch_add(tape.batch,
-                  (struct call){TRANSFER, .count = 100000, .root = hop,
-                                .peer = (hop + 1) % team->ranks, .joins_next = team->index == 0});
-    tape.delay_us = team->index ? 0 : 10000;
+    struct tape tape = tape_open(tester, tester->variant);
+    for (int hop = 0; hop < tester->ranks; hop++)
+        batch_add(tape.batch, (struct call){TRANSFER, .count = 100000, .root = hop,
+                                            .peer = (hop + 1) % tester->ranks,
+                                            .joins_next = tester->index == 0});
+    tape.delay_us = tester->index ? 0 : 10000;
     record_play_and_close(&tape);
 }
 
 /* The scalars change with the inputs. */
-static void device_scalars(struct team *team)
+static void device_scalars(struct tester *tester)
 {
-    struct tape tape = tape_open(team, team->variant);
+    struct tape tape = tape_open(tester, tester->variant);
     for (int i = 0; i < TUTTI_TYPE_COUNT; i++)
         batch_add(tape.batch, (struct call){.kind = ALL_REDUCE + i % 3,
                                             .type = i,
@@ -139,14 +139,15 @@ static void device_scalars(struct team *team)
 }
 
 /* Plain calls come before the capture, between it and the first replay, and beside replays. */
-static void beside_plain_calls(struct team *team)
+static void beside_plain_calls(struct tester *tester)
 {
-    struct tape tape = tape_open(team, team->variant), plain = tape_open(team, team->variant);
-    require_usable(team);
-    add_each_kind(tape.batch, team, 3000, 0);
+    struct tape tape = tape_open(tester, tester->variant),
+                plain = tape_open(tester, tester->variant);
+    require_usable(tester);
+    add_each_kind(tape.batch, tester, 3000, 0);
     tape_record(&tape);
     for (int round = 0; round < 2 * REPLAYS; round++) {
-        add_each_kind(plain.batch, team, 3000, round);
+        add_each_kind(plain.batch, tester, 3000, round);
         batch_prepare(plain.batch);
         if (round % 2)
             tape_start(&tape);
@@ -163,19 +164,19 @@ static void beside_plain_calls(struct team *team)
 }
 
 /* They are replayed in another order than they were captured, and one is replaced on the way. */
-static void several(struct team *team)
+static void several(struct tester *tester)
 {
     struct tape tapes[3];
     for (int i = 0; i < 3; i++) {
-        tapes[i] = tape_open(team, team->variant);
-        add_each_kind(tapes[i].batch, team, 100 << (3 * i), i);
+        tapes[i] = tape_open(tester, tester->variant);
+        add_each_kind(tapes[i].batch, tester, 100 << (3 * i), i);
         tape_record(&tapes[i]);
     }
     for (int round = 0; round < 8; round++) {
         struct tape *tape = &tapes[hash(options.seed, round) % 3];
         if (round == 4) {
             tape_erase(tape);
-            add_each_kind(tape->batch, team, 90, round);
+            add_each_kind(tape->batch, tester, 90, round);
             tape_record(tape);
         }
         tape_play(tape, 1);
@@ -185,9 +186,9 @@ static void several(struct team *team)
 }
 
 /* Nothing waits on the host between launches, so a rank may be a lap ahead of its peers. */
-static void back_to_back(struct team *team)
+static void back_to_back(struct tester *tester)
 {
-    struct tape tape = tape_open(team, team->variant);
+    struct tape tape = tape_open(tester, tester->variant);
     batch_add(tape.batch, (struct call){.kind = BROADCAST, .count = 100});
     batch_add(tape.batch, (struct call){.kind = TRANSFER, .count = 100, .peer = 1});
     tape_record(&tape);
@@ -201,15 +202,15 @@ static void back_to_back(struct team *team)
 
 /* The last rank uploads its input while four neighbours wait for it, each behind an upload of its
  * own. Those waits must have left the GPU's four queues for such copies. */
-static void late_upload(struct team *team)
+static void late_upload(struct tester *tester)
 {
-    const bool is_late = team->index == team->ranks - 1;
-    struct tape tape = tape_open(team, team->variant);
+    const bool is_late = tester->index == tester->ranks - 1;
+    struct tape tape = tape_open(tester, tester->variant);
     batch_add(tape.batch, (struct call){.kind = ALL_REDUCE, .count = 100000});
     tape_record(&tape);
     if (!is_late)
         tape_launch(&tape);
-    team_barrier();
+    tester_barrier();
     if (is_late)
         tape_launch(&tape);
     tape_download(&tape);
@@ -218,9 +219,9 @@ static void late_upload(struct team *team)
 }
 
 /* More operations are captured in all than the 32,768 that a rank can keep at once. */
-static void many_captures(struct team *team)
+static void many_captures(struct tester *tester)
 {
-    struct tape tape = tape_open(team, team->variant);
+    struct tape tape = tape_open(tester, tester->variant);
     size_t settled = 0;
     for (int round = 0; round < (TUTTI_SANITIZED ? 3 : 40); round++) {
         for (int i = 0; i < 1000; i++)
@@ -237,67 +238,67 @@ static void many_captures(struct team *team)
 }
 
 /* Programs destroy graphs and communicators in either order. The variant says graph last. */
-static void all_given_back(struct team *team)
+static void all_given_back(struct tester *tester)
 {
     ncclComm_t comm;
     struct census before = census_take();
-    team_connect(team, &comm);
-    struct team own = team_with(team, &comm);
+    tester_connect(tester, &comm);
+    struct tester own = tester_with(tester, &comm);
     struct tape tape = tape_open(&own, MEMORY_POOL);
-    add_each_kind(tape.batch, team, 3000, 0);
+    add_each_kind(tape.batch, tester, 3000, 0);
     tape_record(&tape);
     tape_play(&tape, 1);
-    if (team->variant)
-        team_disconnect(team, &comm);
+    if (tester->variant)
+        tester_disconnect(tester, &comm);
     tape_close(&tape);
-    if (!team->variant)
-        team_disconnect(team, &comm);
+    if (!tester->variant)
+        tester_disconnect(tester, &comm);
     census_require(before);
-    team_barrier();
+    tester_barrier();
 }
 
 /* What the library does on the side must not spoil a capture that it has no part in: here, closing
  * the mapping of a buffer that a peer frees, and taking another communicator apart. */
-static void bystander(struct team *team)
+static void bystander(struct tester *tester)
 {
     ncclComm_t other;
-    team_connect(team, &other);
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
+    tester_connect(tester, &other);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
     for (int i = 0; i < 4; i++) {
-        usleep(team->index == i % 2 ? 5000 : 0); /* each has a turn at mapping the other's */
-        probe_require_sum(&probe, i / 2 ? other : team->comm[0]);
+        usleep(tester->index == i % 2 ? 5000 : 0); /* each has a turn at mapping the other's */
+        probe_require_sum(&probe, i / 2 ? other : tester->comm[0]);
     }
-    team_barrier();
-    if (team->index == 0)
+    tester_barrier();
+    if (tester->index == 0)
         graph_begin(probe.stream);
-    team_barrier();
-    if (team->index == 1)
+    tester_barrier();
+    if (tester->index == 1)
         buffer_free(&probe.source);
-    team_disconnect(team, &other);
+    tester_disconnect(tester, &other);
     usleep(250000);
-    if (team->index == 0)
+    if (tester->index == 0)
         graph_destroy(graph_end(probe.stream));
     probe_close(&probe);
 }
 
 /* The variant is the rank that captures. An engine that lets it do so finds out in the replay. */
-static void some_ranks_only(struct team *team)
+static void some_ranks_only(struct tester *tester)
 {
-    bool captures = team->index == team->variant;
+    bool captures = tester->index == tester->variant;
     cu_graph_exec replayed = NULL;
     cu_graph graph;
-    team_connect(team, team->comm);
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
+    tester_connect(tester, tester->comm);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
     if (captures)
         graph_begin(probe.stream);
-    ncclResult_t result = probe_sum(&probe, team->comm[0]);
+    ncclResult_t result = probe_sum(&probe, tester->comm[0]);
     if (captures && !gpu_engine_is("shared_gpu"))
         graph_launch(replayed = graph_end(probe.stream), probe.stream);
     else if (captures && !test_cu.capture_end(probe.stream, &graph))
         require_cu(test_cu.graph_destroy(graph));
-    team_barrier();
-    probe_await_error(&probe, team->comm[0], result, ncclInvalidUsage, "operation 1: *captur");
-    require_success(ncclCommAbort(team->comm[0]));
+    tester_barrier();
+    probe_await_error(&probe, tester->comm[0], result, ncclInvalidUsage, "operation 1: *captur");
+    require_success(ncclCommAbort(tester->comm[0]));
     if (replayed)
         graph_destroy(replayed);
     probe_close(&probe);

@@ -29,7 +29,7 @@ enum {
 #endif
 
 struct run {
-    const struct team *team;
+    const struct tester *tester;
     struct probe probe;
     ncclUniqueId id;
     ncclComm_t comm, child;
@@ -38,8 +38,8 @@ struct run {
 static ncclResult_t init(struct run *run)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = !!(run->team->variant & BLOCKING);
-    return ncclCommInitRankConfig(&run->comm, 2, run->id, run->team->index, &config);
+    config.blocking = !!(run->tester->variant & BLOCKING);
+    return ncclCommInitRankConfig(&run->comm, 2, run->id, run->tester->index, &config);
 }
 
 /* Each rank has a turn at being last. */
@@ -47,7 +47,7 @@ static ncclResult_t sums(struct run *run)
 {
     ncclResult_t result = ncclSuccess;
     for (int last = 0; last < 2 && !result; last++) {
-        usleep(run->team->index == last ? 1500 : 0);
+        usleep(run->tester->index == last ? 1500 : 0);
         result = outcome_of(run->comm, probe_sum(&run->probe, run->comm));
     }
     return result;
@@ -55,7 +55,7 @@ static ncclResult_t sums(struct run *run)
 
 static ncclResult_t exchange(struct run *run)
 {
-    int messages = run->team->variant & DRIVER ? 4 : 18; /* which a group must allocate for */
+    int messages = run->tester->variant & DRIVER ? 4 : 18; /* which a group must allocate for */
     require_success(ncclGroupStart());
     for (int i = 0; i < messages; i++)
         probe_call(&run->probe, (struct call){TRANSFER, .count = 8, i % 2, 1 - i % 2}, run->comm);
@@ -95,9 +95,9 @@ static ncclResult_t run_program(struct run *run)
                                                           split, finalize, memory};
     ncclResult_t result = ncclSuccess;
     memset(&run->id, 0, sizeof(run->id));
-    if (run->team->index == 0)
+    if (run->tester->index == 0)
         result = ncclGetUniqueId(&run->id);
-    team_share(run->team, 0, &run->id, sizeof(run->id));
+    tester_share(run->tester, 0, &run->id, sizeof(run->id));
     if (!result && !memcmp(&run->id, &(ncclUniqueId){0}, sizeof(run->id)))
         result = ncclRemoteError;
     for (size_t i = 0; i < COUNT_OF(steps) && !result; i++) {
@@ -113,19 +113,19 @@ static ncclResult_t run_program(struct run *run)
 /* Returns whether the `nth` call came, and so failed. */
 static bool attempt(struct run *run, int nth)
 {
-    int (*choose)(int) = run->team->variant & DRIVER ? test_double.fail_call : sabotage_libc;
-    bool leads = run->team->index == 0, came = false;
+    int (*choose)(int) = run->tester->variant & DRIVER ? test_double.fail_call : sabotage_libc;
+    bool leads = run->tester->index == 0, came = false;
     buffer_scribble(&run->probe.target, BYTES, run->probe.stream);
     stream_wait(run->probe.stream);
-    team_barrier();
+    tester_barrier();
     if (leads)
         choose(nth);
     ncclResult_t result = run_program(run);
-    team_barrier();
+    tester_barrier();
     if (leads)
         came = nth && !choose(0);
-    team_share(run->team, 0, &came, sizeof(came));
-    team_doing("fail call %d", nth);
+    tester_share(run->tester, 0, &came, sizeof(came));
+    tester_doing("fail call %d", nth);
     require(!result || (came && (result == ncclRemoteError || result == ncclSystemError ||
                                  result == ncclUnhandledCudaError)),
             "the program ended with %d: %s", result, ncclGetLastError(NULL));
@@ -134,17 +134,17 @@ static bool attempt(struct run *run, int nth)
     return came;
 }
 
-static void every_call(struct team *team)
+static void every_call(struct tester *tester)
 {
-    struct run run = {
-        team,
-        .probe = probe_open(team, team->variant & STAGED ? other_memory() : MEMORY_PLAIN, BYTES)};
+    struct run run = {tester,
+                      .probe = probe_open(
+                          tester, tester->variant & STAGED ? other_memory() : MEMORY_PLAIN, BYTES)};
     int nth = 1;
     attempt(&run, 0);
     usleep(20000); /* for the listener's thread to end */
     struct census before = census_take();
     for (; attempt(&run, nth); nth += STRIDE) {
-        team_doing("look for leaks after call %d failed", nth);
+        tester_doing("look for leaks after call %d failed", nth);
         census_require(before);
     }
     require(nth > 20, "only %d calls were made to fail", nth - 1);

@@ -6,23 +6,24 @@
 
 #include <string.h>
 
-static void queries(struct team *team)
+static void queries(struct tester *tester)
 {
-    for (int i = 0; i < team->driven; i++) {
+    for (int i = 0; i < tester->driven; i++) {
         int count = -1, rank = -1, device = -1;
-        require_success(ncclCommCount(team->comm[i], &count));
-        require_success(ncclCommUserRank(team->comm[i], &rank));
-        require_success(ncclCommCuDevice(team->comm[i], &device));
-        require(count == team->ranks && rank == team->rank[i], "it is rank %d of %d", rank, count);
+        require_success(ncclCommCount(tester->comm[i], &count));
+        require_success(ncclCommUserRank(tester->comm[i], &rank));
+        require_success(ncclCommCuDevice(tester->comm[i], &device));
+        require(count == tester->ranks && rank == tester->rank[i], "it is rank %d of %d", rank,
+                count);
         require(options.target == TARGET_HOST || device == gpu_of(rank), "the device is %d",
                 device);
     }
 }
 
-static void versions_and_texts(struct team *team)
+static void versions_and_texts(struct tester *tester)
 {
     int version = 0;
-    (void)team;
+    (void)tester;
     require_success(ncclGetVersion(&version));
     require(version == NCCL_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH), "version %d", version);
     require(!strcmp(tuttiGetVersion(), TUTTI_VERSION), "Tutti %s", tuttiGetVersion());
@@ -32,20 +33,20 @@ static void versions_and_texts(struct team *team)
                     "results %d and %d have one text", a, b);
 }
 
-static void init_all(struct team *team)
+static void init_all(struct tester *tester)
 {
     int devices[TUTTI_MAX_RANKS];
-    for (int rank = 0; rank < team->ranks; rank++)
+    for (int rank = 0; rank < tester->ranks; rank++)
         devices[rank] = gpu_of(rank);
-    require_success(ncclCommInitAll(team->comm, team->ranks, team->variant ? devices : NULL));
-    queries(team);
-    require_usable(team);
-    team_disconnect(team, team->comm);
+    require_success(ncclCommInitAll(tester->comm, tester->ranks, tester->variant ? devices : NULL));
+    queries(tester);
+    require_usable(tester);
+    tester_disconnect(tester, tester->comm);
 }
 
-static void bad_init(struct team *team)
+static void bad_init(struct tester *tester)
 {
-    ncclComm_t *comms = team->comm;
+    ncclComm_t *comms = tester->comm;
     ncclUniqueId id, junk;
     memset(&junk, 0, sizeof(junk));
     require_error(ncclGetVersion(NULL), ncclInvalidArgument, "NULL");
@@ -65,17 +66,17 @@ static void bad_init(struct team *team)
     require_success(ncclCommDestroy(NULL));
     require_success(ncclCommAbort(NULL));
     require_success(ncclCommInitRank(comms, 1, id, 0));
-    require_usable(team);
-    team_disconnect(team, comms);
+    require_usable(tester);
+    tester_disconnect(tester, comms);
 }
 
-static void bad_setting(struct team *team)
+static void bad_setting(struct tester *tester)
 {
-    require_error(ncclCommInitAll(team->comm, 2, NULL), ncclInvalidArgument,
+    require_error(ncclCommInitAll(tester->comm, 2, NULL), ncclInvalidArgument,
                   "TUTTI_HOST_CHUNK_BYTES");
 }
 
-static void bad_queries(struct team *team)
+static void bad_queries(struct tester *tester)
 {
     ncclResult_t (*const asks[])(ncclComm_t, int *) = {ncclCommCount, ncclCommUserRank,
                                                        ncclCommCuDevice};
@@ -83,19 +84,19 @@ static void bad_queries(struct team *team)
     int answer;
     for (size_t i = 0; i < COUNT_OF(asks); i++) {
         require_error(asks[i](NULL, &answer), ncclInvalidArgument, "comm");
-        require_error(asks[i](team->comm[0], NULL), ncclInvalidArgument, "NULL");
+        require_error(asks[i](tester->comm[0], NULL), ncclInvalidArgument, "NULL");
     }
-    require_error(ncclCommGetAsyncError(team->comm[0], NULL), ncclInvalidArgument, "NULL");
+    require_error(ncclCommGetAsyncError(tester->comm[0], NULL), ncclInvalidArgument, "NULL");
     require_error(ncclMemAlloc(NULL, 8), ncclInvalidArgument, "NULL");
     require_success(ncclMemFree(NULL));
     require_error(ncclMemFree(&memory), ncclInvalidArgument, "ncclMemAlloc");
 }
 
-static void refuse_buffers(const struct team *team, void *good)
+static void refuse_buffers(const struct tester *tester, void *good)
 {
     const ncclResult_t bad = ncclInvalidArgument;
-    ncclComm_t comm = team->comm[0];
-    int self = team->rank[0];
+    ncclComm_t comm = tester->comm[0];
+    int self = tester->rank[0];
     require_error(ncclAllReduce(NULL, good, 1, ncclInt, ncclSum, comm, NULL), bad, "NULL");
     require_error(ncclAllReduce(good, NULL, 1, ncclInt, ncclSum, comm, NULL), bad, "NULL");
     require_error(ncclReduce(good, NULL, 1, ncclInt, ncclSum, self, comm, NULL), bad, "NULL");
@@ -110,10 +111,10 @@ static void refuse_buffers(const struct team *team, void *good)
     require_error(ncclRecv(NULL, 1, ncclInt, 1 - self, comm, NULL), bad, "NULL");
 }
 
-static void refuse_numbers(const struct team *team, void *good)
+static void refuse_numbers(const struct tester *tester, void *good)
 {
     const ncclResult_t bad = ncclInvalidArgument;
-    ncclComm_t comm = team->comm[0];
+    ncclComm_t comm = tester->comm[0];
     require_error(ncclAllReduce(good, good, 1, ncclInt, ncclSum, NULL, NULL), bad, "comm");
     require_error(ncclAllReduce(good, good, 1, ncclNumTypes, ncclSum, comm, NULL), bad, "type");
     require_error(ncclAllReduce(good, good, 0, -1, ncclSum, comm, NULL), bad, "type");
@@ -130,11 +131,11 @@ static void refuse_numbers(const struct team *team, void *good)
     require_error(ncclRecv(good, 1, ncclInt, -1, comm, NULL), bad, "peer");
 }
 
-static void refuse_operators(const struct team *team, void *good)
+static void refuse_operators(const struct tester *tester, void *good)
 {
     const ncclResult_t bad = ncclInvalidArgument;
     const ncclScalarResidence_t host = ncclScalarHostImmediate;
-    ncclComm_t comm = team->comm[0];
+    ncclComm_t comm = tester->comm[0];
     ncclRedOp_t op;
     float two = 2;
     require_error(ncclRedOpCreatePreMulSum(NULL, &two, ncclFloat, host, comm), bad, "NULL");
@@ -150,11 +151,12 @@ static void refuse_operators(const struct team *team, void *good)
     require_error(ncclRedOpDestroy(op, comm), bad, "op");
 }
 
-static void refuse_groups(const struct team *team, void *good)
+static void refuse_groups(const struct tester *tester, void *good)
 {
-    ncclComm_t comm = team->comm[0];
+    ncclComm_t comm = tester->comm[0];
     require_error(ncclGroupEnd(), ncclInvalidUsage, "ncclGroupStart");
-    require_error(ncclSend(good, 1, ncclInt, team->rank[0], comm, NULL), ncclInvalidUsage, "self");
+    require_error(ncclSend(good, 1, ncclInt, tester->rank[0], comm, NULL), ncclInvalidUsage,
+                  "self");
     /* The bad call takes the whole group with it, or the good one would wait for its peer. */
     require_success(ncclGroupStart());
     require_success(ncclAllReduce(good, good, 1, ncclInt, ncclSum, comm, NULL));
@@ -163,26 +165,26 @@ static void refuse_groups(const struct team *team, void *good)
 }
 
 /* Only one rank makes these calls, so none of them may count as an operation. */
-static void bad_operations(struct team *team)
+static void bad_operations(struct tester *tester)
 {
-    static void (*const refusals[])(const struct team *, void *) = {
+    static void (*const refusals[])(const struct tester *, void *) = {
         refuse_buffers, refuse_numbers, refuse_operators, refuse_groups};
     struct buffer good = buffer_alloc(MEMORY_PLAIN, 64);
-    team_doing("make bad calls");
-    if (team->index == 1)
-        refusals[team->variant](team, good.base);
-    require_usable(team);
+    tester_doing("make bad calls");
+    if (tester->index == 1)
+        refusals[tester->variant](tester, good.base);
+    require_usable(tester);
     buffer_free(&good);
 }
 
 /* An empty collective does not synchronise, so one rank alone may call it. */
-static void empty_alone(struct team *team)
+static void empty_alone(struct tester *tester)
 {
-    for (enum kind kind = 0; kind < TRANSFER && team->index == 0; kind++)
-        call_issue(&(struct call){.kind = kind}, 0, &(struct operands){.comm = team->comm[0]});
+    for (enum kind kind = 0; kind < TRANSFER && tester->index == 0; kind++)
+        call_issue(&(struct call){.kind = kind}, 0, &(struct operands){.comm = tester->comm[0]});
     require_success(ncclGroupStart());
     require_success(ncclGroupEnd());
-    require_usable(team);
+    require_usable(tester);
 }
 
 const struct scenario interface_scenarios[] = {

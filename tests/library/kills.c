@@ -1,5 +1,6 @@
-/* Kills at random moments. Each team forks one small job after another, in which a timer kills one
- * rank somewhere between its init and its destroy. The teams only serve to overlap the waits. */
+/* Kills at random moments. Each tester forks one small job after another, in which a timer kills
+ * one rank somewhere between its init and its destroy. The testers only serve to overlap the
+ * waits. */
 #include "scenario.h"
 
 #include "harness/gpu.h"
@@ -35,7 +36,7 @@ struct trial {
 
 struct player {
     const struct trial *trial;
-    struct team team;
+    struct tester tester;
     struct probe probe;
     char wanted[RANKS * LONGEST_BLOCK];
 };
@@ -48,7 +49,7 @@ static void begin_step(const struct player *player, int step)
     long scale = TUTTI_US << (hash(trial->seed, 0) % 12 + (step ? 0 : 4));
     struct itimerspec when = {.it_value.tv_nsec = scale + (long)(hash(trial->seed, 1) % scale)};
     timer_t timer;
-    if (player->team.index == trial->victim && step == trial->step)
+    if (player->tester.index == trial->victim && step == trial->step)
         require(!timer_create(CLOCK_MONOTONIC, &event, &timer) &&
                     !timer_settime(timer, 0, &when, NULL),
                 "can't set a timer");
@@ -71,7 +72,7 @@ static void require_explained(const struct player *player, ncclResult_t result, 
 static struct call draw_call(const struct player *player, int step)
 {
     uint64_t seed = hash(player->trial->seed, 10 + step);
-    struct call call = random_call(&player->team, seed % KIND_COUNT, 0, seed);
+    struct call call = random_call(&player->tester, seed % KIND_COUNT, 0, seed);
     call.type = TUTTI_uint8;
     call.op = TUTTI_SUM;
     call.in_place = false;
@@ -102,7 +103,7 @@ static bool play_call(struct player *player, int step)
 {
     const struct probe *probe = &player->probe;
     const struct call call = draw_call(player, step);
-    ncclComm_t comm = player->team.comm[0];
+    ncclComm_t comm = player->tester.comm[0];
     call_write_input(&call, RANKS, probe->rank, probe->image.base);
     buffer_copy(&probe->source, probe->source.base, probe->image.base, probe->image.size,
                 probe->stream);
@@ -123,9 +124,9 @@ static bool play_call(struct player *player, int step)
 
 static void play(struct player *player)
 {
-    ncclComm_t *comm = player->team.comm;
+    ncclComm_t *comm = player->tester.comm;
     begin_step(player, 0);
-    ncclResult_t result = ncclCommInitRank(comm, RANKS, player->trial->id, player->team.index);
+    ncclResult_t result = ncclCommInitRank(comm, RANKS, player->trial->id, player->tester.index);
     if (result) {
         require_explained(player, result, 0);
         return;
@@ -141,14 +142,14 @@ static _Noreturn void run_rank(struct trial *trial, int rank)
 {
     static struct player player;
     player.trial = trial;
-    player.team = (struct team){.index = rank, .ranks = RANKS, .driven = 1, .rank = {rank}};
+    player.tester = (struct tester){.index = rank, .ranks = RANKS, .driven = 1, .rank = {rank}};
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    team_secede();
-    hosts_enter(team_host_of(rank));
+    tester_secede();
+    hosts_enter(tester_host_of(rank));
     gpu_turn_to(rank);
     if (options.target == TARGET_DOUBLE)
         gpu_enter();
-    player.probe = probe_open(&player.team, trial->memory, sizeof(player.wanted));
+    player.probe = probe_open(&player.tester, trial->memory, sizeof(player.wanted));
     if (rank == 0)
         require_success(ncclGetUniqueId(&trial->id));
     else
@@ -192,7 +193,7 @@ static size_t count_shared_files(void)
     return count;
 }
 
-static void kills(struct team *team)
+static void kills(struct tester *tester)
 {
     char directory[] = "/tmp/tutti-test-XXXXXX";
     size_t files = count_shared_files();
@@ -201,7 +202,7 @@ static void kills(struct team *team)
     require(trial != MAP_FAILED && mkdtemp(directory) && !chdir(directory) &&
                 !setenv("TMPDIR", directory, 1) && !prctl(PR_SET_CHILD_SUBREAPER, 1),
             "can't set the stage");
-    for (int i = team->index; i < KILLS / (options.hosts > 1 ? 5 : 1); i += team->ranks)
+    for (int i = tester->index; i < KILLS / (options.hosts > 1 ? 5 : 1); i += tester->ranks)
         run_trial(trial, hash(options.seed, i));
     require(!rmdir(directory) && count_shared_files() <= files, "a file was left over");
     munmap(trial, sizeof(*trial));

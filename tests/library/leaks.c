@@ -13,34 +13,34 @@ enum {
 };
 
 /* Every other communicator is aborted, and every fourth has a child. */
-static void cycle(struct team *team, const struct probe *probe, int number)
+static void cycle(struct tester *tester, const struct probe *probe, int number)
 {
     ncclComm_t child;
-    team_connect(team, team->comm);
+    tester_connect(tester, tester->comm);
     if (number % 4 == 0) {
-        require_success(ncclCommSplit(team->comm[0], 0, 0, &child, NULL));
-        team_disconnect(team, &child);
+        require_success(ncclCommSplit(tester->comm[0], 0, 0, &child, NULL));
+        tester_disconnect(tester, &child);
     }
-    probe_require_sum(probe, team->comm[0]);
-    team_barrier();
-    require_success((number % 2 ? ncclCommAbort : ncclCommDestroy)(team->comm[0]));
+    probe_require_sum(probe, tester->comm[0]);
+    tester_barrier();
+    require_success((number % 2 ? ncclCommAbort : ncclCommDestroy)(tester->comm[0]));
 }
 
 /* The heap is measured where it is libc's and the double keeps no tombstones in it. Elsewhere it is
  * left to LeakSanitizer. The variant is the kind of memory. */
-static void cycles(struct team *team)
+static void cycles(struct tester *tester)
 {
-    struct probe probe = probe_open(team, team->variant, 8192);
-    cycle(team, &probe, 0);
-    team_barrier();
+    struct probe probe = probe_open(tester, tester->variant, 8192);
+    cycle(tester, &probe, 0);
+    tester_barrier();
     usleep(20000); /* for the listener's thread to end */
     struct census before = census_take();
     for (int i = 0; i < WARM_UP; i++)
-        cycle(team, &probe, i);
+        cycle(tester, &probe, i);
     size_t heap = mallinfo2().uordblks;
     for (int i = 0; i < CYCLES; i++)
-        cycle(team, &probe, i);
-    team_barrier();
+        cycle(tester, &probe, i);
+    tester_barrier();
     census_require(before);
     long growth = (long)(mallinfo2().uordblks - heap);
     require(options.target != TARGET_HOST || growth < 16000, "the heap grew by %ld bytes", growth);
@@ -49,20 +49,20 @@ static void cycles(struct team *team)
 
 /* Each rank has a turn at running the kernel, and so at mapping its peers' buffers. The next round
  * gets the same addresses. */
-static void freed_by_a_peer(struct team *team)
+static void freed_by_a_peer(struct tester *tester)
 {
     size_t before = gpu_bytes_in_use();
     for (int round = 0; round < 3; round++) {
-        struct probe probe = probe_open(team, MEMORY_PLAIN, 1 << 20);
-        for (int last = 0; last < team->ranks; last++) {
-            usleep(team->index == last ? 10000 : 0);
-            probe_require_sum(&probe, team->comm[0]);
+        struct probe probe = probe_open(tester, MEMORY_PLAIN, 1 << 20);
+        for (int last = 0; last < tester->ranks; last++) {
+            usleep(tester->index == last ? 10000 : 0);
+            probe_require_sum(&probe, tester->comm[0]);
         }
         probe_close(&probe);
     }
     require_within(TUTTI_SECOND, gpu_bytes_in_use() <= before, "%zu freed bytes are still mapped",
                    gpu_bytes_in_use() - before);
-    team_barrier();
+    tester_barrier();
 }
 
 const struct scenario leaks_scenarios[] = {

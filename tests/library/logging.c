@@ -18,13 +18,13 @@ enum level {
 static const char loaded[] = "Tutti " TUTTI_VERSION " is loaded";
 
 /* Makes two communicators and one mistake, and requires the lines of `level` and no others. */
-static void require_output(struct team *team, enum level level)
+static void require_output(struct tester *tester, enum level level)
 {
     struct transcript output;
     transcript_begin(&output, STDOUT_FILENO);
     for (int i = 0; i < 2; i++) {
-        team_connect(team, team->comm);
-        team_disconnect(team, team->comm);
+        tester_connect(tester, tester->comm);
+        tester_disconnect(tester, tester->comm);
     }
     require_error(ncclGetVersion(NULL), ncclInvalidArgument, "NULL");
     const char *text = transcript_end(&output);
@@ -33,9 +33,9 @@ static void require_output(struct team *team, enum level level)
             "standard output has: %s", text);
 }
 
-static void by_level(struct team *team)
+static void by_level(struct tester *tester)
 {
-    require_output(team, team->variant);
+    require_output(tester, tester->variant);
 }
 
 /* Works in a new directory, which is also the home directory, until leave_scratch(). */
@@ -51,19 +51,19 @@ static void leave_scratch(const char *directory, const char *file)
 }
 
 /* Only a file gets the mistake, and only from WARN on. The variant is the level. */
-static void to_a_file(struct team *team)
+static void to_a_file(struct tester *tester)
 {
     char directory[] = "/tmp/tutti-test-XXXXXX", host[256] = "", name[300], text[4096] = "";
     enter_scratch(directory);
     gethostname(host, sizeof(host) - 1);
     snprintf(name, sizeof(name), "log.%.*s.%d", (int)strcspn(host, "."), host, getpid());
-    require_output(team, SILENT);
+    require_output(tester, SILENT);
     int fd = open(name, O_RDONLY);
     require(fd >= 0 && read(fd, text, sizeof(text) - 1) > 0, "%s was not written", name);
     close(fd);
     leave_scratch(directory, name);
     require(occurrences(text, loaded) == 1 &&
-                text_holds(text, "NCCL WARN ncclGetVersion: *NULL") == (team->variant >= WARN),
+                text_holds(text, "NCCL WARN ncclGetVersion: *NULL") == (tester->variant >= WARN),
             "the file has: %s", text);
 }
 
@@ -74,30 +74,30 @@ static void write_conf(const char *name, const char *text)
 }
 
 /* The file in the home directory asks for VERSION. The variant is the level that wins. */
-static void from_a_conf(struct team *team)
+static void from_a_conf(struct tester *tester)
 {
     char directory[] = "/tmp/tutti-test-XXXXXX";
     enter_scratch(directory);
     write_conf(".nccl.conf", "#NCCL_DEBUG=INFO\nNCCL_DEBUG_X=1\n\nno sense\nNCCL_DEBUG=VERSION");
     write_conf("chosen", "NCCL_DEBUG=INFO\n");
-    require_output(team, team->variant);
+    require_output(tester, tester->variant);
     unlink("chosen");
     leave_scratch(directory, ".nccl.conf");
 }
 
-static void setting_from_a_conf(struct team *team)
+static void setting_from_a_conf(struct tester *tester)
 {
     char directory[] = "/tmp/tutti-test-XXXXXX";
     enter_scratch(directory);
     write_conf(".nccl.conf", "TUTTI_HOST_CHUNK_BYTES=7\n");
-    ncclResult_t result = ncclCommInitAll(team->comm, 1, NULL);
+    ncclResult_t result = ncclCommInitAll(tester->comm, 1, NULL);
     leave_scratch(directory, ".nccl.conf");
     require_error(result, ncclInvalidArgument, "TUTTI_HOST_CHUNK_BYTES");
 }
 
-static void others_are_harmless(struct team *team)
+static void others_are_harmless(struct tester *tester)
 {
-    require_usable(team);
+    require_usable(tester);
 }
 
 const struct scenario logging_scenarios[] = {

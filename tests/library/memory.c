@@ -6,72 +6,72 @@
 
 #include <string.h>
 
-static void run_sizes(const struct team *team, struct batch_setup setup)
+static void run_sizes(const struct tester *tester, struct batch_setup setup)
 {
-    struct batch *batch = batch_open(team, setup);
-    add_each_kind(batch, team, 52, setup.turn);
-    add_each_kind(batch, team, 5000, setup.turn + 100);
-    add_each_kind(batch, team, (250 << 10) / team->ranks, setup.turn + 200);
+    struct batch *batch = batch_open(tester, setup);
+    add_each_kind(batch, tester, 52, setup.turn);
+    add_each_kind(batch, tester, 5000, setup.turn + 100);
+    add_each_kind(batch, tester, (250 << 10) / tester->ranks, setup.turn + 200);
     batch_run(batch);
     batch_close(batch);
 }
 
-static void one_kind(struct team *team)
+static void one_kind(struct tester *tester)
 {
-    enum memory memory = team->variant;
-    run_sizes(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+    enum memory memory = tester->variant;
+    run_sizes(tester, (struct batch_setup){.memories = &memory, .memory_count = 1});
 }
 
 /* Ranks differ from each other, and after the first turn a rank's source differs from its target.
  * The variant is the number of kinds. */
-static void mixed(struct team *team)
+static void mixed(struct tester *tester)
 {
     static const enum memory memories[] = {MEMORY_PLAIN,  MEMORY_NCCL, MEMORY_VMM,
                                            MEMORY_PINNED, MEMORY_POOL, MEMORY_MANAGED};
-    for (int turn = 0; turn < team->variant; turn++)
-        run_sizes(team, (struct batch_setup){
-                            .memories = memories, .memory_count = team->variant, .turn = turn});
+    for (int turn = 0; turn < tester->variant; turn++)
+        run_sizes(tester, (struct batch_setup){
+                              .memories = memories, .memory_count = tester->variant, .turn = turn});
 }
 
 /* A new buffer gets a freed one's address, and a peer that kept its mapping reads old data. */
-static void reallocated(struct team *team)
+static void reallocated(struct tester *tester)
 {
-    enum memory memory = team->variant;
-    struct batch *batch = batch_open_in(team, memory);
+    enum memory memory = tester->variant;
+    struct batch *batch = batch_open_in(tester, memory);
     for (int round = 0; round < 6; round++) {
-        add_each_kind(batch, team, round == 3 ? 40000 : 10000, 0);
+        add_each_kind(batch, tester, round == 3 ? 40000 : 10000, 0);
         batch_run(batch);
         batch_free_arenas(batch);
     }
     batch_close(batch);
 }
 
-static void require_engine(const struct team *team, enum memory memory, const char *expected)
+static void require_engine(const struct tester *tester, enum memory memory, const char *expected)
 {
     struct buffer buffer = buffer_alloc(memory, 64);
     const char *name = "";
-    require_success(tuttiCommGetEngine(team->comm[0], buffer.base, &name));
+    require_success(tuttiCommGetEngine(tester->comm[0], buffer.base, &name));
     require(!strncmp(name, expected, strlen(expected)), "the engine is %s, not %s", name, expected);
     buffer_free(&buffer);
 }
 
 /* Without this, the other tests could all pass on the wrong engine. */
-static void engine(struct team *team)
+static void engine(struct tester *tester)
 {
     const char *ordinary = options.hosts > 1 ? "network" : "host";
-    team_doing("ask for the engine");
-    require_engine(team, MEMORY_PAGEABLE, ordinary);
+    tester_doing("ask for the engine");
+    require_engine(tester, MEMORY_PAGEABLE, ordinary);
     for (enum memory memory = MEMORY_PLAIN; memory <= MEMORY_NCCL; memory++)
-        require_engine(team, memory, options.target == TARGET_HOST ? ordinary : gpu_engine());
+        require_engine(tester, memory, options.target == TARGET_HOST ? ordinary : gpu_engine());
 }
 
 /* One communicator serves both engines, even while the GPU's work is still queued. */
-static void host_beside_gpu(struct team *team)
+static void host_beside_gpu(struct tester *tester)
 {
-    struct batch *batches[] = {batch_open(team, (struct batch_setup){0}),
-                               batch_open_in(team, MEMORY_PAGEABLE)};
+    struct batch *batches[] = {batch_open(tester, (struct batch_setup){0}),
+                               batch_open_in(tester, MEMORY_PAGEABLE)};
     for (int b = 0; b < 2; b++) {
-        add_each_kind(batches[b], team, 6000, b);
+        add_each_kind(batches[b], tester, 6000, b);
         batch_prepare(batches[b]);
     }
     batches_run_in_turns(batches, 2, KIND_COUNT, false);

@@ -50,69 +50,71 @@ static const struct mismatch {
      "message 1: rank 0 called send with count %zu of int32; rank 1 * %zu of float32"},
 };
 
-static size_t output_bytes(const struct team *team, const struct call *call)
+static size_t output_bytes(const struct tester *tester, const struct call *call)
 {
-    if (!call_has_target(call, team->rank[0]))
+    if (!call_has_target(call, tester->rank[0]))
         return 0;
-    return call->count * formats[call->type].size * (shapes[call->kind].joins ? team->ranks : 1);
+    return call->count * formats[call->type].size * (shapes[call->kind].joins ? tester->ranks : 1);
 }
 
 /* A queued operation has told the program of no error, so its output must not look like a result.
  */
-static void call_and_fail(const struct team *team, const struct probe *probe, struct call call,
+static void call_and_fail(const struct tester *tester, const struct probe *probe, struct call call,
                           const char *words)
 {
-    size_t output = output_bytes(team, &call);
-    ncclResult_t result = probe_call(probe, call, team->comm[0]);
-    probe_await_error(probe, team->comm[0], result, ncclInvalidUsage, words);
-    require_success(ncclCommAbort(team->comm[0]));
+    size_t output = output_bytes(tester, &call);
+    ncclResult_t result = probe_call(probe, call, tester->comm[0]);
+    probe_await_error(probe, tester->comm[0], result, ncclInvalidUsage, words);
+    require_success(ncclCommAbort(tester->comm[0]));
     probe_require(probe, output, probe->image.size, PROBE_UNTOUCHED);
     if (!result && probe_is_stream_ordered(probe))
         probe_require(probe, 0, output, PROBE_NAN);
 }
 
-static void provoke(struct team *team, const struct mismatch *row, size_t size)
+static void provoke(struct tester *tester, const struct mismatch *row, size_t size)
 {
-    struct call call = team->index ? row->others : row->odd;
+    struct call call = tester->index ? row->others : row->odd;
     char words[256];
     snprintf(words, sizeof(words), row->words, row->odd.count * size, row->others.count * size);
     call.count *= size;
-    team_connect(team, team->comm);
-    struct probe probe = probe_open(team, team->variant, 5 * size * team->ranks);
-    probe_require_sum(&probe, team->comm[0]);
-    team_barrier();
-    call_and_fail(team, &probe, call, words);
+    tester_connect(tester, tester->comm);
+    struct probe probe = probe_open(tester, tester->variant, 5 * size * tester->ranks);
+    probe_require_sum(&probe, tester->comm[0]);
+    tester_barrier();
+    call_and_fail(tester, &probe, call, words);
     probe_close(&probe);
 }
 
 /* The variant is the kind of memory. */
-static void small_calls(struct team *team)
+static void small_calls(struct tester *tester)
 {
     for (size_t i = 0; i < COUNT_OF(mismatches); i++)
-        provoke(team, &mismatches[i], SMALL);
+        provoke(tester, &mismatches[i], SMALL);
 }
 
-static void large_calls(struct team *team)
+static void large_calls(struct tester *tester)
 {
 #ifdef __SANITIZE_THREAD__
-    if (options.hosts > 1 && team->ranks > options.hosts)
-        team_end(SKIPPED, "ranks that disagree write over each other in an outbox that none reads");
+    if (options.hosts > 1 && tester->ranks > options.hosts)
+        tester_end(SKIPPED,
+                   "ranks that disagree write over each other in an outbox that none reads");
 #endif
     for (size_t i = 0; i < COUNT_OF(mismatches); i++)
-        provoke(team, &mismatches[i], LARGE);
+        provoke(tester, &mismatches[i], LARGE);
 }
 
 /* The variant is the kind of call. */
-static void host_against_cuda(struct team *team)
+static void host_against_cuda(struct tester *tester)
 {
     char words[128];
     snprintf(words, sizeof(words), "%s 1: rank 0 passed host memory; rank ? passed CUDA memory",
-             team->variant == TRANSFER ? "message" : "operation");
+             tester->variant == TRANSFER ? "message" : "operation");
     for (size_t size = SMALL; size <= LARGE; size += LARGE - SMALL) {
-        team_connect(team, team->comm);
+        tester_connect(tester, tester->comm);
         struct probe probe =
-            probe_open(team, team->index ? MEMORY_PLAIN : MEMORY_PAGEABLE, 2 * size);
-        call_and_fail(team, &probe, (struct call){team->variant, .count = size, .peer = 1}, words);
+            probe_open(tester, tester->index ? MEMORY_PLAIN : MEMORY_PAGEABLE, 2 * size);
+        call_and_fail(tester, &probe, (struct call){tester->variant, .count = size, .peer = 1},
+                      words);
         probe_close(&probe);
     }
 }

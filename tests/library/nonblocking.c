@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 struct turn {
-    const struct team *team;
+    const struct tester *tester;
     struct probe probe;
     ncclUniqueId id;
     ncclComm_t comm, child;
@@ -18,7 +18,7 @@ static ncclResult_t init(struct turn *turn)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = getenv("NCCL_COMM_BLOCKING") != NULL; /* which must override it */
-    return ncclCommInitRankConfig(&turn->comm, turn->team->ranks, turn->id, turn->team->index,
+    return ncclCommInitRankConfig(&turn->comm, turn->tester->ranks, turn->id, turn->tester->index,
                                   &config);
 }
 
@@ -29,7 +29,7 @@ static ncclResult_t sum(struct turn *turn)
 
 static ncclResult_t ring(struct turn *turn)
 {
-    int ranks = turn->team->ranks;
+    int ranks = turn->tester->ranks;
     require_success(ncclGroupStart());
     for (int rank = 0; rank < ranks; rank++) {
         struct call call = {TRANSFER, .count = turn->probe.image.size, rank, (rank + 1) % ranks};
@@ -51,36 +51,36 @@ static ncclResult_t finalize(struct turn *turn)
 static void take_turns(struct turn *turn, ncclResult_t (*call)(struct turn *))
 {
     ncclResult_t result = ncclSuccess;
-    for (int index = 0; index < turn->team->ranks; index++) {
-        if (index == turn->team->index)
+    for (int index = 0; index < turn->tester->ranks; index++) {
+        if (index == turn->tester->index)
             result = call(turn);
-        team_barrier();
+        tester_barrier();
     }
     require_success(outcome_of(turn->comm, result));
-    team_barrier();
+    tester_barrier();
 }
 
-static struct turn turn_open(const struct team *team)
+static struct turn turn_open(const struct tester *tester)
 {
-    struct turn turn = {team, probe_open(team, team->variant, 300000), team_share_id(team, 0), NULL,
-                        NULL};
+    struct turn turn = {tester, probe_open(tester, tester->variant, 300000),
+                        tester_share_id(tester, 0), NULL, NULL};
     take_turns(&turn, init);
     return turn;
 }
 
 /* The variant is the kind of memory. The child inherits the mode. */
-static void whole_life(struct team *team)
+static void whole_life(struct tester *tester)
 {
-    struct turn turn = turn_open(team);
+    struct turn turn = turn_open(tester);
     for (int generation = 0; generation < 2; generation++) {
         take_turns(&turn, sum);
-        probe_require(&turn.probe, 0, turn.probe.image.size, team->ranks);
+        probe_require(&turn.probe, 0, turn.probe.image.size, tester->ranks);
         take_turns(&turn, ring);
         probe_require(&turn.probe, 0, turn.probe.image.size, 1);
         if (generation == 0)
             take_turns(&turn, split);
         take_turns(&turn, finalize);
-        team_disconnect(team, &turn.comm);
+        tester_disconnect(tester, &turn.comm);
         turn.comm = turn.child;
     }
     probe_close(&turn.probe);
@@ -89,53 +89,53 @@ static void whole_life(struct team *team)
 /* Rank 0 starts a call that rank 1 never makes, and then aborts. */
 static void abandon(struct turn *turn, ncclResult_t (*call)(struct turn *))
 {
-    if (turn->team->index == 0) {
+    if (turn->tester->index == 0) {
         require_error(call(turn), ncclInProgress, "");
         require_error(state_of(turn->comm), ncclInProgress, "");
         require_error(sum(turn), ncclInvalidArgument, "in progress");
         require(!turn->child, "a child came before its split had ended");
     } else {
-        team_barrier();
+        tester_barrier();
     }
     require_success(ncclCommAbort(turn->comm));
-    if (turn->team->index == 0)
-        team_barrier();
+    if (turn->tester->index == 0)
+        tester_barrier();
     probe_close(&turn->probe);
 }
 
-static void abandoned_init(struct team *team)
+static void abandoned_init(struct tester *tester)
 {
-    struct turn turn = {team, probe_open(team, MEMORY_PLAIN, 64), team_share_id(team, 0), NULL,
-                        NULL};
+    struct turn turn = {tester, probe_open(tester, MEMORY_PLAIN, 64), tester_share_id(tester, 0),
+                        NULL, NULL};
     abandon(&turn, init);
 }
 
-static void abandoned_sum(struct team *team)
+static void abandoned_sum(struct tester *tester)
 {
     if (options.target != TARGET_HOST && !gpu_engine_is("shared_gpu"))
-        team_end(SKIPPED, "this engine queues the whole call at once");
-    struct turn turn = turn_open(team);
+        tester_end(SKIPPED, "this engine queues the whole call at once");
+    struct turn turn = turn_open(tester);
     abandon(&turn, sum);
 }
 
-static void abandoned_split(struct team *team)
+static void abandoned_split(struct tester *tester)
 {
-    struct turn turn = turn_open(team);
+    struct turn turn = turn_open(tester);
     abandon(&turn, split);
 }
 
 /* With no group, one thread can drive ranks whose calls don't block. */
-static void one_thread(struct team *team)
+static void one_thread(struct tester *tester)
 {
     enum {
         RANKS = 3
     };
     struct turn turns[RANKS];
-    struct team ranks[RANKS];
-    ncclUniqueId id = team_share_id(team, 0);
+    struct tester ranks[RANKS];
+    ncclUniqueId id = tester_share_id(tester, 0);
     for (int i = 0; i < RANKS; i++) {
-        ranks[i] = (struct team){.index = i, .ranks = RANKS};
-        turns[i] = (struct turn){.team = &ranks[i], probe_open(team, MEMORY_PLAIN, 300000), id};
+        ranks[i] = (struct tester){.index = i, .ranks = RANKS};
+        turns[i] = (struct turn){.tester = &ranks[i], probe_open(tester, MEMORY_PLAIN, 300000), id};
     }
     for (int step = 0; step < 2; step++) {
         for (int i = 0; i < RANKS; i++) {
@@ -147,21 +147,21 @@ static void one_thread(struct team *team)
     }
     for (int i = 0; i < RANKS; i++) {
         probe_require(&turns[i].probe, 0, turns[i].probe.image.size, RANKS);
-        team_disconnect(team, &turns[i].comm);
+        tester_disconnect(tester, &turns[i].comm);
         probe_close(&turns[i].probe);
     }
 }
 
-static void mixed_group(struct team *team)
+static void mixed_group(struct tester *tester)
 {
-    struct turn turn = turn_open(team);
-    team_connect(team, team->comm);
+    struct turn turn = turn_open(tester);
+    tester_connect(tester, tester->comm);
     require_success(ncclGroupStart());
-    require_success(probe_sum(&turn.probe, team->comm[0]));
+    require_success(probe_sum(&turn.probe, tester->comm[0]));
     require_error(sum(&turn), ncclInvalidUsage, "blocking and non-blocking");
     require_error(ncclGroupEnd(), ncclInvalidUsage, "blocking and non-blocking");
-    team_disconnect(team, team->comm);
-    team_disconnect(team, &turn.comm);
+    tester_disconnect(tester, tester->comm);
+    tester_disconnect(tester, &turn.comm);
     probe_close(&turn.probe);
 }
 

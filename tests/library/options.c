@@ -28,7 +28,7 @@ static ncclResult_t init_with(size_t size, unsigned version, int blocking, ncclC
     return result;
 }
 
-static void configs(struct team *team)
+static void configs(struct tester *tester)
 {
     static const struct {
         size_t size;
@@ -39,16 +39,16 @@ static void configs(struct team *team)
     for (size_t i = 0; i < COUNT_OF(releases) * COUNT_OF(modes); i++) {
         size_t size = releases[i / COUNT_OF(modes)].size;
         int blocking = modes[i % COUNT_OF(modes)];
-        team_doing("init with a config of %zu bytes, and blocking %d", size, blocking);
+        tester_doing("init with a config of %zu bytes, and blocking %d", size, blocking);
         ncclResult_t result =
-            init_with(size, releases[i / COUNT_OF(modes)].version, blocking, team->comm);
+            init_with(size, releases[i / COUNT_OF(modes)].version, blocking, tester->comm);
         require_error(result, blocking ? ncclSuccess : ncclInProgress, "");
-        require_success(outcome_of(team->comm[0], result));
-        team_disconnect(team, team->comm);
+        require_success(outcome_of(tester->comm[0], result));
+        tester_disconnect(tester, tester->comm);
     }
 }
 
-static void bad_configs(struct team *team)
+static void bad_configs(struct tester *tester)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     ncclComm_t comm;
@@ -56,14 +56,15 @@ static void bad_configs(struct team *team)
                   "blocking is 2");
     require_error(init_with(8, NCCL_VERSION_CODE, 1, &comm), ncclInvalidArgument, "INITIALIZER");
     config.magic++;
-    require_error(ncclCommSplit(team->comm[0], 0, 0, &comm, &config), ncclInvalidArgument, "magic");
+    require_error(ncclCommSplit(tester->comm[0], 0, 0, &comm, &config), ncclInvalidArgument,
+                  "magic");
     require(!comm, "a refused split left a handle");
 }
 
-static void forced_to_block(struct team *team)
+static void forced_to_block(struct tester *tester)
 {
-    require_success(init_with(sizeof(ncclConfig_t), NCCL_VERSION_CODE, 0, team->comm));
-    team_disconnect(team, team->comm);
+    require_success(init_with(sizeof(ncclConfig_t), NCCL_VERSION_CODE, 0, tester->comm));
+    tester_disconnect(tester, tester->comm);
 }
 
 static ncclResult_t call_with_config(enum kind kind, const struct probe *probe, ncclComm_t comm,
@@ -92,46 +93,46 @@ static ncclResult_t call_with_config(enum kind kind, const struct probe *probe, 
 }
 
 /* Rank 0 makes the plain call, with which the others' must agree. */
-static void call_configs(struct team *team)
+static void call_configs(struct tester *tester)
 {
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER, bad = {0};
     for (enum kind kind = 0; kind < TRANSFER; kind++) {
         struct call call = {kind, TUTTI_uint8, .count = 8, .root = 1};
-        struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
-        size_t end = call_has_target(&call, team->index) ? 8 * (shapes[kind].joins ? 3 : 1) : 0;
-        require_error(call_with_config(kind, &probe, team->comm[0], &bad), ncclInvalidArgument,
+        struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+        size_t end = call_has_target(&call, tester->index) ? 8 * (shapes[kind].joins ? 3 : 1) : 0;
+        require_error(call_with_config(kind, &probe, tester->comm[0], &bad), ncclInvalidArgument,
                       "NCCL_COLLCONFIG_INITIALIZER");
-        require_success(team->index ? call_with_config(kind, &probe, team->comm[0],
-                                                       team->index == 1 ? &config : NULL)
-                                    : probe_call(&probe, call, team->comm[0]));
-        probe_require(&probe, 0, end, shapes[kind].reduces ? team->ranks : 1);
+        require_success(tester->index ? call_with_config(kind, &probe, tester->comm[0],
+                                                         tester->index == 1 ? &config : NULL)
+                                      : probe_call(&probe, call, tester->comm[0]));
+        probe_require(&probe, 0, end, shapes[kind].reduces ? tester->ranks : 1);
         probe_require(&probe, end, 64, PROBE_UNTOUCHED);
         probe_close(&probe);
     }
 }
 
-static void completion_event(struct team *team)
+static void completion_event(struct tester *tester)
 {
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
     cu_event *event = &config.launchCompletionEvent;
     require_cu(tutti_cu.event_create(event, TUTTI_CU_EVENT_DISABLE_TIMING));
-    for (int turn = 0; turn < team->ranks; turn++) {
-        if (turn == team->index)
-            require_success(call_with_config(ALL_REDUCE, &probe, team->comm[0], &config));
-        require(turn || team->index || tutti_cu.event_query(*event), "the event came too early");
-        team_barrier();
+    for (int turn = 0; turn < tester->ranks; turn++) {
+        if (turn == tester->index)
+            require_success(call_with_config(ALL_REDUCE, &probe, tester->comm[0], &config));
+        require(turn || tester->index || tutti_cu.event_query(*event), "the event came too early");
+        tester_barrier();
     }
-    probe_require(&probe, 0, 8, team->ranks);
+    probe_require(&probe, 0, 8, tester->ranks);
     require_cu(tutti_cu.event_query(*event));
     require_cu(tutti_cu.event_destroy(*event));
     probe_close(&probe);
 }
 
-static void registration(struct team *team)
+static void registration(struct tester *tester)
 {
-    struct probe probe = probe_open(team, MEMORY_NCCL, 4096);
-    ncclComm_t comm = team->comm[0];
+    struct probe probe = probe_open(tester, MEMORY_NCCL, 4096);
+    ncclComm_t comm = tester->comm[0];
     ncclWindow_t window = (ncclWindow_t)&probe;
     void *handle = NULL;
     require_error(ncclCommRegister(comm, probe.source.base, 4096, NULL), ncclInvalidArgument,
@@ -157,7 +158,7 @@ static void *look_up(const char *name)
     return function;
 }
 
-static void properties(struct team *team)
+static void properties(struct tester *tester)
 {
     struct properties {
         size_t size;
@@ -168,32 +169,32 @@ static void properties(struct team *team)
     ncclResult_t (*query)(ncclComm_t, struct properties *) = look_up("ncclCommQueryProperties");
     memset(&answer, 0x5a, sizeof(answer));
     answer.size = offsetof(struct properties, beyond);
-    require_error(query(team->comm[0], &answer), ncclInvalidArgument, "magic");
+    require_error(query(tester->comm[0], &answer), ncclInvalidArgument, "magic");
     answer.magic = NCCL_API_MAGIC;
     answer.version = NCCL_VERSION_CODE;
-    require_success(query(team->comm[0], &answer));
-    require(answer.rank == team->index && answer.ranks == team->ranks, "it is rank %d of %d",
+    require_success(query(tester->comm[0], &answer));
+    require(answer.rank == tester->index && answer.ranks == tester->ranks, "it is rank %d of %d",
             answer.rank, answer.ranks);
     require(!answer.has_device_api && !answer.has_multimem && !answer.newer[13],
             "a feature is claimed");
     require(answer.beyond == 0x5a, "the answer overran its size");
 }
 
-static void teams(struct team *team)
+static void testers(struct tester *tester)
 {
     struct nccl_team {
         int size, rank, stride;
     } (*world_of)(ncclComm_t) = look_up("ncclTeamWorld"),
       (*lsa_of)(ncclComm_t) = look_up("ncclTeamLsa");
     int (*to_world)(ncclComm_t, struct nccl_team, int) = look_up("ncclTeamRankToWorld");
-    struct nccl_team world = world_of(team->comm[0]), lsa = lsa_of(team->comm[0]);
-    require(world.size == team->ranks && world.rank == team->index && world.stride == 1,
+    struct nccl_team world = world_of(tester->comm[0]), lsa = lsa_of(tester->comm[0]);
+    require(world.size == tester->ranks && world.rank == tester->index && world.stride == 1,
             "it is rank %d of %d in the world", world.rank, world.size);
-    require(lsa.size == 1 && to_world(team->comm[0], lsa, 0) == team->index,
+    require(lsa.size == 1 && to_world(tester->comm[0], lsa, 0) == tester->index,
             "it can load and store the memory of %d ranks", lsa.size);
 }
 
-static void unimplemented(struct team *team)
+static void unimplemented(struct tester *tester)
 {
     char names[] =
         "CommGetUniqueId CommGrow CommMemStats CommResume CommSuspend DevCommCreate "
@@ -209,12 +210,12 @@ static void unimplemented(struct team *team)
     for (const char *name; (name = strsep(&rest, " "));) {
         snprintf(words, sizeof(words), "does not implement nccl%s", name);
         function = look_up(strstr(words, "nccl"));
-        require_error(function(team->comm[0]), ncclInvalidUsage, words);
+        require_error(function(tester->comm[0]), ncclInvalidUsage, words);
     }
     function = look_up("ncclGroupSimulateEnd");
     require_success(ncclGroupStart());
     require_error(function(NULL), ncclInvalidUsage, "does not implement ncclGroupSimulateEnd");
-    require_usable(team);
+    require_usable(tester);
 }
 
 const struct scenario options_scenarios[] = {
@@ -226,7 +227,7 @@ const struct scenario options_scenarios[] = {
     {"completion_event", completion_event, ON_CUDA, .layouts = "2p"},
     {"registration", registration, ON_ALL, .layouts = "2p"},
     {"properties", properties, ON_ALL, .layouts = "2p"},
-    {"teams", teams, ON_HOST, .layouts = "2p"},
+    {"teams", testers, ON_HOST, .layouts = "2p"},
     {"unimplemented", unimplemented, ON_HOST, .layouts = "1p"},
     {0},
 };

@@ -2,7 +2,7 @@
  * format, and that is all that this file uses of the library's insides. */
 #include "scenario.h"
 
-#include "boot/rendezvous.h"
+#include "control/rendezvous.h"
 #include "harness/transcript.h"
 
 #include <inttypes.h>
@@ -17,34 +17,34 @@
 static void require_refusal(int size, ncclUniqueId id, int rank, ncclResult_t expected,
                             const char *words)
 {
-    int64_t limit = tutti_now() + team_patience(TUTTI_SECOND);
+    int64_t limit = tutti_now() + tester_patience(TUTTI_SECOND);
     ncclComm_t comm = (ncclComm_t)&id;
-    team_doing("init as rank %d of %d", rank, size);
+    tester_doing("init as rank %d of %d", rank, size);
     require_error(ncclCommInitRank(&comm, size, id, rank), expected, words);
     require(!comm, "a failed init left a handle");
     require(tutti_now() < limit, "the refusal took over a second");
 }
 
-static void duplicate_rank(struct team *team)
+static void duplicate_rank(struct tester *tester)
 {
-    require_refusal(3, team_share_id(team, 0), team->index / 2, ncclInvalidUsage,
+    require_refusal(3, tester_share_id(tester, 0), tester->index / 2, ncclInvalidUsage,
                     "two callers claim to be rank 0");
 }
 
-static void differing_sizes(struct team *team)
+static void differing_sizes(struct tester *tester)
 {
-    require_refusal(2 + team->index, team_share_id(team, 0), team->index, ncclInvalidUsage,
+    require_refusal(2 + tester->index, tester_share_id(tester, 0), tester->index, ncclInvalidUsage,
                     "rank ? says that there are [23] ranks; rank ? says [23]");
 }
 
-static void stale_id(struct team *team)
+static void stale_id(struct tester *tester)
 {
-    ncclUniqueId id = team_share_id(team, 0);
-    require_success(ncclCommInitRank(team->comm, team->ranks, id, team->index));
-    team_barrier();
-    require_refusal(team->ranks, id, team->index, ncclRemoteError, "the unique id is stale");
-    require_usable(team);
-    team_disconnect(team, team->comm);
+    ncclUniqueId id = tester_share_id(tester, 0);
+    require_success(ncclCommInitRank(tester->comm, tester->ranks, id, tester->index));
+    tester_barrier();
+    require_refusal(tester->ranks, id, tester->index, ncclRemoteError, "the unique id is stale");
+    require_usable(tester);
+    tester_disconnect(tester, tester->comm);
 }
 
 static void await_admission(struct transcript *log)
@@ -54,39 +54,39 @@ static void await_admission(struct transcript *log)
     transcript_end(log);
 }
 
-/* Returns once the listener has let the rank in. */
-static ncclComm_t start_joining(const struct team *team, ncclUniqueId id)
+/* Returns once the rendezvous server has let the rank in. */
+static ncclComm_t start_joining(const struct tester *tester, ncclUniqueId id)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     struct transcript log;
     ncclComm_t comm;
     config.blocking = 0;
     transcript_begin(&log, STDOUT_FILENO);
-    require_error(ncclCommInitRankConfig(&comm, team->ranks, id, team->index, &config),
+    require_error(ncclCommInitRankConfig(&comm, tester->ranks, id, tester->index, &config),
                   ncclInProgress, "");
     await_admission(&log);
     return comm;
 }
 
 /* Rank 2 is waiting when the variant's rank dies, and rank 3 comes afterwards. */
-static void death(struct team *team)
+static void death(struct tester *tester)
 {
     char words[64];
-    snprintf(words, sizeof(words), "rank %d ended or aborted during init", team->variant);
-    ncclUniqueId id = team_share_id(team, 0);
-    bool waits = team->index != 3;
-    ncclComm_t comm = waits ? start_joining(team, id) : NULL;
-    if (team_doom(team, team->variant, SIGKILL))
-        team_die(SIGKILL);
+    snprintf(words, sizeof(words), "rank %d ended or aborted during init", tester->variant);
+    ncclUniqueId id = tester_share_id(tester, 0);
+    bool waits = tester->index != 3;
+    ncclComm_t comm = waits ? start_joining(tester, id) : NULL;
+    if (tester_doom(tester, tester->variant, SIGKILL))
+        tester_die(SIGKILL);
     if (waits) {
         require_within(TUTTI_SECOND, state_of(comm) != ncclInProgress, "the death went unnoticed");
         require_error(state_of(comm), ncclRemoteError, words);
     }
-    team_barrier();
+    tester_barrier();
     if (!waits)
-        require_refusal(team->ranks, id, 3, ncclRemoteError,
-                        team->variant ? words : "the process that made");
-    team_barrier();
+        require_refusal(tester->ranks, id, 3, ncclRemoteError,
+                        tester->variant ? words : "the process that made");
+    tester_barrier();
     require_success(ncclCommAbort(comm));
 }
 
@@ -100,26 +100,26 @@ static void *abort_once_joining(void *comm)
 }
 
 /* The group hands out the handle before it blocks. Rank 2 never comes. */
-static void abort_from_another_thread(struct team *team)
+static void abort_from_another_thread(struct tester *tester)
 {
-    ncclUniqueId id = team_share_id(team, team->variant);
-    ncclComm_t comm = team->index == 1 ? start_joining(team, id) : NULL;
+    ncclUniqueId id = tester_share_id(tester, tester->variant);
+    ncclComm_t comm = tester->index == 1 ? start_joining(tester, id) : NULL;
     pthread_t thread;
-    team_barrier();
-    if (team->index == 0) {
+    tester_barrier();
+    if (tester->index == 0) {
         transcript_begin(&joiners_log, STDOUT_FILENO);
         require_success(ncclGroupStart());
-        require_success(ncclCommInitRank(&comm, team->ranks, id, 0));
+        require_success(ncclCommInitRank(&comm, tester->ranks, id, 0));
         require(!pthread_create(&thread, NULL, abort_once_joining, comm), "can't start a thread");
         require(ncclGroupEnd() && text_holds(ncclGetLastError(NULL), "aborted"), "init said: %s",
                 ncclGetLastError(NULL));
         pthread_join(thread, NULL);
-    } else if (team->index == 1) {
+    } else if (tester->index == 1) {
         require_within(TUTTI_SECOND, state_of(comm) != ncclInProgress, "the abort went unnoticed");
         require_error(state_of(comm), ncclRemoteError, "rank 0 *aborted");
         require_success(ncclCommAbort(comm));
     }
-    team_barrier();
+    tester_barrier();
 }
 
 static struct tutti_hello hello_for(ncclUniqueId unique, int *connection)
@@ -141,10 +141,10 @@ static struct tutti_hello hello_for(ncclUniqueId unique, int *connection)
                                 .size = 2};
 }
 
-static void differing_releases(struct team *team)
+static void differing_releases(struct tester *tester)
 {
     static const char words[] = "rank 1 runs Tutti 0.0.7, but * Tutti " TUTTI_VERSION;
-    ncclUniqueId id = team_share_id(team, 0);
+    ncclUniqueId id = tester_share_id(tester, 0);
     tutti_error verdict;
     int connection;
     struct tutti_hello hello = hello_for(id, &connection);
@@ -172,25 +172,25 @@ static void say_garbage(ncclUniqueId id, int round)
     close(connection);
 }
 
-/* There are more silent callers than the listener has seats. */
-static void strangers(struct team *team)
+/* There are more silent clients than the rendezvous server has room for. */
+static void strangers(struct tester *tester)
 {
-    ncclUniqueId id = team_share_id(team, 0);
+    ncclUniqueId id = tester_share_id(tester, 0);
     int silent[300], count = 0;
-    team_doing("call the listener as a stranger");
-    for (; team->index == 1 && count < (int)COUNT_OF(silent); count++) {
+    tester_doing("call the listener as a stranger");
+    for (; tester->index == 1 && count < (int)COUNT_OF(silent); count++) {
         hello_for(id, &silent[count]);
         if (count % 5 == 0)
             say_garbage(id, count / 5);
     }
-    require_success(ncclCommInitRank(team->comm, team->ranks, id, team->index));
-    require_usable(team);
+    require_success(ncclCommInitRank(tester->comm, tester->ranks, id, tester->index));
+    require_usable(tester);
     while (count--) {
         require(poll(&(struct pollfd){silent[count], POLLIN, 0}, 1, 5000) == 1,
                 "a silent caller was never dropped");
         close(silent[count]);
     }
-    team_disconnect(team, team->comm);
+    tester_disconnect(tester, tester->comm);
 }
 
 const struct scenario rendezvous_scenarios[] = {

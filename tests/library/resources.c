@@ -20,14 +20,14 @@ static void limit_descriptors(rlim_t count)
 }
 
 /* Allows one more descriptor each time, until init succeeds. */
-static void few_descriptors(struct team *team)
+static void few_descriptors(struct tester *tester)
 {
     int first_free = open("/dev/null", O_RDONLY), spare = 0;
     close(first_free);
     for (;; spare++) {
-        team_doing("init with %d descriptors", spare);
+        tester_doing("init with %d descriptors", spare);
         limit_descriptors(first_free + spare);
-        ncclResult_t result = ncclCommInitAll(team->comm, team->ranks, NULL);
+        ncclResult_t result = ncclCommInitAll(tester->comm, tester->ranks, NULL);
         limit_descriptors(1024);
         if (result == ncclSuccess)
             break;
@@ -35,22 +35,22 @@ static void few_descriptors(struct team *team)
         require(spare < 64, "init never succeeds");
     }
     require(spare > 0, "init needed no descriptor, so no failure was tested");
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    add_each_kind(batch, team, 5000, 0);
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    add_each_kind(batch, tester, 5000, 0);
     batch_run(batch);
     batch_close(batch);
-    team_disconnect(team, team->comm);
+    tester_disconnect(tester, tester->comm);
 }
 
-static void too_much_memory(struct team *team)
+static void too_much_memory(struct tester *tester)
 {
     static const size_t sizes[] = {(size_t)1 << 50, SIZE_MAX - 4096, SIZE_MAX};
     ncclResult_t expected =
         options.target == TARGET_HOST ? ncclSystemError : ncclUnhandledCudaError;
     void *memory;
-    (void)team;
+    (void)tester;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        team_doing("allocate %zu bytes", sizes[i]);
+        tester_doing("allocate %zu bytes", sizes[i]);
         require_error(ncclMemAlloc(&memory, sizes[i]), expected, "bytes");
     }
     require_success(ncclMemAlloc(&memory, 4096));
@@ -65,14 +65,14 @@ static int64_t cpu_time(void)
 }
 
 /* It is CPU time that counts, so a busy machine can't fail this. The variant is the kind. */
-static void idle_wait(struct team *team)
+static void idle_wait(struct tester *tester)
 {
     const int64_t delay = 400 * TUTTI_MS;
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    batch_add(batch, (struct call){.kind = team->variant, .count = 8, .root = 0, .peer = 1});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    batch_add(batch, (struct call){.kind = tester->variant, .count = 8, .root = 0, .peer = 1});
     batch_prepare(batch);
     batch_upload(batch);
-    if (team->index == 0)
+    if (tester->index == 0)
         nanosleep(&(struct timespec){.tv_nsec = delay}, NULL);
     int64_t start = cpu_time();
     batch_issue_all(batch);
@@ -84,39 +84,39 @@ static void idle_wait(struct team *team)
 }
 
 /* The driver is there to be found, and a job on host memory must still leave it alone. */
-static void cuda_left_alone(struct team *team)
+static void cuda_left_alone(struct tester *tester)
 {
     void *driver = gpu_open_double();
     cu_result (*device_count)(int *);
     int count;
-    team_connect(team, team->comm);
-    struct batch *batch = batch_open_in(team, MEMORY_PAGEABLE);
-    add_each_kind(batch, team, 100, 0);
+    tester_connect(tester, tester->comm);
+    struct batch *batch = batch_open_in(tester, MEMORY_PAGEABLE);
+    add_each_kind(batch, tester, 100, 0);
     batch_run(batch);
     batch_close(batch);
-    team_disconnect(team, team->comm);
+    tester_disconnect(tester, tester->comm);
     *(void **)&device_count = dlsym(driver, "cuDeviceGetCount");
     require(device_count(&count) == TUTTI_CUDA_ERROR_NOT_INITIALIZED, "CUDA was initialised");
 }
 
 /* Too large for a batch, which keeps three copies. The data is a piece that repeats, with a length
  * that divides no power of two, and the last piece has guard bytes behind it. */
-static void past_two_billion(struct team *team)
+static void past_two_billion(struct tester *tester)
 {
     const size_t piece = 127 << 16, count = ((size_t)1 << 31) + 12345, total = count + 64;
     struct call call = {.type = TUTTI_int8, .op = TUTTI_SUM, .count = piece, .seed = options.seed};
     if (TUTTI_SANITIZED)
-        team_end(SKIPPED, "too large for a sanitizer");
+        tester_end(SKIPPED, "too large for a sanitizer");
     struct buffer data = buffer_alloc(MEMORY_PLAIN, total), image = buffer_alloc_image(piece);
     struct buffer wanted = buffer_alloc(MEMORY_PAGEABLE, piece);
-    team_doing("all_reduce of %zu int8", count);
-    call_write_input(&call, team->ranks, team->rank[0], image.base);
-    call_write_result(&call, team->ranks, team->rank[0], wanted.base);
+    tester_doing("all_reduce of %zu int8", count);
+    call_write_input(&call, tester->ranks, tester->rank[0], image.base);
+    call_write_result(&call, tester->ranks, tester->rank[0], wanted.base);
     for (size_t at = 0; at < total; at += piece)
         buffer_copy(&data, data.base + at, image.base, total - at < piece ? total - at : piece,
                     NULL);
     require_success(
-        ncclAllReduce(data.base, data.base, count, ncclInt8, ncclSum, team->comm[0], NULL));
+        ncclAllReduce(data.base, data.base, count, ncclInt8, ncclSum, tester->comm[0], NULL));
     stream_wait(NULL);
     char guard[64];
     memcpy(guard, image.base + count % piece, sizeof(guard));
@@ -128,7 +128,7 @@ static void past_two_billion(struct team *team)
         stream_wait(NULL);
         require(!memcmp(image.base, wanted.base, size), "the piece at %zu is wrong", at);
     }
-    team_barrier();
+    tester_barrier();
     buffer_free(&data);
     buffer_free(&image);
     buffer_free(&wanted);

@@ -15,7 +15,7 @@ enum {
 
 struct scenario {
     const char *name;
-    void (*body)(struct team *team);
+    void (*body)(struct tester *tester);
     unsigned targets;
     /* Such as "8p 2p2t2d*": processes, threads in each, and ranks that each thread drives. A star
      * puts the layout in the quick run. */
@@ -63,11 +63,11 @@ TOPICS(X)
 #define NO_ZERO_COPY "TUTTI_ZERO_COPY=off"
 
 /* Adds a call of each kind with blocks of about `bytes`. All else follows from `seed`. */
-void add_each_kind(struct batch *batch, const struct team *team, size_t bytes, uint64_t seed);
-struct call random_call(const struct team *team, enum kind kind, size_t bytes, uint64_t seed);
+void add_each_kind(struct batch *batch, const struct tester *tester, size_t bytes, uint64_t seed);
+struct call random_call(const struct tester *tester, enum kind kind, size_t bytes, uint64_t seed);
 
-/* Every team runs and checks a call of each kind. */
-void require_usable(const struct team *team);
+/* Every tester runs and checks a call of each kind. */
+void require_usable(const struct tester *tester);
 
 /* Runs prepared batches of `calls` calls each: the first call of all, then the second, and so on.
  * With `grouped`, each such turn is a group. */

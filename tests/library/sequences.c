@@ -9,38 +9,38 @@ enum {
 };
 
 /* Even in the logarithm, with a rare long one. All blocks together stay near `most`. */
-static size_t random_size(const struct team *team, uint64_t random)
+static size_t random_size(const struct tester *tester, uint64_t random)
 {
-    size_t most = (random % 16 ? 16 << 10 : 512 << 10) / team->ranks;
+    size_t most = (random % 16 ? 16 << 10 : 512 << 10) / tester->ranks;
     return hash(random, 0) % most >> hash(random, 1) % 10;
 }
 
-static void add_round(struct batch *batch, const struct team *team, uint64_t seed)
+static void add_round(struct batch *batch, const struct tester *tester, uint64_t seed)
 {
     for (uint64_t left = 1 + hash(seed, 0) % LONGEST_ROUND; left; left--) {
         uint64_t random = hash(seed, left);
         enum kind kind = random % 4 ? hash(random, 0) % TRANSFER : TRANSFER;
-        struct call call = random_call(team, kind, random_size(team, hash(random, 1)), random);
+        struct call call = random_call(tester, kind, random_size(tester, hash(random, 1)), random);
         call.joins_next = hash(random, 2) % 4 < seed % 4;
         batch_add(batch, call);
     }
 }
 
 /* The variant says whether to mix the kinds of memory. */
-static void random_program(struct team *team)
+static void random_program(struct tester *tester)
 {
     static const enum memory memories[] = {MEMORY_NCCL, MEMORY_PLAIN, MEMORY_POOL, MEMORY_VMM};
     struct batch_setup setup = {.memories = memories, .turn = (int)(options.seed % 3)};
-    if (team->variant)
+    if (tester->variant)
         setup.memory_count = options.target == TARGET_HOST ? 2 : COUNT_OF(memories);
-    struct batch *batch = batch_open(team, setup);
+    struct batch *batch = batch_open(tester, setup);
     for (int round = 0; round < (options.quick ? 2 : ROUNDS); round++) {
-        uint64_t seed = hash(hash(options.seed, 2 * team->ranks + team->variant), round);
-        add_round(batch, team, seed);
+        uint64_t seed = hash(hash(options.seed, 2 * tester->ranks + tester->variant), round);
+        add_round(batch, tester, seed);
         batch_prepare(batch);
         batch_upload(batch);
         /* Varies which rank comes last. */
-        for (uint64_t delay = hash(seed, team->index) % 4; delay; delay--)
+        for (uint64_t delay = hash(seed, tester->index) % 4; delay; delay--)
             sched_yield();
         batch_issue_all(batch);
         batch_download(batch);
@@ -50,11 +50,11 @@ static void random_program(struct team *team)
 }
 
 /* A root never has to wait, so it runs as far ahead as the library lets it. */
-static void run_ahead(struct team *team)
+static void run_ahead(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (int i = 0; i < 1500; i++) {
-        struct call call = random_call(team, i < 1200 ? BROADCAST : REDUCE, 16, i);
+        struct call call = random_call(tester, i < 1200 ? BROADCAST : REDUCE, 16, i);
         call.root = 0;
         batch_add(batch, call);
     }

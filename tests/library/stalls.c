@@ -11,17 +11,17 @@
 
 static void await_report(struct transcript *errors, const char *words)
 {
-    team_doing("wait for the stall report");
+    tester_doing("wait for the stall report");
     require_within(3 * TUTTI_SECOND, text_holds(transcript_read(errors), words),
                    "standard error lacks \"%s\": %s", words, errors->text);
 }
 
 /* A long checkpoint is legal. The ranks are threads, so that the late one sees the report. */
-static void reported_then_done(struct team *team)
+static void reported_then_done(struct tester *tester)
 {
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
     struct transcript errors;
-    if (team->index == 2) {
+    if (tester->index == 2) {
         transcript_begin(&errors, STDERR_FILENO);
         await_report(&errors, "stall: rank 0 has waited ? s in operation 1 (all_reduce) of "
                               "communicator * for rank 2; rank 2 (process *) is not waiting");
@@ -29,17 +29,17 @@ static void reported_then_done(struct team *team)
         require(occurrences(transcript_end(&errors), "rank 0 has waited") == 1,
                 "standard error has: %s", errors.text);
     }
-    probe_require_sum(&probe, team->comm[0]);
+    probe_require_sum(&probe, tester->comm[0]);
     probe_close(&probe);
 }
 
-static ncclComm_t connect_named(const struct team *team, const char *name)
+static ncclComm_t connect_named(const struct tester *tester, const char *name)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     ncclComm_t comm;
     config.commName = name;
-    require_success(
-        ncclCommInitRankConfig(&comm, team->ranks, team_share_id(team, 0), team->index, &config));
+    require_success(ncclCommInitRankConfig(&comm, tester->ranks, tester_share_id(tester, 0),
+                                           tester->index, &config));
     return comm;
 }
 
@@ -51,7 +51,7 @@ static void await_timeout(const struct probe *probe, ncclComm_t comm, ncclResult
 }
 
 /* Each rank begins with another communicator. One report must tell the whole cycle. */
-static void deadlock(struct team *team)
+static void deadlock(struct tester *tester)
 {
     static const char *const reports[] = {
         "stall: rank 0 has waited 1 s in operation 1 (all_reduce) of communicator * (data) for "
@@ -59,16 +59,16 @@ static void deadlock(struct team *team)
         "1; rank 1 (process *) waits in message 1 (recv) of communicator * (pipeline) for rank 0",
         "stall: rank 1 has waited 1 s in message 1 (recv) of communicator * (pipeline) for rank 0; "
         "rank 0 (process *) waits in operation 1 (all_reduce) of communicator * (data) for rank 1"};
-    ncclComm_t comms[] = {connect_named(team, "data"), connect_named(team, "pipeline")};
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
-    struct call call = {team->index ? TRANSFER : ALL_REDUCE, .count = 64, .peer = 1};
+    ncclComm_t comms[] = {connect_named(tester, "data"), connect_named(tester, "pipeline")};
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+    struct call call = {tester->index ? TRANSFER : ALL_REDUCE, .count = 64, .peer = 1};
     struct transcript errors;
     transcript_begin(&errors, STDERR_FILENO);
-    ncclResult_t result = probe_call(&probe, call, comms[team->index]);
-    await_timeout(&probe, comms[team->index], result, "has waited ? s (TUTTI_TIMEOUT)");
-    await_report(&errors, reports[team->index]);
+    ncclResult_t result = probe_call(&probe, call, comms[tester->index]);
+    await_timeout(&probe, comms[tester->index], result, "has waited ? s (TUTTI_TIMEOUT)");
+    await_report(&errors, reports[tester->index]);
     transcript_end(&errors);
-    team_barrier();
+    tester_barrier();
     for (int i = 0; i < 2; i++)
         require_success(ncclCommAbort(comms[i]));
     if (!result)
@@ -78,93 +78,94 @@ static void deadlock(struct team *team)
 
 /* The absent rank gets the error too. The variant says that the operation is a graph's. Hosts
  * don't tell each other of their replays. */
-static void timeout(struct team *team)
+static void timeout(struct tester *tester)
 {
     char words[128];
     snprintf(
         words, sizeof(words),
         "has waited ? s (TUTTI_TIMEOUT) in %soperation 1 (all_reduce) of communicator * for %s",
-        team->variant ? "a replay of " : "",
-        team->variant && options.hosts > 1 ? "its peers" : "rank 1");
+        tester->variant ? "a replay of " : "",
+        tester->variant && options.hosts > 1 ? "its peers" : "rank 1");
     ncclResult_t result = ncclSuccess;
-    team_connect(team, team->comm);
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
+    tester_connect(tester, tester->comm);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
     int64_t start = tutti_now();
-    if (team->variant) {
-        cu_graph_exec graph = probe_capture_sum(&probe, team->comm[0]);
-        if (team->index != 1)
+    if (tester->variant) {
+        cu_graph_exec graph = probe_capture_sum(&probe, tester->comm[0]);
+        if (tester->index != 1)
             graph_launch(graph, probe.stream);
         graph_destroy(graph);
-    } else if (team->index != 1) {
-        result = probe_sum(&probe, team->comm[0]);
+    } else if (tester->index != 1) {
+        result = probe_sum(&probe, tester->comm[0]);
     }
-    await_timeout(&probe, team->comm[0], result, words);
-    require(team->index == 1 || tutti_now() - start > TUTTI_SECOND / 2, "the timeout came early");
-    require_success(ncclCommAbort(team->comm[0]));
-    if (!result && team->index != 1)
+    await_timeout(&probe, tester->comm[0], result, words);
+    require(tester->index == 1 || tutti_now() - start > TUTTI_SECOND / 2, "the timeout came early");
+    require_success(ncclCommAbort(tester->comm[0]));
+    if (!result && tester->index != 1)
         probe_require(&probe, 0, 64, PROBE_NAN);
     probe_close(&probe);
 }
 
 /* Whichever graph is first in the queue waits for the one behind it. The library can't prevent
  * that, but must name it and let the streams go. */
-static void replays_in_one_queue(struct team *team)
+static void replays_in_one_queue(struct tester *tester)
 {
-    team_connect(team, team->comm);
-    struct probe probe = probe_open(team, MEMORY_PLAIN, 64);
-    cu_graph_exec graph = probe_capture_sum(&probe, team->comm[0]);
-    team_barrier();
+    tester_connect(tester, tester->comm);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+    cu_graph_exec graph = probe_capture_sum(&probe, tester->comm[0]);
+    tester_barrier();
     graph_launch(graph, probe.stream);
-    await_timeout(&probe, team->comm[0], ncclSuccess, "(TUTTI_TIMEOUT) in a replay of operation 1");
-    team_barrier();
-    require_success(ncclCommAbort(team->comm[0]));
+    await_timeout(&probe, tester->comm[0], ncclSuccess,
+                  "(TUTTI_TIMEOUT) in a replay of operation 1");
+    tester_barrier();
+    require_success(ncclCommAbort(tester->comm[0]));
     stream_wait(probe.stream);
     graph_destroy(graph);
     probe_close(&probe);
 }
 
 /* Its peer has not yet got its heap from it. The variant says that the call is a send. */
-static void stopped_in_a_call(struct team *team)
+static void stopped_in_a_call(struct tester *tester)
 {
     const size_t bytes = 1 << 20;
-    const struct call call = {team->variant ? TRANSFER : ALL_REDUCE, .type = TUTTI_uint8,
+    const struct call call = {tester->variant ? TRANSFER : ALL_REDUCE, .type = TUTTI_uint8,
                               .count = bytes, .root = 1};
     pid_t stopped = getpid();
-    team_connect(team, team->comm);
-    struct probe probe = probe_open(team, MEMORY_NCCL, bytes);
-    team_share(team, 1, &stopped, sizeof(stopped));
-    if (team->index == 0) {
+    tester_connect(tester, tester->comm);
+    struct probe probe = probe_open(tester, MEMORY_NCCL, bytes);
+    tester_share(tester, 1, &stopped, sizeof(stopped));
+    if (tester->index == 0) {
         usleep(200000);
         kill(stopped, SIGSTOP);
         usleep(50000);
     }
-    ncclResult_t result = probe_call(&probe, call, team->comm[0]);
+    ncclResult_t result = probe_call(&probe, call, tester->comm[0]);
     kill(stopped, SIGCONT);
-    await_timeout(&probe, team->comm[0], result, "has waited ? s (TUTTI_TIMEOUT) in * 1 (");
-    require_success(ncclCommAbort(team->comm[0]));
+    await_timeout(&probe, tester->comm[0], result, "has waited ? s (TUTTI_TIMEOUT) in * 1 (");
+    require_success(ncclCommAbort(tester->comm[0]));
     probe_close(&probe);
 }
 
-static void init(struct team *team)
+static void init(struct tester *tester)
 {
     struct transcript errors;
     transcript_begin(&errors, STDERR_FILENO);
-    require_error(ncclCommInitRank(team->comm, 5, team_share_id(team, 0), 2 * team->index),
+    require_error(ncclCommInitRank(tester->comm, 5, tester_share_id(tester, 0), 2 * tester->index),
                   ncclTimeout, "init of 5 ranks has waited 2 s for ranks 1, 3-4 (TUTTI_TIMEOUT)");
-    if (team->index == 0)
+    if (tester->index == 0)
         await_report(&errors, "stall: init of 5 ranks has waited 1 s for ranks 1, 3-4");
     transcript_end(&errors);
 }
 
-static void split(struct team *team)
+static void split(struct tester *tester)
 {
     ncclComm_t child;
-    team_connect(team, team->comm);
-    if (team->index == 0)
-        require_error(ncclCommSplit(team->comm[0], 0, 0, &child, NULL), ncclTimeout,
+    tester_connect(tester, tester->comm);
+    if (tester->index == 0)
+        require_error(ncclCommSplit(tester->comm[0], 0, 0, &child, NULL), ncclTimeout,
                       "rank 0 has waited ? s in a split or shrink for rank 1");
-    team_barrier();
-    require_success(ncclCommAbort(team->comm[0]));
+    tester_barrier();
+    require_success(ncclCommAbort(tester->comm[0]));
 }
 
 #define STALL "TUTTI_STALL_SECONDS=1 "

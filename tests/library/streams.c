@@ -10,56 +10,56 @@ enum {
 };
 
 /* Each lane has streams of its own, and perhaps communicators. */
-static void lanes(struct team *team)
+static void lanes(struct tester *tester)
 {
     ncclComm_t comms[LANES][TUTTI_MAX_RANKS];
     struct batch *batches[LANES];
-    bool own = team->variant & OWN_COMMS;
+    bool own = tester->variant & OWN_COMMS;
     gpu_skip_neighbours_on("peer_gpu", "their many streams could share a hardware queue");
     for (int lane = 0; lane < LANES; lane++) {
         if (own)
-            team_connect(team, comms[lane]);
-        batches[lane] = batch_open(team, (struct batch_setup){.comms = own ? comms[lane] : NULL});
-        add_each_kind(batches[lane], team, 90, lane);
-        add_each_kind(batches[lane], team, 20000, LANES + lane);
+            tester_connect(tester, comms[lane]);
+        batches[lane] = batch_open(tester, (struct batch_setup){.comms = own ? comms[lane] : NULL});
+        add_each_kind(batches[lane], tester, 90, lane);
+        add_each_kind(batches[lane], tester, 20000, LANES + lane);
         batch_prepare(batches[lane]);
     }
-    batches_run_in_turns(batches, LANES, 2 * (size_t)KIND_COUNT, team->variant & GROUPED);
+    batches_run_in_turns(batches, LANES, 2 * (size_t)KIND_COUNT, tester->variant & GROUPED);
     for (int lane = 0; lane < LANES; lane++) {
         batch_close(batches[lane]);
         if (own)
-            team_disconnect(team, comms[lane]);
+            tester_disconnect(tester, comms[lane]);
     }
 }
 
-static void null_stream(struct team *team)
+static void null_stream(struct tester *tester)
 {
     gpu_skip_neighbours_on("peer_gpu", "their kernels would be in one stream");
-    struct batch *batch = batch_open(team, (struct batch_setup){.null_stream = true});
-    add_each_kind(batch, team, 3000, 0);
+    struct batch *batch = batch_open(tester, (struct batch_setup){.null_stream = true});
+    add_each_kind(batch, tester, 3000, 0);
     batch_run(batch);
     batch_close(batch);
 }
 
 /* Every call must return while the streams stand still, before its inputs are there. The gates
  * then open in turn. The variant is the kind of memory. */
-static void blocked(struct team *team)
+static void blocked(struct tester *tester)
 {
-    enum memory memory = team->variant;
+    enum memory memory = tester->variant;
     gpu_skip_neighbours_on("relay", "a call waits for its stream");
-    struct batch *batch = batch_open_in(team, memory);
+    struct batch *batch = batch_open_in(tester, memory);
     struct gate gate = gate_create();
-    add_each_kind(batch, team, 4096 / team->ranks, 0);
+    add_each_kind(batch, tester, 4096 / tester->ranks, 0);
     batch_prepare(batch);
-    for (int i = 0; i < team->driven; i++)
+    for (int i = 0; i < tester->driven; i++)
         gate_block(gate, batch_stream(batch, i));
     batch_upload(batch);
     batch_issue_all(batch);
     batch_download(batch);
-    team_doing("wait until all calls have returned");
-    for (int turn = 0; turn < team->ranks / team->driven; turn++) {
-        team_barrier();
-        if (turn == team->index)
+    tester_doing("wait until all calls have returned");
+    for (int turn = 0; turn < tester->ranks / tester->driven; turn++) {
+        tester_barrier();
+        if (turn == tester->index)
             gate_open(gate);
     }
     batch_check(batch);
@@ -70,22 +70,22 @@ static void blocked(struct team *team)
 /* A process makes all its calls before the next makes any, so none may wait for a peer on the
  * host. Each takes a turn at being last, which is the one that does the work. A process with
  * several ranks may wait, so each has one here. */
-static void one_at_a_time(struct team *team)
+static void one_at_a_time(struct tester *tester)
 {
-    enum memory memory = team->variant;
-    struct batch *batch = batch_open_in(team, memory);
-    int teams = team->ranks / team->driven;
-    for (int first = 0; first < teams; first++) {
-        add_each_kind(batch, team, 2000, first);
+    enum memory memory = tester->variant;
+    struct batch *batch = batch_open_in(tester, memory);
+    int testers = tester->ranks / tester->driven;
+    for (int first = 0; first < testers; first++) {
+        add_each_kind(batch, tester, 2000, first);
         batch_prepare(batch);
-        for (int turn = 0; turn < teams; turn++) {
-            if ((first + turn) % teams == team->index) {
+        for (int turn = 0; turn < testers; turn++) {
+            if ((first + turn) % testers == tester->index) {
                 batch_upload(batch);
                 batch_issue_all(batch);
                 batch_download(batch);
-                team_doing("wait for the later ranks to call");
+                tester_doing("wait for the later ranks to call");
             }
-            team_barrier();
+            tester_barrier();
         }
         batch_check(batch);
     }
@@ -93,12 +93,12 @@ static void one_at_a_time(struct team *team)
 }
 
 /* The scalars are uploaded with the inputs, so they can only be read in stream order. */
-static void device_scalars(struct team *team)
+static void device_scalars(struct tester *tester)
 {
-    enum memory memory = team->variant;
-    struct batch *batch = batch_open_in(team, memory);
+    enum memory memory = tester->variant;
+    struct batch *batch = batch_open_in(tester, memory);
     for (int i = 0; i < 3 * TUTTI_TYPE_COUNT; i++) {
-        struct call call = random_call(team, ALL_REDUCE + i % 3, 0, i);
+        struct call call = random_call(tester, ALL_REDUCE + i % 3, 0, i);
         call.type = i / 3;
         call.op = TUTTI_PREMULSUM;
         call.count = 77;
@@ -110,11 +110,11 @@ static void device_scalars(struct team *team)
 }
 
 /* The library must find its own context, and leave the caller's choice as it was. */
-static void no_current_context(struct team *team)
+static void no_current_context(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     cu_context after;
-    add_each_kind(batch, team, 500, 0);
+    add_each_kind(batch, tester, 500, 0);
     batch_prepare(batch);
     batch_upload(batch);
     require_cu(tutti_cu.context_set(NULL));
@@ -128,16 +128,16 @@ static void no_current_context(struct team *team)
 }
 
 /* Destroying a communicator waits for its queued work, whose results stay good. */
-static void destroy_while_queued(struct team *team)
+static void destroy_while_queued(struct tester *tester)
 {
     struct batch *batch;
-    team_connect(team, team->comm);
-    batch = batch_open(team, (struct batch_setup){0});
-    add_each_kind(batch, team, 9000, 0);
+    tester_connect(tester, tester->comm);
+    batch = batch_open(tester, (struct batch_setup){0});
+    add_each_kind(batch, tester, 9000, 0);
     batch_prepare(batch);
     batch_upload(batch);
     batch_issue_all(batch);
-    team_disconnect(team, team->comm);
+    tester_disconnect(tester, tester->comm);
     batch_download(batch);
     batch_check(batch);
     batch_close(batch);

@@ -6,59 +6,59 @@ enum {
     LONG = 300 << 10 /* more than SMALL_STEPS lets the library buffer */
 };
 
-static void add_transfer(struct batch *batch, const struct team *team, int from, int to,
+static void add_transfer(struct batch *batch, const struct tester *tester, int from, int to,
                          size_t bytes, bool joins_next)
 {
-    struct call call = random_call(team, TRANSFER, bytes, hash(bytes, from * team->ranks + to));
-    call.root = from % team->ranks;
-    call.peer = to % team->ranks;
+    struct call call = random_call(tester, TRANSFER, bytes, hash(bytes, from * tester->ranks + to));
+    call.root = from % tester->ranks;
+    call.peer = to % tester->ranks;
     call.joins_next = joins_next;
     batch_add(batch, call);
 }
 
-static void ring(struct team *team)
+static void ring(struct tester *tester)
 {
     static const size_t sizes[] = {0, 1, SHORT, 4097, LONG};
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        for (int rank = 0; rank < team->ranks; rank++)
-            add_transfer(batch, team, rank, rank + 1, sizes[i], rank + 1 < team->ranks);
+        for (int rank = 0; rank < tester->ranks; rank++)
+            add_transfer(batch, tester, rank, rank + 1, sizes[i], rank + 1 < tester->ranks);
     batch_run(batch);
     batch_close(batch);
 }
 
 /* One group, in which each pair has a size of its own, and each rank also sends to itself. */
-static void all_pairs(struct team *team)
+static void all_pairs(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    for (int pair = 0; pair < team->ranks * team->ranks; pair++)
-        add_transfer(batch, team, pair / team->ranks, pair, hash(pair, 0) % 4 * 1500, true);
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    for (int pair = 0; pair < tester->ranks * tester->ranks; pair++)
+        add_transfer(batch, tester, pair / tester->ranks, pair, hash(pair, 0) % 4 * 1500, true);
     batch_run(batch);
     batch_close(batch);
 }
 
 /* Messages have no tags, so only their order tells them apart, empty ones included. */
-static void many_to_one_peer(struct team *team)
+static void many_to_one_peer(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (int grouped = 0; grouped < 2; grouped++) {
         for (int from = 0; from < 2; from++)
             for (int i = 0; i < 150; i++)
-                add_transfer(batch, team, from, 1 - from, i % 29 ? i % 5 * 8 : 9000, grouped);
+                add_transfer(batch, tester, from, 1 - from, i % 29 ? i % 5 * 8 : 9000, grouped);
         batch_run(batch);
     }
     batch_close(batch);
 }
 
 /* The two directions share their buffers, so each must stay right whichever has more to carry. */
-static void uneven_both_ways(struct team *team)
+static void uneven_both_ways(struct tester *tester)
 {
     static const size_t sizes[] = {0, 32, 33, 64, 65, 1500, 4096, 9000, 70000};
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
     for (int round = 0; round < 6; round++) {
         for (int i = 0; i < 40; i++) {
             const int from = hash(round, i) % 5 < (unsigned)round;
-            add_transfer(batch, team, from, 1 - from, sizes[hash(i, round) % COUNT_OF(sizes)],
+            add_transfer(batch, tester, from, 1 - from, sizes[hash(i, round) % COUNT_OF(sizes)],
                          i % 8 < 6);
         }
         batch_run(batch);
@@ -67,12 +67,12 @@ static void uneven_both_ways(struct team *team)
 }
 
 /* Each rank posts all its sends before any receive, which only a group makes legal. */
-static void sends_first(struct team *team)
+static void sends_first(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    int rank = team->rank[0], each = team->variant == SHORT ? 70 : 2;
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    int rank = tester->rank[0], each = tester->variant == SHORT ? 70 : 2;
     for (int i = 0; i < 2 * each; i++)
-        add_transfer(batch, team, i / each, 1 - i / each, team->variant + i, false);
+        add_transfer(batch, tester, i / each, 1 - i / each, tester->variant + i, false);
     batch_prepare(batch);
     batch_upload(batch);
     require_success(ncclGroupStart());
@@ -87,16 +87,16 @@ static void sends_first(struct team *team)
 /* A message goes round a ring, and all ranks but the first pass it on with plain calls. The first
  * has its send and its receive in one group, so it deadlocks if it waits for the receive first,
  * or for both at once. Every start, direction and order of posting is tried. */
-static void relay(struct team *team)
+static void relay(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    int ranks = team->ranks;
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    int ranks = tester->ranks;
     for (int round = 0; round < 4 * ranks; round++) {
         int first = round / 4, step = round & 1 ? 1 : ranks - 1;
-        bool leads = team->rank[0] == first;
+        bool leads = tester->rank[0] == first;
         for (int hop = 0; hop < ranks; hop++)
-            add_transfer(batch, team, first + hop * step, first + (hop + 1) * step, team->variant,
-                         false);
+            add_transfer(batch, tester, first + hop * step, first + (hop + 1) * step,
+                         tester->variant, false);
         batch_prepare(batch);
         batch_upload(batch);
         if (leads)
@@ -111,10 +111,10 @@ static void relay(struct team *team)
     batch_close(batch);
 }
 
-static void to_self(struct team *team)
+static void to_self(struct tester *tester)
 {
-    struct batch *batch = batch_open(team, (struct batch_setup){0});
-    for (int i = 0; i < 6 * team->ranks; i++)
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+    for (int i = 0; i < 6 * tester->ranks; i++)
         batch_add(batch, (struct call){.kind = TRANSFER,
                                        .type = TUTTI_float16,
                                        .count = (size_t[]){0, SHORT, LONG}[i % 3],

@@ -6,7 +6,7 @@ enum {
     GUARD = 32, /* bytes after a result, which must stay */
 };
 
-/* Reals are ordinary numbers whose sums and products round, with a NaN now and then. Hosts fold
+/* Reals are ordinary numbers whose sums and products round, with a NaN now and then. Hosts reduce
  * their own PEs first, so there nothing must round. */
 static uint64_t input_of(const struct call *call, int place, size_t index)
 {

@@ -1,4 +1,4 @@
-/* What fold.h needs of a GPU, by the reference. */
+/* What reduce.h needs of a GPU, by the reference. */
 #ifndef TUTTI_TESTS_NVSHMEM_CPU_ARITHMETIC_H
 #define TUTTI_TESTS_NVSHMEM_CPU_ARITHMETIC_H
 

@@ -24,7 +24,7 @@ EXPORT int doublePollingKernels(void);
 
 struct service {
     struct work work;
-    struct shmem_request request;
+    struct shmem_kernel_request request;
     unsigned threads;
     struct tutti_shmem_scan scan;
 };
@@ -56,7 +56,7 @@ static void reach_segment(const struct tutti_shmem_segment **segment,
 static bool attempt_service(struct work *work)
 {
     struct service *service = (struct service *)work;
-    struct shmem_request r = service->request;
+    struct shmem_kernel_request r = service->request;
     struct tutti_shmem_segment source, dest;
     bool done = true;
     REACH(r.alarm, sizeof(*r.alarm));
@@ -73,8 +73,8 @@ static bool attempt_service(struct work *work)
         REACH(r.await.values, r.await.count * r.await.size);
         REACH(r.await.status, r.await.count * sizeof(*r.await.status));
     } else {
-        reach_segment(&r.fold.source, &r.fold.team, &source);
-        reach_segment(&r.fold.dest, &r.fold.team, &dest);
+        reach_segment(&r.reduction.source, &r.reduction.team, &source);
+        reach_segment(&r.reduction.dest, &r.reduction.team, &dest);
     }
     for (unsigned thread = service->threads; thread--;)
         done &=
@@ -100,7 +100,7 @@ cu_result cuLaunchKernel(cu_function function, unsigned grid_x, unsigned grid_y,
     if (!grid_x || !block_x || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1)
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
     struct service *service = work_create(sizeof(*service), attempt_service);
-    service->request = *(struct shmem_request *)arguments[0];
+    service->request = *(struct shmem_kernel_request *)arguments[0];
     service->threads = grid_x * block_x;
     polling_kernels += service->request.service == SHMEM_AWAIT;
     return stream_submit(stream, &service->work);

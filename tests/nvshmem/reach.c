@@ -30,7 +30,8 @@ static void check_long(uint32_t *source, uint32_t *dest, uint32_t *words, size_t
     CHECK(!words[to + (ptrdiff_t)call.count * call.dest_stride]);
 }
 
-/* They outgrow a parcel, and the contiguous ones also the window and a stream's berth. */
+/* They outgrow a packet, and the contiguous ones also the limit on unanswered bytes and a stream
+ * slot. */
 static void test_long_transfers(void)
 {
     const size_t length = 1100003, few = 70001;
@@ -136,8 +137,8 @@ static void test_two_streams(void)
     CHECK(load_word(dest, 8) == 5 && load_word(dest + 1, 8) == 6);
 }
 
-/* How often the steward has gone to sleep. */
-static long steward_sleeps(void)
+/* How often the progress thread has gone to sleep. */
+static long rma_progress_sleeps(void)
 {
     long sum = 0;
     glob_t found;
@@ -145,7 +146,7 @@ static long steward_sleeps(void)
     for (char **path = found.gl_pathv; *path; path++) {
         char text[4096] = "";
         FILE *file = fopen(*path, "r");
-        if (file && fread(text, 1, sizeof(text) - 1, file) && strstr(text, "tutti-steward")) {
+        if (file && fread(text, 1, sizeof(text) - 1, file) && strstr(text, "tutti-rma")) {
             const char *switches = strstr(text, "\nvoluntary_ctxt_switches:");
             sum += switches ? strtol(strchr(switches, ':') + 1, NULL, 10) : 0;
         }
@@ -156,15 +157,16 @@ static long steward_sleeps(void)
     return sum;
 }
 
-/* A steward that spun would never go to sleep, and one that napped would do so all the time. */
-static void test_idle_steward(void)
+/* A progress thread that spun would never go to sleep, and one that napped would do so all the
+ * time. */
+static void test_idle_rma_progress(void)
 {
     perform((struct call){.verb = P, .type = TYPE_int, .dest = rig.dest, .pe = rig.next});
     nvshmem_barrier_all();
     for (int tries = 0; rig.layout; tries++) {
-        const long before = steward_sleeps();
+        const long before = rma_progress_sleeps();
         usleep(300000);
-        const long sleeps = steward_sleeps() - before;
+        const long sleeps = rma_progress_sleeps() - before;
         if (sleeps >= 1 && sleeps < 10)
             break;
         CHECK(tries < 50);
@@ -176,6 +178,6 @@ const struct test_case reach_cases[] = {
     {"reach/quiet", test_quiet, .forms = "h"},
     {"reach/busy_target", test_busy_target, .forms = "hs"},
     {"reach/two_streams", test_two_streams, .forms = "s", .needs_gpu = true},
-    {"reach/idle_steward", test_idle_steward, .forms = "s"},
+    {"reach/idle_progress", test_idle_rma_progress, .forms = "s"},
     {0},
 };

@@ -65,7 +65,7 @@ class HostsTest(ShmemTest):
     def all_succeeded(self, results):
         errors = "".join(result.stderr[-2000:] for result in results)
         self.assertEqual({result.returncode for result in results}, {0}, errors)
-        self.assertNotRegex(errors, "Sanitizer|CUDA double")  # nobody sees a porter's status
+        self.assertNotRegex(errors, "Sanitizer|CUDA double")  # nobody sees an RMA helper's status
         return "".join(result.stdout for result in results)
 
     def check(self, layout, heap, forms, prefix="", env=None, program=PE, **options):
@@ -182,7 +182,7 @@ class Mistakes(HostsTest):
             )
 
     @not_sampled
-    def test_a_dead_porter(self):
+    def test_a_dead_rma_helper(self):
         with job("01", [PE, "gpu", "s", "!endless_gets"], DOUBLE) as pes:
             pes[1].stdout.readline()
             children = Path(f"/proc/{pes[1].pid}/task/{pes[1].pid}/children")

@@ -7,7 +7,7 @@
 #ifndef TUTTI_NVSHMEM_DEVICE_H
 #define TUTTI_NVSHMEM_DEVICE_H
 
-#include "fold.h"
+#include "reduce.h"
 
 enum tutti_shmem_scope {
     TUTTI_SHMEM_THREAD,
@@ -64,16 +64,16 @@ TUTTI_SHMEM_INLINE void tutti_shmem_sync_threads(enum tutti_shmem_scope scope)
 TUTTI_SHMEM_SUBROUTINE void tutti_shmem_post(const char *call, enum tutti_shmem_event event,
                                              uint64_t number)
 {
-    struct tutti_shmem_mailbox *mailbox = tutti_shmem_own_view.mailbox;
-    if (!mailbox)
+    struct tutti_shmem_device_error *device_error = tutti_shmem_own_view.device_error;
+    if (!device_error)
         tutti_shmem_refuse_early_call(call);
-    if (!tutti_shmem_apply(TUTTI_SHMEM_SWAP, &mailbox->claimed, 4, 1, 0)) {
+    if (!tutti_shmem_apply(TUTTI_SHMEM_SWAP, &device_error->claimed, 4, 1, 0)) {
         TUTTI_SHMEM_ROLLED
-        for (unsigned i = 0; i + 1 < sizeof(mailbox->call) && call[i]; i++)
-            mailbox->call[i] = call[i];
-        mailbox->number = number;
+        for (unsigned i = 0; i + 1 < sizeof(device_error->call) && call[i]; i++)
+            device_error->call[i] = call[i];
+        device_error->number = number;
         tutti_shmem_fence_all();
-        tutti_shmem_store(&mailbox->event, 4, event);
+        tutti_shmem_store(&device_error->event, 4, event);
         tutti_shmem_fence_all();
     }
 }
@@ -95,7 +95,7 @@ TUTTI_SHMEM_INLINE void tutti_shmem_global_exit(struct tutti_shmem_caller here, 
 TUTTI_SHMEM_INLINE void tutti_shmem_pause(unsigned *polls)
 {
     if (++*polls % TUTTI_SHMEM_POLLS_PER_ALARM == 0 &&
-        tutti_shmem_load(&tutti_shmem_own_view.mailbox->alarm, 4))
+        tutti_shmem_load(&tutti_shmem_own_view.device_error->alarm, 4))
         tutti_shmem_end_thread();
     tutti_shmem_relax();
 }
@@ -129,7 +129,7 @@ TUTTI_SHMEM_INLINE char *tutti_shmem_reach(struct tutti_shmem_caller here, const
     tutti_shmem_require(here, (unsigned)pe < (unsigned)tutti_shmem_own_view.pes, TUTTI_SHMEM_BAD_PE,
                         (uint64_t)pe);
     char *part = segment->at[pe];
-    tutti_shmem_require(here, part != NULL, TUTTI_SHMEM_FAR_PE, (uint64_t)pe);
+    tutti_shmem_require(here, part != NULL, TUTTI_SHMEM_REMOTE_PE, (uint64_t)pe);
     return part + ((const char *)address - segment->base);
 }
 
@@ -286,7 +286,7 @@ TUTTI_SHMEM_INLINE struct tutti_shmem_team tutti_shmem_need_team(struct tutti_sh
     const struct tutti_shmem_team *team =
         tutti_shmem_team_of(tutti_shmem_view_of(here)->directory, handle);
     tutti_shmem_require(here, team != NULL, TUTTI_SHMEM_BAD_TEAM, (uint64_t)handle);
-    tutti_shmem_require(here, !team->spans_hosts, TUTTI_SHMEM_FAR_TEAM, (uint64_t)handle);
+    tutti_shmem_require(here, !team->spans_hosts, TUTTI_SHMEM_REMOTE_TEAM, (uint64_t)handle);
     return *team;
 }
 
@@ -349,11 +349,11 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_collect(struct tutti_shmem_caller here,
     if (bytes && call.pattern < TUTTI_SHMEM_REDUCE) {
         tutti_shmem_spread(here, &call, team, bytes);
     } else if (bytes) {
-        const struct tutti_shmem_fold fold = tutti_shmem_plan_fold(
+        const struct tutti_shmem_reduction reduction = tutti_shmem_plan_reduction(
             &call, team,
             tutti_shmem_segment_of(here, call.source, tutti_shmem_bytes(bytes, blocks)),
             tutti_shmem_segment_of(here, call.dest, bytes));
-        tutti_shmem_run_fold(tutti_shmem_worker_in(here.scope), &fold);
+        tutti_shmem_run_reduction(tutti_shmem_worker_in(here.scope), &reduction);
     }
     tutti_shmem_barrier(here, call.team);
 }

@@ -1,5 +1,5 @@
-/* All that device.h and fold.h need of a GPU, beyond memory.h. The tests put threads of the CPU in
- * its place. */
+/* All that device.h and reduce.h need of a GPU, beyond memory.h. The tests put threads of the CPU
+ * in its place. */
 #ifndef TUTTI_NVSHMEM_GPU_CUH
 #define TUTTI_NVSHMEM_GPU_CUH
 
@@ -50,7 +50,7 @@ TUTTI_SHMEM_INLINE void tutti_shmem_end_thread(void)
     __builtin_unreachable();
 }
 
-/* With no mailbox, only the driver can print. */
+/* With no device error record, only the driver can print. */
 TUTTI_SHMEM_INLINE void tutti_shmem_refuse_early_call(const char *call)
 {
     __assert_fail("tutti: a kernel needs nvshmem_init, and then nvshmem_malloc or "

@@ -128,12 +128,12 @@ enum tutti_shmem_event {
     TUTTI_SHMEM_BAD_ROOT,
     TUTTI_SHMEM_BAD_COMPARISON,
     TUTTI_SHMEM_BAD_SIGNAL_OP,
-    TUTTI_SHMEM_FAR_PE,
-    TUTTI_SHMEM_FAR_TEAM
+    TUTTI_SHMEM_REMOTE_PE,
+    TUTTI_SHMEM_REMOTE_TEAM
 };
 
 /* Host memory through which kernels and the library's monitor thread reach each other. */
-struct tutti_shmem_mailbox {
+struct tutti_shmem_device_error {
     uint32_t alarm;   /* set by the host: the job is over, so stop waiting. It guards no data. */
     uint32_t claimed; /* by the one thread that fills in the rest */
     uint32_t event;   /* stored last, after a fence; the monitor acquires it */
@@ -145,7 +145,7 @@ struct tutti_shmem_mailbox {
 struct tutti_shmem_view {
     int pe, pes;
     const struct tutti_shmem_directory *directory; /* NULL until the heap has been placed */
-    struct tutti_shmem_mailbox *mailbox;
+    struct tutti_shmem_device_error *device_error;
     bool on_gpu;
 };
 

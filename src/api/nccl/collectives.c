@@ -27,19 +27,19 @@ static tutti_status check_buffer(const void *buffer, const char *name, unsigned 
     return tutti_api_require(buffer, name, err);
 }
 
-static tutti_status take_buffers(const struct request *request, const struct tutti_team *team,
+static tutti_status take_buffers(const struct request *request, const struct tutti_node *node,
                                  struct tutti_op *op, tutti_error *err)
 {
     unsigned size = tutti_types[request->type].size;
     if (request->count > PTRDIFF_MAX / (sizeof(uint64_t) * TUTTI_MAX_WORLD))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "count %zu is larger than any memory",
                           request->count);
-    if (request->count && tutti_call_sends(&op->call, team->world.rank)) {
+    if (request->count && tutti_call_sends(&op->call, node->rank_map.rank)) {
         op->send = request->send;
         if (check_buffer(op->send, "sendbuff", size, err))
             return TUTTI_E_ARGUMENT;
     }
-    if (request->count && tutti_call_receives(&op->call, team->world.rank)) {
+    if (request->count && tutti_call_receives(&op->call, node->rank_map.rank)) {
         op->recv = request->recv;
         if (check_buffer(op->recv, "recvbuff", size, err))
             return TUTTI_E_ARGUMENT;
@@ -47,15 +47,15 @@ static tutti_status take_buffers(const struct request *request, const struct tut
     return TUTTI_OK;
 }
 
-static tutti_status translate(const struct request *request, const struct tutti_comm *comm,
-                              struct tutti_op *op, tutti_error *err)
+static tutti_status request_translate(const struct request *request, const struct tutti_comm *comm,
+                                      struct tutti_op *op, tutti_error *err)
 {
     const bool is_pair = request->kind >= TUTTI_SEND;
     if (tutti_api_check_type(request->type, err))
         return TUTTI_E_ARGUMENT;
-    if (request->other < 0 || request->other >= comm->team.world.size)
+    if (request->other < 0 || request->other >= comm->node.rank_map.size)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "%s %d is not in 0 to %d",
-                          is_pair ? "peer" : "root", request->other, comm->team.world.size - 1);
+                          is_pair ? "peer" : "root", request->other, comm->node.rank_map.size - 1);
     op->call = (struct tutti_call){.count = request->count,
                                    .root = is_pair ? 0 : request->other,
                                    .kind = request->kind,
@@ -66,7 +66,7 @@ static tutti_status translate(const struct request *request, const struct tutti_
         return TUTTI_E_ARGUMENT;
     if (request->redop != ncclSum && tutti_api_reduction(comm, request->redop, op, err))
         return TUTTI_E_ARGUMENT;
-    return take_buffers(request, &comm->team, op, err);
+    return take_buffers(request, &comm->node, op, err);
 }
 
 static tutti_status submit_entered(const struct request *request, tutti_error *err)
@@ -74,7 +74,7 @@ static tutti_status submit_entered(const struct request *request, tutti_error *e
     struct tutti_task task = {.comm = tutti_api_comm(request->comm)};
     tutti_status status = tutti_comm_require_usable(task.comm, err);
     if (!status)
-        status = translate(request, task.comm, &task.op, err);
+        status = request_translate(request, task.comm, &task.op, err);
     /* An empty collective does not synchronise, but an empty send still meets its receive. */
     if (status || (!request->count && request->kind < TUTTI_SEND))
         return status;
@@ -82,7 +82,7 @@ static tutti_status submit_entered(const struct request *request, tutti_error *e
     return status ? status : tutti_group_submit(&task, err);
 }
 
-static ncclResult_t submit(const struct request *request)
+static ncclResult_t request_submit(const struct request *request)
 {
     tutti_error err;
     tutti_status status = tutti_handle_enter(tutti_api_comm(request->comm), &err);
@@ -111,11 +111,11 @@ static ncclResult_t submit(const struct request *request)
 #define COLLECTIVE(name, kind, form)                                                          \
     TUTTI_API(ncclResult_t, name, (PARAMETERS(form)))                                         \
     {                                                                                         \
-        return submit(&(struct request){#name, kind, VALUES(form), NULL});                    \
+        return request_submit(&(struct request){#name, kind, VALUES(form), NULL});            \
     }                                                                                         \
     TUTTI_API(ncclResult_t, name##Config, (PARAMETERS(form), const ncclCollConfig_t *config)) \
     {                                                                                         \
-        return submit(&(struct request){#name "Config", kind, VALUES(form), config});         \
+        return request_submit(&(struct request){#name "Config", kind, VALUES(form), config}); \
     }
 
 COLLECTIVE(ncclAllReduce, TUTTI_ALL_REDUCE, REDUCING)
@@ -131,24 +131,24 @@ TUTTI_API(ncclResult_t, ncclBcast,
           (void *buff, size_t count, ncclDataType_t datatype, int root, ncclComm_t comm,
            cudaStream_t stream))
 {
-    return submit(&(struct request){"ncclBcast", TUTTI_BROADCAST, buff, buff, count, datatype,
-                                    ncclSum, root, comm, stream, NULL});
+    return request_submit(&(struct request){"ncclBcast", TUTTI_BROADCAST, buff, buff, count,
+                                            datatype, ncclSum, root, comm, stream, NULL});
 }
 
 TUTTI_API(ncclResult_t, ncclSend,
           (const void *sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
            cudaStream_t stream))
 {
-    return submit(&(struct request){"ncclSend", TUTTI_SEND, sendbuff, NULL, count, datatype,
-                                    ncclSum, peer, comm, stream, NULL});
+    return request_submit(&(struct request){"ncclSend", TUTTI_SEND, sendbuff, NULL, count, datatype,
+                                            ncclSum, peer, comm, stream, NULL});
 }
 
 TUTTI_API(ncclResult_t, ncclRecv,
           (void *recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
            cudaStream_t stream))
 {
-    return submit(&(struct request){"ncclRecv", TUTTI_RECV, NULL, recvbuff, count, datatype,
-                                    ncclSum, peer, comm, stream, NULL});
+    return request_submit(&(struct request){"ncclRecv", TUTTI_RECV, NULL, recvbuff, count, datatype,
+                                            ncclSum, peer, comm, stream, NULL});
 }
 
 TUTTI_API(ncclResult_t, ncclGroupStart, (void))

@@ -47,7 +47,7 @@ static tutti_status init_rank(ncclComm_t *comm, const struct request *request, t
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "rank %d is not in 0 to %d", rank, size - 1);
     tutti_status status = tutti_comm_create(&request->id, rank, size, request->device,
                                             &request->options, handle, err);
-    if (status == TUTTI_E_SYSTEM) /* as its keeper would have */
+    if (status == TUTTI_E_SYSTEM) /* as its watchdog would have */
         tutti_id_withdraw(&request->id, err);
     return status ? status : tutti_group_submit_init(handle, err);
 }
@@ -146,14 +146,14 @@ TUTTI_API(ncclResult_t, ncclCommInitAll, (ncclComm_t * comms, int ndev, const in
     return tutti_api_result("ncclCommInitAll", status, &err);
 }
 
-static ncclResult_t close_comm(const char *function, ncclComm_t comm, tutti_parting parting)
+static ncclResult_t close_comm(const char *function, ncclComm_t comm, tutti_close_mode close_mode)
 {
     tutti_error err;
     if (!comm)
         return ncclSuccess;
     tutti_status status = tutti_handle_enter(tutti_api_comm(comm), &err);
     if (!status)
-        tutti_comm_close(tutti_api_comm(comm), parting);
+        tutti_comm_close(tutti_api_comm(comm), close_mode);
     return tutti_api_result(function, status, &err);
 }
 

@@ -2,8 +2,8 @@
 #include "api/nccl/api.h"
 
 #include "base/log.h"
-#include "boot/heap.h"
 #include "cuda/memory.h"
+#include "mem/host_heap.h"
 #include "tutti.h"
 
 #include <stdio.h>

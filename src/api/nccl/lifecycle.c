@@ -11,74 +11,74 @@ struct request {
     int color, key, excluded_count, flags;
 };
 
-/* Checks the arguments and fills in the job, whose communicator has been entered. */
-typedef tutti_status preparation(struct tutti_job *job, const struct request *request,
+/* Checks the arguments and fills in the async call, whose communicator has been entered. */
+typedef tutti_status preparation(struct tutti_async_call *async_call, const struct request *request,
                                  tutti_error *err);
 
-static ncclResult_t submit(const char *function, ncclComm_t comm, preparation *prepare,
-                           const struct request *request)
+static ncclResult_t request_submit(const char *function, ncclComm_t comm, preparation *prepare,
+                                   const struct request *request)
 {
-    struct tutti_job job = {.comm = tutti_api_comm(comm)};
+    struct tutti_async_call async_call = {.comm = tutti_api_comm(comm)};
     tutti_error err;
     if (request->child)
         *request->child = NULL;
-    tutti_status status = tutti_handle_enter(job.comm, &err);
+    tutti_status status = tutti_handle_enter(async_call.comm, &err);
     if (status)
         return tutti_api_grouped_result(function, status, &err);
-    status = prepare(&job, request, &err);
+    status = prepare(&async_call, request, &err);
     if (!status)
-        status = tutti_group_submit_job(&job, &err);
-    tutti_handle_leave(job.comm);
+        status = tutti_group_submit_async(&async_call, &err);
+    tutti_handle_leave(async_call.comm);
     return tutti_api_grouped_result(function, status, &err);
 }
 
-static tutti_status prepare_child(struct tutti_job *job, const struct request *request,
-                                  tutti_error *err)
+static tutti_status prepare_child(struct tutti_async_call *async_call,
+                                  const struct request *request, tutti_error *err)
 {
-    job->child = (struct tutti_comm **)request->child;
-    job->options.blocking = job->comm->options.blocking;
+    async_call->child = (struct tutti_comm **)request->child;
+    async_call->options.blocking = async_call->comm->options.blocking;
     if (tutti_api_require(request->child, "newcomm", err))
         return TUTTI_E_ARGUMENT;
-    return tutti_api_read_config(request->config, &job->options, err);
+    return tutti_api_read_config(request->config, &async_call->options, err);
 }
 
-static tutti_status prepare_split(struct tutti_job *job, const struct request *request,
-                                  tutti_error *err)
+static tutti_status prepare_split(struct tutti_async_call *async_call,
+                                  const struct request *request, tutti_error *err)
 {
-    struct tutti_comm *comm = job->comm;
-    job->run = tutti_job_split;
-    job->color = request->color;
-    job->key = request->key;
-    if (job->color < 0 && job->color != NCCL_SPLIT_NOCOLOR)
+    struct tutti_comm *comm = async_call->comm;
+    async_call->run = tutti_async_split;
+    async_call->color = request->color;
+    async_call->key = request->key;
+    if (async_call->color < 0 && async_call->color != NCCL_SPLIT_NOCOLOR)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
-                          "color %d is negative, and not NCCL_SPLIT_NOCOLOR", job->color);
-    tutti_status status = prepare_child(job, request, err);
+                          "color %d is negative, and not NCCL_SPLIT_NOCOLOR", async_call->color);
+    tutti_status status = prepare_child(async_call, request, err);
     if (!status)
         status = tutti_comm_require_idle(comm, err);
-    if (status || tutti_team_was_ended(&comm->team))
-        return status; /* a rank that is really gone is named by the vote */
-    return tutti_team_status(&comm->team, err);
+    if (status || tutti_node_was_ended(&comm->node))
+        return status; /* a rank that is really gone is named by the exchange of keys */
+    return tutti_node_status(&comm->node, err);
 }
 
-static tutti_status list_survivors(struct tutti_job *job, const struct request *request,
-                                   tutti_error *err)
+static tutti_status list_survivors(struct tutti_async_call *async_call,
+                                   const struct request *request, tutti_error *err)
 {
-    const struct tutti_world *world = &job->comm->team.world;
+    const struct tutti_rank_map *rank_map = &async_call->comm->node.rank_map;
     bool excluded[TUTTI_MAX_WORLD] = {false};
     if (!request->excluded || request->excluded_count < 1)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "excludeRanksList is NULL or empty");
     for (int i = 0; i < request->excluded_count; i++) {
         int rank = request->excluded[i];
-        if (rank < 0 || rank >= world->size || rank == world->rank)
+        if (rank < 0 || rank >= rank_map->size || rank == rank_map->rank)
             return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "excludeRanksList holds %d, which is %s",
-                              rank, rank == world->rank ? "the caller" : "no rank");
+                              rank, rank == rank_map->rank ? "the caller" : "no rank");
         excluded[rank] = true;
     }
-    for (int rank = 0; rank < world->size; rank++) {
-        if (rank == world->rank)
-            job->roster.own = job->roster.size;
+    for (int rank = 0; rank < rank_map->size; rank++) {
+        if (rank == rank_map->rank)
+            async_call->rank_list.own = async_call->rank_list.size;
         if (!excluded[rank])
-            job->roster.ranks[job->roster.size++] = rank;
+            async_call->rank_list.ranks[async_call->rank_list.size++] = rank;
     }
     return TUTTI_OK;
 }
@@ -98,35 +98,35 @@ static tutti_status begin_revoking(struct tutti_comm *comm, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status prepare_shrink(struct tutti_job *job, const struct request *request,
-                                   tutti_error *err)
+static tutti_status prepare_shrink(struct tutti_async_call *async_call,
+                                   const struct request *request, tutti_error *err)
 {
-    job->run = tutti_job_shrink;
-    if (prepare_child(job, request, err) || list_survivors(job, request, err) ||
+    async_call->run = tutti_async_shrink;
+    if (prepare_child(async_call, request, err) || list_survivors(async_call, request, err) ||
         check_flags(request->flags, NCCL_SHRINK_ABORT, err))
         return TUTTI_E_ARGUMENT;
-    return (request->flags ? begin_revoking : tutti_comm_require_idle)(job->comm, err);
+    return (request->flags ? begin_revoking : tutti_comm_require_idle)(async_call->comm, err);
 }
 
-static tutti_status prepare_revoke(struct tutti_job *job, const struct request *request,
-                                   tutti_error *err)
+static tutti_status prepare_revoke(struct tutti_async_call *async_call,
+                                   const struct request *request, tutti_error *err)
 {
-    job->run = tutti_job_settle;
+    async_call->run = tutti_async_drain;
     if (check_flags(request->flags, NCCL_REVOKE_DEFAULT, err))
         return TUTTI_E_ARGUMENT;
-    if (job->comm->revoked || job->comm->finalized)
+    if (async_call->comm->revoked || async_call->comm->finalized)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the communicator has already been revoked or finalized");
-    return begin_revoking(job->comm, err);
+    return begin_revoking(async_call->comm, err);
 }
 
-static tutti_status prepare_finalize(struct tutti_job *job, const struct request *request,
-                                     tutti_error *err)
+static tutti_status prepare_finalize(struct tutti_async_call *async_call,
+                                     const struct request *request, tutti_error *err)
 {
     (void)request;
-    job->run = tutti_job_finalize;
-    tutti_status status = tutti_comm_require_idle(job->comm, err);
-    if (!status && atomic_exchange(&job->comm->finalized, true))
+    async_call->run = tutti_async_finalize;
+    tutti_status status = tutti_comm_require_idle(async_call->comm, err);
+    if (!status && atomic_exchange(&async_call->comm->finalized, true))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator has already been finalized");
     return status;
 }
@@ -134,28 +134,29 @@ static tutti_status prepare_finalize(struct tutti_job *job, const struct request
 TUTTI_API(ncclResult_t, ncclCommSplit,
           (ncclComm_t comm, int color, int key, ncclComm_t *newcomm, ncclConfig_t *config))
 {
-    return submit("ncclCommSplit", comm, prepare_split,
-                  &(struct request){newcomm, config, .color = color, .key = key});
+    return request_submit("ncclCommSplit", comm, prepare_split,
+                          &(struct request){newcomm, config, .color = color, .key = key});
 }
 
 TUTTI_API(ncclResult_t, ncclCommShrink,
           (ncclComm_t comm, int *excludeRanksList, int excludeRanksCount, ncclComm_t *newcomm,
            ncclConfig_t *config, int shrinkFlags))
 {
-    return submit("ncclCommShrink", comm, prepare_shrink,
-                  &(struct request){newcomm, config, excludeRanksList,
-                                    .excluded_count = excludeRanksCount, .flags = shrinkFlags});
+    return request_submit("ncclCommShrink", comm, prepare_shrink,
+                          &(struct request){newcomm, config, excludeRanksList,
+                                            .excluded_count = excludeRanksCount,
+                                            .flags = shrinkFlags});
 }
 
 TUTTI_API(ncclResult_t, ncclCommRevoke, (ncclComm_t comm, int revokeFlags))
 {
-    return comm ? submit("ncclCommRevoke", comm, prepare_revoke,
-                         &(struct request){.flags = revokeFlags})
+    return comm ? request_submit("ncclCommRevoke", comm, prepare_revoke,
+                                 &(struct request){.flags = revokeFlags})
                 : ncclSuccess;
 }
 
 TUTTI_API(ncclResult_t, ncclCommFinalize, (ncclComm_t comm))
 {
-    return comm ? submit("ncclCommFinalize", comm, prepare_finalize, &(struct request){0})
+    return comm ? request_submit("ncclCommFinalize", comm, prepare_finalize, &(struct request){0})
                 : ncclSuccess;
 }

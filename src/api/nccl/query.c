@@ -4,7 +4,8 @@
 #include "comm/handle.h"
 #include "tutti.h"
 
-static tutti_status enter(ncclComm_t comm, const void *answer, const char *name, tutti_error *err)
+static tutti_status query_enter(ncclComm_t comm, const void *answer, const char *name,
+                                tutti_error *err)
 {
     tutti_status status = tutti_api_require(answer, name, err);
     return status ? status : tutti_handle_enter(tutti_api_comm(comm), err);
@@ -14,7 +15,7 @@ static ncclResult_t read_number(const char *function, ncclComm_t comm, size_t of
                                 const char *name)
 {
     tutti_error err;
-    tutti_status status = enter(comm, answer, name, &err);
+    tutti_status status = query_enter(comm, answer, name, &err);
     if (!status) {
         int value = *(const int *)((const char *)comm + offset);
         *answer = value < 0 ? 0 : value; /* CUDA's device, until one is chosen, is 0 */
@@ -25,14 +26,14 @@ static ncclResult_t read_number(const char *function, ncclComm_t comm, size_t of
 
 TUTTI_API(ncclResult_t, ncclCommCount, (ncclComm_t comm, int *count))
 {
-    return read_number("ncclCommCount", comm, offsetof(struct tutti_comm, team.world.size), count,
-                       "count");
+    return read_number("ncclCommCount", comm, offsetof(struct tutti_comm, node.rank_map.size),
+                       count, "count");
 }
 
 TUTTI_API(ncclResult_t, ncclCommUserRank, (ncclComm_t comm, int *rank))
 {
-    return read_number("ncclCommUserRank", comm, offsetof(struct tutti_comm, team.world.rank), rank,
-                       "rank");
+    return read_number("ncclCommUserRank", comm, offsetof(struct tutti_comm, node.rank_map.rank),
+                       rank, "rank");
 }
 
 TUTTI_API(ncclResult_t, ncclCommCuDevice, (ncclComm_t comm, int *device))
@@ -45,7 +46,7 @@ TUTTI_API(ncclResult_t, ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t *a
 {
     struct tutti_comm *self = tutti_api_comm(comm);
     tutti_error err;
-    if (enter(comm, asyncError, "asyncError", &err))
+    if (query_enter(comm, asyncError, "asyncError", &err))
         return tutti_api_failure("ncclCommGetAsyncError", &err);
     *asyncError = tutti_api_result("ncclCommGetAsyncError", tutti_comm_status(self, &err), &err);
     tutti_handle_leave(self);
@@ -58,7 +59,7 @@ ncclResult_t tuttiCommGetEngine(ncclComm_t comm, const void *buffer, const char 
     const struct tutti_op op = {.call.count = 1, .send = buffer};
     tutti_memory memory;
     tutti_error err;
-    if (enter(comm, name, "name", &err))
+    if (query_enter(comm, name, "name", &err))
         return tutti_api_failure("tuttiCommGetEngine", &err);
     tutti_status status = tutti_comm_require_idle(self, &err);
     if (!status)

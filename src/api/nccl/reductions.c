@@ -22,8 +22,8 @@ static unsigned tag_of(const struct tutti_comm *comm)
     return 1 + comm->serial % TAGS;
 }
 
-static tutti_status find(const struct tutti_comm *comm, ncclRedOp_t redop,
-                         struct tutti_scaling **scaling, tutti_error *err)
+static tutti_status reductions_find(const struct tutti_comm *comm, ncclRedOp_t redop,
+                                    struct tutti_scaling **scaling, tutti_error *err)
 {
     int index = (int)((unsigned)redop % MAX_SCALINGS);
     if ((unsigned)redop >> INDEX_BITS != tag_of(comm) || index >= comm->scaling_count ||
@@ -42,10 +42,10 @@ tutti_status tutti_api_reduction(const struct tutti_comm *comm, ncclRedOp_t redo
     if ((unsigned)redop < ncclNumOps) {
         op->call.redop = redop;
         if (tutti_call_arithmetic(&op->call) == TUTTI_PREMULSUM)
-            op->scalar = tutti_reciprocal(op->call.type, comm->team.world.size);
+            op->scalar = tutti_reciprocal(op->call.type, comm->node.rank_map.size);
         return TUTTI_OK;
     }
-    tutti_status status = find(comm, redop, &scaling, err);
+    tutti_status status = reductions_find(comm, redop, &scaling, err);
     if (status)
         return status;
     if (scaling->type != op->call.type)
@@ -79,9 +79,9 @@ static tutti_status find_room(struct tutti_comm *comm, int *index, tutti_error *
     return TUTTI_OK;
 }
 
-static tutti_status create(ncclRedOp_t *op, const void *scalar, ncclDataType_t type,
-                           ncclScalarResidence_t residence, struct tutti_comm *comm,
-                           tutti_error *err)
+static tutti_status reductions_create(ncclRedOp_t *op, const void *scalar, ncclDataType_t type,
+                                      ncclScalarResidence_t residence, struct tutti_comm *comm,
+                                      tutti_error *err)
 {
     struct tutti_scaling scaling = {true, residence == ncclScalarDevice, (tutti_type)type, 0};
     int index;
@@ -109,7 +109,7 @@ TUTTI_API(ncclResult_t, ncclRedOpCreatePreMulSum,
     tutti_error err;
     tutti_status status = tutti_handle_enter(tutti_api_comm(comm), &err);
     if (!status) {
-        status = create(op, scalar, datatype, residence, tutti_api_comm(comm), &err);
+        status = reductions_create(op, scalar, datatype, residence, tutti_api_comm(comm), &err);
         tutti_handle_leave(tutti_api_comm(comm));
     }
     return tutti_api_result("ncclRedOpCreatePreMulSum", status, &err);
@@ -121,7 +121,7 @@ TUTTI_API(ncclResult_t, ncclRedOpDestroy, (ncclRedOp_t op, ncclComm_t comm))
     tutti_error err;
     tutti_status status = tutti_handle_enter(tutti_api_comm(comm), &err);
     if (!status) {
-        status = find(tutti_api_comm(comm), op, &scaling, &err);
+        status = reductions_find(tutti_api_comm(comm), op, &scaling, &err);
         if (!status)
             scaling->live = false;
         tutti_handle_leave(tutti_api_comm(comm));

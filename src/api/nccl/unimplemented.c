@@ -2,17 +2,17 @@
  * our handles. Each fails and says so. None reads its arguments, so one signature serves all. */
 #include "api/nccl/api.h"
 
-static ncclResult_t refuse(const char *function)
+static ncclResult_t unimplemented_refuse(const char *function)
 {
     tutti_error err;
     tutti_error_set(&err, TUTTI_E_USAGE, 0, "Tutti does not implement %s", function);
     return tutti_api_grouped_result(function, TUTTI_E_USAGE, &err);
 }
 
-#define UNIMPLEMENTED(name)               \
-    TUTTI_API(ncclResult_t, name, (void)) \
-    {                                     \
-        return refuse(#name);             \
+#define UNIMPLEMENTED(name)                 \
+    TUTTI_API(ncclResult_t, name, (void))   \
+    {                                       \
+        return unimplemented_refuse(#name); \
     }
 
 UNIMPLEMENTED(ncclCommGetUniqueId)
@@ -56,11 +56,11 @@ UNIMPLEMENTED(ncclWinGetUserPtr)
 /* These two have no way to return an error. */
 TUTTI_API(int, ncclLLA2ACalcSlots, (void))
 {
-    refuse("ncclLLA2ACalcSlots");
+    unimplemented_refuse("ncclLLA2ACalcSlots");
     return 0;
 }
 
 TUTTI_API(void, ncclParamDumpAll, (void))
 {
-    refuse("ncclParamDumpAll");
+    unimplemented_refuse("ncclParamDumpAll");
 }

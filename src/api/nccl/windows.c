@@ -80,8 +80,8 @@ TUTTI_API(ncclResult_t, ncclCommQueryProperties, (ncclComm_t comm, struct proper
         tutti_handle_enter(self, &err))
         return tutti_api_failure("ncclCommQueryProperties", &err);
     int device = self->device < 0 ? 0 : self->device;
-    const struct properties known = {.rank = self->team.world.rank,
-                                     .ranks = self->team.world.size,
+    const struct properties known = {.rank = self->node.rank_map.rank,
+                                     .ranks = self->node.rank_map.size,
                                      .cuda_device = device,
                                      .nvml_device = device};
     tutti_handle_leave(self);
@@ -97,7 +97,7 @@ static struct team world_of(ncclComm_t comm)
     tutti_error ignored;
     if (tutti_handle_enter(self, &ignored))
         return (struct team){0};
-    struct team world = {self->team.world.size, self->team.world.rank, 1};
+    struct team world = {self->node.rank_map.size, self->node.rank_map.rank, 1};
     tutti_handle_leave(self);
     return world;
 }

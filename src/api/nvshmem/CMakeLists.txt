@@ -1,6 +1,6 @@
-set(core access.c adopt.c berth.c collective.c failure.c far.c gpu.c gpu_work.c heap.c host.c image.S
-    job.c meeting.c modules.c porter.c porter_image.S segment.c stream_wait.c submit.c team.c wait.c
-    wire.c)
+set(core access.c checked_barrier.c collective.c failure.c gpu.c gpu_work.c heap.c host.c image.S
+    job.c modules.c register.c remote.c rma_helper.c rma_helper_image.S rma_transport.c segment.c
+    stream_slot.c stream_wait.c submit.c team.c wait.c)
 set(core_dir ${PROJECT_SOURCE_DIR}/src/shmem)
 list(TRANSFORM core PREPEND ${core_dir}/)
 add_library(tutti_shmem OBJECT ${core} init.c memory.c mpi.c teams.c unimplemented.c)
@@ -37,12 +37,12 @@ if(TUTTI_KERNELS AND TUTTI_NVCC)
 endif()
 
 # It is not installed: the libraries carry it.
-add_executable(tutti-porter ${core_dir}/porter_main.c ${core_dir}/submit.c ${core_dir}/image.S
+add_executable(tutti-porter ${core_dir}/rma_helper_main.c ${core_dir}/submit.c ${core_dir}/image.S
     ${PROJECT_SOURCE_DIR}/src/cuda/helper_gpu.c ${PROJECT_SOURCE_DIR}/src/cuda/memory.c)
 target_link_libraries(tutti-porter PRIVATE tutti_base)
-set(porter ${CMAKE_CURRENT_BINARY_DIR}/tutti-porter)
-set_source_files_properties(${core_dir}/porter_image.S PROPERTIES
-    COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${porter}" OBJECT_DEPENDS ${porter})
+set(rma_helper ${CMAKE_CURRENT_BINARY_DIR}/tutti-porter)
+set_source_files_properties(${core_dir}/rma_helper_image.S PROPERTIES
+    COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${rma_helper}" OBJECT_DEPENDS ${rma_helper})
 add_dependencies(tutti_shmem tutti-porter)
 
 # Both libraries are made of one object in which only the public names are global. So the static one

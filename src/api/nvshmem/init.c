@@ -1,6 +1,6 @@
 /* The ways to start a job, and its end. Each comes down to a rank, a size and a unique id. */
 #include "api/nvshmem/mpi.h"
-#include "boot/rendezvous.h"
+#include "control/rendezvous.h"
 #include "launcher/launcher.h"
 #include "nvshmem.h"
 #include "shmem/shmem.h"
@@ -46,7 +46,7 @@ static void start_by_id(const char *call, const nvshmemx_init_attr_t *attr)
     tutti_shmem_start(call, &id, attr->args.uid_args.myrank, attr->args.uid_args.nranks, NULL);
 }
 
-static int start(const char *call, unsigned flags, const nvshmemx_init_attr_t *attr)
+static int init_start(const char *call, unsigned flags, const nvshmemx_init_attr_t *attr)
 {
     if (tutti_shmem_nest())
         return NVSHMEMX_SUCCESS;
@@ -68,14 +68,14 @@ static int start(const char *call, unsigned flags, const nvshmemx_init_attr_t *a
 
 void nvshmem_init(void)
 {
-    start(__func__, 0, NULL);
+    init_start(__func__, 0, NULL);
 }
 
 int nvshmem_init_thread(int requested, int *provided)
 {
     (void)requested;
     nvshmem_query_thread(provided);
-    return start(__func__, 0, NULL);
+    return init_start(__func__, 0, NULL);
 }
 
 void nvshmem_query_thread(int *provided)
@@ -86,12 +86,12 @@ void nvshmem_query_thread(int *provided)
 
 int nvshmemx_init_attr(unsigned flags, nvshmemx_init_attr_t *attr)
 {
-    return start(__func__, flags, attr);
+    return init_start(__func__, flags, attr);
 }
 
 int nvshmemx_hostlib_init_attr(unsigned flags, nvshmemx_init_attr_t *attr)
 {
-    return start(__func__, flags, attr);
+    return init_start(__func__, flags, attr);
 }
 
 int nvshmemx_init_status(void)

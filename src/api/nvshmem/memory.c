@@ -39,12 +39,12 @@ void nvshmemx_buffer_unregister_all(void)
 void *nvshmemx_buffer_register_symmetric(void *buffer, size_t size, int flags)
 {
     (void)flags;
-    tutti_shmem_adopt(__func__, buffer, size);
+    tutti_shmem_register(__func__, buffer, size);
     return buffer;
 }
 
 int nvshmemx_buffer_unregister_symmetric(void *buffer, size_t size)
 {
-    return tutti_shmem_disown(__func__, buffer, size) ? NVSHMEMX_SUCCESS
-                                                      : NVSHMEMX_ERROR_INVALID_VALUE;
+    return tutti_shmem_unregister(__func__, buffer, size) ? NVSHMEMX_SUCCESS
+                                                          : NVSHMEMX_ERROR_INVALID_VALUE;
 }

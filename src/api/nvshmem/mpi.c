@@ -42,7 +42,7 @@ bool tutti_mpi_is_running(void)
     return is_running(find_library());
 }
 
-static tutti_status check(const char *function, int result, tutti_error *err)
+static tutti_status mpi_check(const char *function, int result, tutti_error *err)
 {
     return result ? tutti_fail(err, TUTTI_E_SYSTEM, 0, "%s failed with error %d", function, result)
                   : TUTTI_OK;
@@ -52,7 +52,7 @@ static tutti_status ask_comm(const struct tutti_mpi *mpi, const char *function, 
                              tutti_error *err)
 {
     int (*ask)(uintptr_t, int *) = (int (*)(uintptr_t, int *))dlsym(mpi->library, function);
-    return check(function, ask(mpi->comm, answer), err);
+    return mpi_check(function, ask(mpi->comm, answer), err);
 }
 
 tutti_status tutti_mpi_open(struct tutti_mpi *mpi, const void *comm, tutti_error *err)
@@ -80,5 +80,5 @@ tutti_status tutti_mpi_broadcast(const struct tutti_mpi *mpi, void *bytes, int s
 {
     typedef int broadcast(void *bytes, int count, uintptr_t type, int root, uintptr_t comm);
     broadcast *call = (broadcast *)dlsym(mpi->library, "MPI_Bcast");
-    return check("MPI_Bcast", call(bytes, size, mpi->byte, 0, mpi->comm), err);
+    return mpi_check("MPI_Bcast", call(bytes, size, mpi->byte, 0, mpi->comm), err);
 }

@@ -12,7 +12,7 @@ static int contexts_in(const char *call, const nvshmem_team_config_t *config, lo
     return config->num_contexts;
 }
 
-static void clear(const char *call, nvshmem_team_t *team)
+static void team_clear_handle(const char *call, nvshmem_team_t *team)
 {
     tutti_shmem_view_of(shmem_from_host(call));
     if (!team)
@@ -24,7 +24,7 @@ int nvshmem_team_split_strided(nvshmem_team_t parent, int start, int stride, int
                                const nvshmem_team_config_t *config, long config_mask,
                                nvshmem_team_t *team)
 {
-    clear(__func__, team);
+    team_clear_handle(__func__, team);
     const int pes = nvshmem_team_n_pes(parent);
     const struct tutti_shmem_team members = {start, size == 1 ? 1 : stride, size, .own = 0};
     const int64_t last = start + ((int64_t)size - 1) * members.stride;
@@ -35,8 +35,8 @@ int nvshmem_team_split_strided(nvshmem_team_t parent, int start, int stride, int
                              size, start, stride, pes);
         return NVSHMEMX_ERROR_INVALID_VALUE;
     }
-    const uint64_t terms = (uint64_t)start << 40 | (uint64_t)last << 20 | (uint64_t)size;
-    return tutti_shmem_split(__func__, parent, terms, members,
+    const uint64_t argument = (uint64_t)start << 40 | (uint64_t)last << 20 | (uint64_t)size;
+    return tutti_shmem_split(__func__, parent, argument, members,
                              contexts_in(__func__, config, config_mask), team)
                ? NVSHMEMX_SUCCESS
                : NVSHMEMX_ERROR_OUT_OF_MEMORY;
@@ -47,8 +47,8 @@ int nvshmem_team_split_2d(nvshmem_team_t parent, int xrange,
                           nvshmem_team_t *xaxis_team, const nvshmem_team_config_t *yaxis_config,
                           long yaxis_mask, nvshmem_team_t *yaxis_team)
 {
-    clear(__func__, xaxis_team);
-    clear(__func__, yaxis_team);
+    team_clear_handle(__func__, xaxis_team);
+    team_clear_handle(__func__, yaxis_team);
     const int pes = nvshmem_team_n_pes(parent), own = nvshmem_team_my_pe(parent);
     if (pes < 0)
         return NVSHMEMX_ERROR_INVALID_VALUE;
@@ -59,11 +59,11 @@ int nvshmem_team_split_2d(nvshmem_team_t parent, int xrange,
     const int width = xrange < pes ? xrange : pes, x = own % width, left = pes - (own - x);
     const struct tutti_shmem_team row = {own - x, 1, left < width ? left : width, .own = 0};
     const struct tutti_shmem_team column = {x, width, (pes - x + width - 1) / width, .own = 0};
-    const uint64_t terms = -(uint64_t)width;
-    if (!tutti_shmem_split(__func__, parent, terms, row,
+    const uint64_t argument = -(uint64_t)width;
+    if (!tutti_shmem_split(__func__, parent, argument, row,
                            contexts_in(__func__, xaxis_config, xaxis_mask), xaxis_team))
         return NVSHMEMX_ERROR_OUT_OF_MEMORY;
-    if (tutti_shmem_split(__func__, parent, terms, column,
+    if (tutti_shmem_split(__func__, parent, argument, column,
                           contexts_in(__func__, yaxis_config, yaxis_mask), yaxis_team))
         return NVSHMEMX_SUCCESS;
     tutti_shmem_dissolve(__func__, *xaxis_team);

@@ -1,9 +1,10 @@
-/* Send and receive. Each ordered pair of ranks has a ring of cells, each a letter with a tray for a
- * chunk of data. A send that fits in the ring returns without waiting for its receive. If the
- * receiver can reach the sender's buffer, a large message is one letter that names it.
+/* Send and receive. Each ordered pair of ranks has a circular queue of cells, each a header with a
+ * chunk buffer for a chunk of data. A send that fits in the queue returns without waiting for its
+ * receive. If the receiver can reach the sender's buffer, a large message is one header that names
+ * it.
  *
- * The two channels of a pair share their trays. A receiver keeps the last few that it has read, for
- * its own sends, and leaves spare ones in their cells. */
+ * The two channels of a pair share their chunk buffers. A receiver keeps the last few that it has
+ * read, for its own sends, and leaves spare ones in their cells. */
 #include "engine/host/host.h"
 
 enum phase {
@@ -13,53 +14,54 @@ enum phase {
 };
 
 enum {
-    TRAYS = HOST_CELLS + HOST_SPARES, /* that lie in one channel */
-    TRAY_STAGGER = 2 * TUTTI_LINE,    /* over the cache sets */
+    BUFFERS = HOST_CELLS + HOST_SPARES, /* that lie in one channel */
+    BUFFER_STAGGER = 2 * TUTTI_LINE,    /* over the cache sets */
 };
 
 struct channel {
     /* The receiver's. It stores `returned`, and then releases the count of the cells that it is
-     * done with, which is_vacated() acquires. A cell's tray changes only once it is sent again. */
+     * done with, which is_vacated() acquires. A cell's chunk buffer changes only once it is sent
+     * again. */
     alignas(2 * TUTTI_LINE) _Atomic uint64_t vacated;
     _Atomic uint64_t returned;
     alignas(2 * TUTTI_LINE) struct {
-        struct host_letter letter;
-        char data[TUTTI_LINE]; /* which is fetched with it, and so needs no tray */
+        struct host_op_header header;
+        char data[TUTTI_LINE]; /* which is fetched with it, and so needs no chunk buffer */
     } cells[HOST_CELLS];
-    char trays[];
+    char buffers[];
 };
 
 _Static_assert(HOST_CELLS == sizeof(uint64_t), "`returned` has a byte for each cell");
 
 static struct channel *channel_of(const struct host_engine *self, int sender, int receiver)
 {
-    return (struct channel *)(self->desks[sender].channels + receiver * self->channel_bytes);
+    return (struct channel *)(self->areas[sender].channels + receiver * self->channel_bytes);
 }
 
-/* The lower rank's channel holds the trays with the lower numbers. */
-static int first_tray(int sender, int receiver)
+/* The lower rank's channel holds the chunk buffers with the lower numbers. */
+static int first_buffer(int sender, int receiver)
 {
-    return sender > receiver ? TRAYS : 0;
+    return sender > receiver ? BUFFERS : 0;
 }
 
-static bool needs_tray(size_t bytes)
+static bool needs_buffer(size_t bytes)
 {
     return bytes > TUTTI_LINE;
 }
 
-static char *tray_of(const struct host_engine *self, int peer, unsigned tray)
+static char *buffer_of(const struct host_engine *self, int peer, unsigned buffer)
 {
-    const bool is_own = (tray >= TRAYS) == (self->rank > peer);
+    const bool is_own = (buffer >= BUFFERS) == (self->rank > peer);
     struct channel *channel =
         is_own ? channel_of(self, self->rank, peer) : channel_of(self, peer, self->rank);
-    return channel->trays + tray % TRAYS * (self->tray_bytes + TRAY_STAGGER);
+    return channel->buffers + buffer % BUFFERS * (self->buffer_bytes + BUFFER_STAGGER);
 }
 
-/* Returns the spare whose place `tray` takes. */
-static uint8_t trade(uint8_t *spare, uint8_t tray)
+/* Returns the spare whose place `buffer` takes. */
+static uint8_t channel_trade(uint8_t *spare, uint8_t buffer)
 {
     const uint8_t taken = *spare;
-    *spare = tray;
+    *spare = buffer;
     return taken;
 }
 
@@ -67,16 +69,16 @@ void host_channels_plan(struct host_engine *self)
 {
     const size_t unit = alignof(struct channel);
     self->channel_bytes = HOST_CHANNELS_BYTES / self->size / unit * unit;
-    const size_t room = (self->channel_bytes - sizeof(struct channel)) / TRAYS / unit * unit;
-    self->tray_bytes = tutti_min(self->chunk_bytes, room - TRAY_STAGGER);
+    const size_t room = (self->channel_bytes - sizeof(struct channel)) / BUFFERS / unit * unit;
+    self->buffer_bytes = tutti_min(self->chunk_bytes, room - BUFFER_STAGGER);
     for (int peer = 0; peer < self->size; peer++) {
         struct host_pair *pair = &self->pairs[peer];
         for (int cell = 0; cell < HOST_CELLS; cell++) {
-            pair->trays[cell] = first_tray(self->rank, peer) + cell;
-            pair->returned[cell] = first_tray(peer, self->rank) + cell;
+            pair->buffers[cell] = first_buffer(self->rank, peer) + cell;
+            pair->returned[cell] = first_buffer(peer, self->rank) + cell;
         }
         for (int spare = 0; spare < HOST_SPARES; spare++)
-            pair->spares[spare] = first_tray(self->rank, peer) + HOST_CELLS + spare;
+            pair->spares[spare] = first_buffer(self->rank, peer) + HOST_CELLS + spare;
     }
 }
 
@@ -88,32 +90,33 @@ static bool is_vacated(const struct channel *channel, struct host_pair *pair, ui
     if (vacated < cells)
         return false;
     const uint64_t returned = atomic_load_explicit(&channel->returned, memory_order_relaxed);
-    memcpy(pair->trays, &returned, sizeof(returned));
+    memcpy(pair->buffers, &returned, sizeof(returned));
     pair->vacated = vacated;
     return true;
 }
 
-static void vacate(struct channel *channel, struct host_pair *pair, uint8_t tray)
+static void channel_vacate(struct channel *channel, struct host_pair *pair, uint8_t buffer)
 {
     uint64_t returned;
-    pair->returned[pair->received % HOST_CELLS] = tray;
+    pair->returned[pair->received % HOST_CELLS] = buffer;
     memcpy(&returned, pair->returned, sizeof(returned));
     atomic_store_explicit(&channel->returned, returned, memory_order_relaxed);
     atomic_store_explicit(&channel->vacated, ++pair->received, memory_order_release);
 }
 
-/* Returns the tray that it has filled in place of `tray`. */
-static uint8_t fill_tray(struct host_engine *self, int peer, uint8_t tray, const char *from,
-                         size_t bytes)
+/* Returns the chunk buffer that it has filled in place of `buffer`. */
+static uint8_t fill_buffer(struct host_engine *self, int peer, uint8_t buffer, const char *from,
+                           size_t bytes)
 {
     struct host_pair *pair = &self->pairs[peer];
     if (!pair->warm) {
-        host_courier_copy(&pair->courier, self->loops, tray_of(self, peer, tray), from, bytes);
-        return tray;
+        host_adaptive_copy_run(&pair->adaptive_copy, self->loops, buffer_of(self, peer, buffer),
+                               from, bytes);
+        return buffer;
     }
-    tray = trade(&pair->spares[--pair->warm], tray);
-    memcpy(tray_of(self, peer, tray), from, bytes);
-    return tray;
+    buffer = channel_trade(&pair->spares[--pair->warm], buffer);
+    memcpy(buffer_of(self, peer, buffer), from, bytes);
+    return buffer;
 }
 
 tutti_step host_send_step(struct host_engine *self, struct tutti_op *op)
@@ -128,39 +131,39 @@ tutti_step host_send_step(struct host_engine *self, struct tutti_op *op)
     if (pair->sent >= HOST_CELLS && !is_vacated(channel, pair, pair->sent - HOST_CELLS + 1))
         return TUTTI_STEP_BLOCKED;
 
-    struct host_letter *letter = &channel->cells[pair->sent % HOST_CELLS].letter;
-    uint8_t tray = pair->trays[pair->sent % HOST_CELLS];
+    struct host_op_header *header = &channel->cells[pair->sent % HOST_CELLS].header;
+    uint8_t buffer = pair->buffers[pair->sent % HOST_CELLS];
     bool direct = op->phase == UNPOSTED && total > self->eager_bytes &&
                   host_place_name(self, op->send, total, peer, &place);
-    size_t bytes = direct ? 0 : tutti_min(total - op->cursor, self->tray_bytes);
+    size_t bytes = direct ? 0 : tutti_min(total - op->cursor, self->buffer_bytes);
     if (direct)
-        letter->send = place;
-    else if (needs_tray(bytes))
-        tray = fill_tray(self, peer, tray, op->send + op->cursor, bytes);
+        header->send = place;
+    else if (needs_buffer(bytes))
+        buffer = fill_buffer(self, peer, buffer, op->send + op->cursor, bytes);
     else if (bytes)
-        memcpy(host_letter_data(letter, bytes), op->send + op->cursor, bytes);
-    letter->direct = direct;
-    letter->tray = tray;
-    letter->call = op->call;
-    atomic_store_explicit(&letter->ticket, ++pair->sent, memory_order_release);
+        memcpy(host_op_header_data(header, bytes), op->send + op->cursor, bytes);
+    header->direct = direct;
+    header->buffer = buffer;
+    header->call = op->call;
+    atomic_store_explicit(&header->seq, ++pair->sent, memory_order_release);
     op->phase = direct ? DIRECT : CHUNKED;
     op->cursor += bytes;
     return op->cursor == total ? TUTTI_STEP_DONE : TUTTI_STEP_MOVED;
 }
 
-static tutti_step pull(struct host_engine *self, struct tutti_op *op,
-                       const struct host_letter *letter, size_t total)
+static tutti_step channel_pull(struct host_engine *self, struct tutti_op *op,
+                               const struct host_op_header *header, size_t total)
 {
     size_t bytes = tutti_min(total - op->cursor, HOST_DIRECT_STEP);
     char *from;
-    tutti_step step = host_place_reach(self, host_peer_of(self, op), &letter->send, total, &from);
+    tutti_step step = host_peer_map(self, host_peer_of(self, op), &header->send, total, &from);
     if (step != TUTTI_STEP_DONE)
         return step;
-    if (!host_reach_begin(self))
+    if (!host_peer_access_begin(self))
         return TUTTI_STEP_FAILED;
     host_copy(self, op->recv + op->cursor, from + op->cursor, bytes,
               2 * total >= self->stream_bytes);
-    host_reach_end(self);
+    host_peer_access_end(self);
     op->cursor += bytes;
     return TUTTI_STEP_MOVED;
 }
@@ -170,28 +173,29 @@ tutti_step host_recv_step(struct host_engine *self, struct tutti_op *op)
     const int peer = host_peer_of(self, op);
     struct host_pair *pair = &self->pairs[peer];
     struct channel *channel = channel_of(self, peer, self->rank);
-    struct host_letter *letter = &channel->cells[pair->received % HOST_CELLS].letter;
+    struct host_op_header *header = &channel->cells[pair->received % HOST_CELLS].header;
     size_t total = tutti_call_bytes(&op->call);
     tutti_error err;
-    if (!host_letter_is_here(letter, pair->received + 1))
+    if (!host_op_header_is_here(header, pair->received + 1))
         return TUTTI_STEP_BLOCKED;
     if (!op->cursor &&
-        tutti_pair_check(&letter->call, op->peer, &op->call, self->base.team->world.rank, &err))
-        return tutti_step_fail(self->base.team, &err);
-    uint8_t tray = letter->tray;
-    if (letter->direct) {
-        tutti_step result = pull(self, op, letter, total);
+        tutti_pair_check(&header->call, op->peer, &op->call, self->base.node->rank_map.rank, &err))
+        return tutti_step_fail(self->base.node, &err);
+    uint8_t buffer = header->buffer;
+    if (header->direct) {
+        tutti_step result = channel_pull(self, op, header, total);
         if (op->cursor < total)
             return result;
     } else if (total) {
-        size_t bytes = tutti_min(total - op->cursor, self->tray_bytes);
+        size_t bytes = tutti_min(total - op->cursor, self->buffer_bytes);
         host_copy(self, op->recv + op->cursor,
-                  needs_tray(bytes) ? tray_of(self, peer, tray) : host_letter_data(letter, bytes),
+                  needs_buffer(bytes) ? buffer_of(self, peer, buffer)
+                                      : host_op_header_data(header, bytes),
                   bytes, 2 * total >= self->stream_bytes);
         op->cursor += bytes;
-        if (needs_tray(bytes) && pair->warm < HOST_SPARES)
-            tray = trade(&pair->spares[pair->warm++], tray);
+        if (needs_buffer(bytes) && pair->warm < HOST_SPARES)
+            buffer = channel_trade(&pair->spares[pair->warm++], buffer);
     }
-    vacate(channel, pair, tray);
+    channel_vacate(channel, pair, buffer);
     return op->cursor == total ? TUTTI_STEP_DONE : TUTTI_STEP_MOVED;
 }

@@ -3,17 +3,17 @@
 #include "engine/host/host.h"
 
 tutti_step host_direct_begin(struct host_engine *self, struct tutti_op *op,
-                             struct host_letter *const *letters)
+                             struct host_op_header *const *headers)
 {
     struct host_collective *now = &self->now;
     size_t blocks = now->shape->split ? self->size : 1;
     for (int rank = 0; rank < self->size; rank++) {
         char *send = NULL;
         tutti_step step =
-            host_place_reach(self, rank, &letters[rank]->send, blocks * now->bytes, &send);
+            host_peer_map(self, rank, &headers[rank]->send, blocks * now->bytes, &send);
         if (step == TUTTI_STEP_DONE && now->sliced)
-            step = host_place_reach(self, rank, &letters[rank]->recv, now->bytes,
-                                    &self->peer_recv[rank]);
+            step =
+                host_peer_map(self, rank, &headers[rank]->recv, now->bytes, &self->peer_recv[rank]);
         if (step != TUTTI_STEP_DONE)
             return step;
         self->peer_send[rank] = send && now->shape->split ? send + self->rank * now->bytes : send;
@@ -34,18 +34,18 @@ static void reduce_for_all(struct host_engine *self, size_t offset, size_t bytes
         if (self->peer_recv[rank])
             targets[count++] = self->peer_recv[rank] + offset;
     }
-    tutti_fold_run(self->now.loop,
-                   &(struct tutti_fold){self->source, targets, self->size, count,
-                                        self->now.streaming ? count : 0, bytes, self->scalar});
+    tutti_reduce_run(self->now.loop, &(struct tutti_reduce_args){
+                                         self->source, targets, self->size, count,
+                                         self->now.streaming ? count : 0, bytes, self->scalar});
 }
 
-static tutti_step work(struct host_engine *self, struct tutti_op *op)
+static tutti_step direct_work(struct host_engine *self, struct tutti_op *op)
 {
     const struct host_collective *now = &self->now;
     size_t start = now->sliced ? tutti_min(self->rank * now->piece, now->bytes) : 0;
     size_t share = now->sliced || op->recv ? tutti_min(now->piece, now->bytes - start) : 0;
     size_t offset = start + op->cursor, bytes = tutti_min(share - op->cursor, HOST_DIRECT_STEP);
-    if (!host_reach_begin(self))
+    if (!host_peer_access_begin(self))
         return TUTTI_STEP_FAILED;
     for (int rank = 0; rank < self->size; rank++)
         self->source[rank] = self->peer_send[rank] ? self->peer_send[rank] + offset : NULL;
@@ -53,7 +53,7 @@ static tutti_step work(struct host_engine *self, struct tutti_op *op)
         reduce_for_all(self, offset, bytes);
     else if (bytes)
         host_deliver(self, op, offset, bytes);
-    host_reach_end(self);
+    host_peer_access_end(self);
     op->cursor += bytes;
     if (op->cursor == share) {
         self->published = self->reduced = self->collected = now->end_round;
@@ -65,9 +65,9 @@ static tutti_step work(struct host_engine *self, struct tutti_op *op)
 tutti_step host_direct_step(struct host_engine *self, struct tutti_op *op)
 {
     if (self->collected != self->now.end_round)
-        return work(self, op);
+        return direct_work(self, op);
     for (int rank = 0; rank < self->size; rank++) {
-        if (rank != self->rank && !tutti_has_reached(&self->desks[rank].collected, self->collected))
+        if (rank != self->rank && !tutti_has_reached(&self->areas[rank].collected, self->collected))
             return TUTTI_STEP_BLOCKED;
     }
     return TUTTI_STEP_DONE;

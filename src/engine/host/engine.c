@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(struct host_letter) == TUTTI_LINE, "a small letter is one transfer");
+_Static_assert(sizeof(struct host_op_header) == TUTTI_LINE, "a small header is one transfer");
 
 static struct host_engine *engine_of(struct tutti_engine *engine)
 {
@@ -12,53 +12,53 @@ static struct host_engine *engine_of(struct tutti_engine *engine)
 
 static size_t shared_bytes(int ranks)
 {
-    return ranks * sizeof(struct host_desk);
+    return ranks * sizeof(struct host_rank_area);
 }
 
-static tutti_status open_engine(struct tutti_team *team, char *shared, int device,
+static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
                                 struct tutti_engine **out, tutti_error *err)
 {
     const struct tutti_loops *loops;
     (void)device;
     tutti_status status =
-        tutti_loops_choose(team->settings.value[TUTTI_SET_CPU_LOOPS], &loops, err);
+        tutti_loops_choose(node->settings.value[TUTTI_SET_CPU_LOOPS], &loops, err);
     if (status)
         return status;
     struct host_engine *self = tutti_sys_alloc(
-        sizeof(*self) + tutti_lane_count(team->world.size) * sizeof(struct host_lane), err);
+        sizeof(*self) + tutti_lane_count(node->rank_map.size) * sizeof(struct host_lane), err);
     if (!self)
         return TUTTI_E_SYSTEM;
-    self->base = (struct tutti_engine){.ops = &tutti_host_engine, .team = team};
+    self->base = (struct tutti_engine){.ops = &tutti_host_engine, .node = node};
     snprintf(self->base.name, sizeof(self->base.name), "host (%s)", loops->name);
-    self->rank = team->rank;
-    self->size = team->size;
-    self->desks = (struct host_desk *)shared;
-    self->own = &self->desks[team->rank];
+    self->rank = node->rank;
+    self->size = node->size;
+    self->areas = (struct host_rank_area *)shared;
+    self->own = &self->areas[node->rank];
     self->loops = loops;
-    self->stream_bytes = team->settings.value[TUTTI_SET_HOST_STREAM_BYTES];
-    self->zero_copy = team->settings.value[TUTTI_SET_ZERO_COPY];
+    self->stream_bytes = node->settings.value[TUTTI_SET_HOST_STREAM_BYTES];
+    self->zero_copy = node->settings.value[TUTTI_SET_ZERO_COPY];
     *out = &self->base;
     return TUTTI_OK;
 }
 
-static void formed(struct tutti_engine *engine)
+static void engine_formed(struct tutti_engine *engine)
 {
-    const uint64_t *agreed = engine->team->agreed->value;
+    const uint64_t *agreed = engine->node->agreed->value;
     engine_of(engine)->eager_bytes = agreed[TUTTI_SET_HOST_EAGER_BYTES];
     engine_of(engine)->chunk_bytes = agreed[TUTTI_SET_HOST_CHUNK_BYTES] / TUTTI_LINE * TUTTI_LINE;
     host_channels_plan(engine_of(engine));
 }
 
-static void start(struct tutti_op *op)
+static void engine_start(struct tutti_op *op)
 {
-    op->ticket = ++engine_of(op->engine)->lanes[tutti_op_lane(op)].started;
+    op->seq = ++engine_of(op->engine)->lanes[tutti_op_lane(op)].started;
 }
 
-static tutti_step step(struct tutti_op *op)
+static tutti_step engine_step(struct tutti_op *op)
 {
     struct host_engine *self = engine_of(op->engine);
     struct host_lane *lane = &self->lanes[tutti_op_lane(op)];
-    if (op->ticket != lane->finished + 1)
+    if (op->seq != lane->finished + 1)
         return TUTTI_STEP_BLOCKED;
     tutti_step result = op->call.kind == TUTTI_SEND   ? host_send_step(self, op)
                         : op->call.kind == TUTTI_RECV ? host_recv_step(self, op)
@@ -67,18 +67,18 @@ static tutti_step step(struct tutti_op *op)
     return result;
 }
 
-static void finish(struct tutti_op *op)
+static void engine_finish(struct tutti_op *op)
 {
     struct host_engine *self = engine_of(op->engine);
-    if (op->ticket == self->lanes[tutti_op_lane(op)].finished + 1)
-        host_reach_drain(self);
+    if (op->seq == self->lanes[tutti_op_lane(op)].finished + 1)
+        host_peer_access_drain(self);
 }
 
-static bool tend(struct tutti_engine *engine, bool hurry)
+static bool engine_poll(struct tutti_engine *engine, bool hurry)
 {
     (void)hurry;
-    if (!tutti_team_failed(engine->team))
-        host_collective_audit(engine_of(engine));
+    if (!tutti_node_failed(engine->node))
+        host_collective_diagnose(engine_of(engine));
     return false;
 }
 
@@ -93,10 +93,10 @@ static void close_engine(struct tutti_engine *engine)
 const struct tutti_engine_ops tutti_host_engine = {
     .shared_bytes = shared_bytes,
     .open = open_engine,
-    .formed = formed,
-    .start = start,
-    .step = step,
-    .finish = finish,
-    .tend = tend,
+    .formed = engine_formed,
+    .start = engine_start,
+    .step = engine_step,
+    .finish = engine_finish,
+    .poll = engine_poll,
     .close = close_engine,
 };

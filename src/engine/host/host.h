@@ -1,8 +1,8 @@
 /* The host engine: ordinary memory, the ranks of one host.
  *
- * Each rank posts a letter for each operation. Its data then takes one of three routes:
+ * Each rank posts a header for each operation. Its data then takes one of three routes:
  *
- *   eager    small data rides in the letter, so that the flag and the first bytes share a line
+ *   eager    small data rides in the header, so that the flag and the first bytes share a line
  *   direct   if every rank can reach every buffer (threads, or ncclMemAlloc), no copy is made
  *   staged   otherwise it moves through cache-sized shared buffers, in a pipeline of rounds
  *
@@ -13,23 +13,23 @@
 #ifndef TUTTI_ENGINE_HOST_HOST_H
 #define TUTTI_ENGINE_HOST_HOST_H
 
-#include "boot/heap.h"
 #include "engine/engine.h"
-#include "engine/host/courier.h"
+#include "engine/host/adaptive_copy.h"
+#include "mem/host_heap.h"
 
 enum {
-    /* A rank that only sends leaves up to this many operations' letters to compare later. It posts
-     * letter k knowing that all have posted k - LAG - 1, and so are done with k - 2 * LAG - 2. */
+    /* A rank that only sends leaves up to this many operations' headers to compare later. It posts
+     * header k knowing that all have posted k - LAG - 1, and so are done with k - 2 * LAG - 2. */
     HOST_LAG = 7,
-    HOST_LETTERS = 2 * HOST_LAG + 2,
-    HOST_LETTER_DATA = 64 << 10,
-    HOST_LETTER_BYTES = HOST_LETTER_DATA + 4 * TUTTI_LINE, /* staggered over the cache sets */
+    HOST_HEADERS = 2 * HOST_LAG + 2,
+    HOST_HEADER_DATA = 64 << 10,
+    HOST_HEADER_BYTES = HOST_HEADER_DATA + 4 * TUTTI_LINE, /* staggered over the cache sets */
     HOST_ROUNDS = 4,                                       /* in flight */
     HOST_STAGE_BYTES = 4 << 20,                            /* of one rank, for all its rounds */
     HOST_CELLS = 8,                                        /* of a channel */
-    HOST_SPARES = 4,                                       /* trays of a channel beyond its cells */
-    HOST_CHANNELS_BYTES = 6 << 20,                         /* of one rank, for all its peers */
-    HOST_DIRECT_STEP = 1 << 20, /* bytes between two looks at the rest of the launch */
+    HOST_SPARES = 4,               /* chunk buffers of a channel beyond its cells */
+    HOST_CHANNELS_BYTES = 6 << 20, /* of one rank, for all its peers */
+    HOST_DIRECT_STEP = 1 << 20,    /* bytes between two looks at the rest of the launch */
 };
 
 /* A buffer as its owner names it. */
@@ -38,11 +38,11 @@ struct host_place {
     uint64_t heap_offset;
 };
 
-struct host_letter {
-    /* A release store, after the rest; the reader acquires it in host_letter_is_here(). */
-    _Atomic uint32_t ticket;
+struct host_op_header {
+    /* A release store, after the rest; the reader acquires it in host_op_header_is_here(). */
+    _Atomic uint32_t seq;
     bool direct;
-    uint8_t tray; /* in a channel: the one that comes with this letter */
+    uint8_t buffer; /* in a channel: the one that comes with this header */
     struct tutti_call call;
     uint64_t scalar;
     union {
@@ -54,15 +54,16 @@ struct host_letter {
 };
 
 /* One rank's part of the segment. The counters count rounds, and run on between operations. */
-struct host_desk {
+struct host_rank_area {
     struct tutti_counter published, reduced, collected;
-    struct tutti_counter reaching; /* 1 while it reads or writes peers' buffers */
-    /* For the keepers: ticket and hash of each call that it left without comparing. A release store
-     * that publishes the letter to the load in host_collective_audit(). */
-    alignas(2 * TUTTI_LINE) _Atomic uint64_t uncompared[HOST_LETTERS];
-    alignas(TUTTI_LINE) _Atomic int core; /* where it last ran, if ranks are crowded; only a hint */
-    struct tutti_address heap;            /* set before the first letter that names the heap */
-    alignas(4096) char letters[HOST_LETTERS][HOST_LETTER_BYTES];
+    struct tutti_counter accessing; /* 1 while it reads or writes peers' buffers */
+    /* For the watchdogs: sequence number and hash of each call that it left without comparing. A
+     * release store that publishes the header to the load in host_collective_diagnose(). */
+    alignas(2 * TUTTI_LINE) _Atomic uint64_t uncompared[HOST_HEADERS];
+    alignas(TUTTI_LINE) _Atomic int core; /* where it last ran, if ranks are oversubscribed; only a
+                                             hint */
+    struct tutti_address heap;            /* set before the first header that names the heap */
+    alignas(4096) char headers[HOST_HEADERS][HOST_HEADER_BYTES];
     alignas(4096) char stage[HOST_STAGE_BYTES];
     char channels[HOST_CHANNELS_BYTES]; /* to each peer */
 };
@@ -72,17 +73,17 @@ struct host_lane {
 };
 
 /* This rank's ends of the two channels between it and one peer. Between them, the two ranks hold
- * each tray once: in a cell of a channel, or as a spare. */
+ * each chunk buffer once: in a cell of a channel, or as a spare. */
 struct host_pair {
     uint64_t sent, vacated, received; /* cells; `vacated` of those sent are known to be read */
-    uint8_t trays[HOST_CELLS];        /* of its own cells, as far as they are vacated */
+    uint8_t buffers[HOST_CELLS];      /* of its own cells, as far as they are vacated */
     uint8_t returned[HOST_CELLS];     /* what it has left in the peer's cells */
     uint8_t spares[HOST_SPARES];
     uint8_t warm; /* how many of the first spares it has read last, the latest on top */
-    struct host_courier courier; /* for all that only this peer reads */
+    struct host_adaptive_copy adaptive_copy; /* for all that only this peer reads */
 };
 
-/* The collective under way. Rounds are numbered like the desks' counters. */
+/* The collective under way. Rounds are numbered like the areas' counters. */
 struct host_collective {
     const struct tutti_shape *shape;
     size_t bytes; /* of a block */
@@ -90,24 +91,24 @@ struct host_collective {
     bool sliced;  /* each rank reduces a slice, rather than each receiver everything */
     bool traded;  /* each piece has one reader, who has a piece for its writer in turn */
     bool direct, streaming;
-    tutti_fold_loop *loop; /* NULL if the blocks are only moved */
+    tutti_reduce_loop *loop; /* NULL if the blocks are only moved */
     uint64_t first_round, end_round;
 };
 
 struct host_engine {
     struct tutti_engine base;
     int rank, size;
-    struct host_desk *desks, *own;
+    struct host_rank_area *areas, *own;
     const struct tutti_loops *loops;
     size_t eager_bytes, chunk_bytes, stream_bytes;
-    size_t channel_bytes, tray_bytes;
+    size_t channel_bytes, buffer_bytes;
     bool zero_copy, heap_published;
     struct host_collective now;
-    struct host_courier courier;            /* for what any peer may read */
-    struct tutti_call calls[HOST_LETTERS];  /* its own, by ticket */
-    uint64_t compared;                      /* tickets */
-    int met;                                /* ranks whose next letter has been compared too */
-    uint64_t stayed_for;                    /* the last ticket that it spun for, though crowded */
+    struct host_adaptive_copy adaptive_copy; /* for what any peer may read */
+    struct tutti_call calls[HOST_HEADERS];   /* its own, by sequence number */
+    uint64_t compared;                       /* sequence numbers */
+    int ranks_compared;                      /* ranks whose next header has been compared too */
+    uint64_t stayed_for; /* the last sequence number that it spun for, though oversubscribed */
     uint64_t published, reduced, collected; /* copies of its own counters */
     uint64_t all_collected;                 /* no rank's is lower */
     /* By rank. */
@@ -123,7 +124,7 @@ struct host_engine {
 /* On several hosts, this engine has only the messages within one. */
 static inline int host_peer_of(const struct host_engine *self, const struct tutti_op *op)
 {
-    return tutti_world_seat(&self->base.team->world, op->peer);
+    return tutti_rank_map_local_rank(&self->base.node->rank_map, op->peer);
 }
 
 /* The compiler's own form needs a flag that the portable code is built without. */
@@ -136,21 +137,21 @@ static inline void host_prefetch_to_write(const void *line)
 #endif
 }
 
-static inline bool host_letter_is_here(const struct host_letter *letter, uint32_t ticket)
+static inline bool host_op_header_is_here(const struct host_op_header *header, uint32_t seq)
 {
-    return atomic_load_explicit(&letter->ticket, memory_order_acquire) == ticket;
+    return atomic_load_explicit(&header->seq, memory_order_acquire) == seq;
 }
 
-static inline char *host_letter_data(struct host_letter *letter, size_t bytes)
+static inline char *host_op_header_data(struct host_op_header *header, size_t bytes)
 {
-    return bytes <= sizeof(letter->small) ? letter->small : (char *)(letter + 1);
+    return bytes <= sizeof(header->small) ? header->small : (char *)(header + 1);
 }
 
 /* collective.c */
 tutti_step host_collective_step(struct host_engine *self, struct tutti_op *op);
 
 /* Finds a mismatch between ranks that each went on without waiting, and made no call since. */
-void host_collective_audit(struct host_engine *self);
+void host_collective_diagnose(struct host_engine *self);
 
 /* staged.c */
 void host_staged_begin(struct host_engine *self);
@@ -159,7 +160,7 @@ tutti_step host_staged_step(struct host_engine *self, const struct tutti_op *op)
 
 /* direct.c */
 tutti_step host_direct_begin(struct host_engine *self, struct tutti_op *op,
-                             struct host_letter *const *letters);
+                             struct host_op_header *const *headers);
 tutti_step host_direct_step(struct host_engine *self, struct tutti_op *op);
 
 /* channel.c */
@@ -173,17 +174,18 @@ void host_copy(const struct host_engine *self, char *to, const char *from, size_
 /* Makes this rank's result, from `offset` in its blocks, out of each sender's self->source. */
 void host_deliver(struct host_engine *self, const struct tutti_op *op, size_t offset, size_t bytes);
 
-/* reach.c */
+/* peer_map.c */
 /* Names a buffer for `peer`, or for all ranks if that is -1. False if they can't reach it. */
 bool host_place_name(struct host_engine *self, const char *buffer, size_t bytes, int peer,
                      struct host_place *place);
 /* *buffer is set once this is done. */
-tutti_step host_place_reach(struct host_engine *self, int owner, const struct host_place *place,
-                            size_t bytes, char **buffer);
-/* Brackets work on peers' buffers. If the first returns false the team has failed: don't. */
-bool host_reach_begin(struct host_engine *self);
-void host_reach_end(struct host_engine *self);
+tutti_step host_peer_map(struct host_engine *self, int owner, const struct host_place *place,
+                         size_t bytes, char **buffer);
+/* Brackets work on peers' buffers. If the first returns false the communicator has failed:
+ * don't. */
+bool host_peer_access_begin(struct host_engine *self);
+void host_peer_access_end(struct host_engine *self);
 /* After a failure, waits until no peer is within such a bracket. */
-void host_reach_drain(struct host_engine *self);
+void host_peer_access_drain(struct host_engine *self);
 
 #endif

@@ -7,7 +7,8 @@ void host_copy(const struct host_engine *self, char *to, const char *from, size_
     if (to == from)
         return;
     if (streaming)
-        self->loops->copy(&(struct tutti_fold){&from, &to, 1, 1, .streamed = 1, .bytes = bytes});
+        self->loops->copy(
+            &(struct tutti_reduce_args){&from, &to, 1, 1, .streamed = 1, .bytes = bytes});
     else
         memmove(to, from, bytes);
 }
@@ -17,8 +18,9 @@ void host_deliver(struct host_engine *self, const struct tutti_op *op, size_t of
     const struct host_collective *now = &self->now;
     char *to = op->recv + offset;
     if (now->loop) {
-        tutti_fold_run(now->loop, &(struct tutti_fold){self->source, &to, self->size, 1,
-                                                       now->streaming, bytes, self->scalar});
+        tutti_reduce_run(now->loop,
+                         &(struct tutti_reduce_args){self->source, &to, self->size, 1,
+                                                     now->streaming, bytes, self->scalar});
     } else if (now->shape->join) {
         /* Its own block first, while that is still in the cache from being published. */
         for (int i = 0, rank = self->rank; i < self->size; i++, rank = (rank + 1) % self->size)

@@ -1,6 +1,6 @@
 /* The staged route. In each round a rank publishes pieces of its input in a shared stage, and
  * collects its result from its peers' stages. In a sliced reduction there is a step in between:
- * rank r folds everybody's piece r, and leaves the result in place of one of those pieces. That
+ * rank r reduces everybody's piece r, and leaves the result in place of one of those pieces. That
  * costs less than a buffer of its own, since the reader already holds those cache lines. */
 #include "engine/host/host.h"
 
@@ -14,13 +14,13 @@ static size_t round_bytes(const struct host_engine *self)
 }
 
 /* The part of a block that a round covers. */
-static struct span window(const struct host_engine *self, uint64_t round)
+static struct span round_span(const struct host_engine *self, uint64_t round)
 {
     size_t offset = (round - self->now.first_round) * round_bytes(self);
     return (struct span){offset, tutti_min(round_bytes(self), self->now.bytes - offset)};
 }
 
-static struct span slice(const struct host_engine *self, struct span whole, int rank)
+static struct span staged_slice(const struct host_engine *self, struct span whole, int rank)
 {
     size_t start = tutti_min(rank * self->now.piece, whole.bytes);
     return (struct span){whole.offset + start, tutti_min(self->now.piece, whole.bytes - start)};
@@ -37,7 +37,7 @@ static char *piece_of(const struct host_engine *self, int rank, uint64_t round, 
     }
     /* The stagger keeps the rounds from competing for the same cache sets. */
     size_t stride = HOST_STAGE_BYTES / HOST_ROUNDS - 9 * 4096;
-    return self->desks[rank].stage + round % HOST_ROUNDS * stride + index * self->now.piece;
+    return self->areas[rank].stage + round % HOST_ROUNDS * stride + index * self->now.piece;
 }
 
 void host_staged_begin(struct host_engine *self)
@@ -54,11 +54,11 @@ void host_staged_begin(struct host_engine *self)
     now->end_round = now->first_round + tutti_div_up(now->bytes, round_bytes(self));
 }
 
-/* Whether every rank's counter at `offset` in its desk has reached `value`. */
+/* Whether every rank's counter at `offset` in its area has reached `value`. */
 static bool peers_have_reached(const struct host_engine *self, size_t offset, uint64_t value)
 {
     for (int rank = 0; rank < self->size; rank++) {
-        const void *counter = (const char *)&self->desks[rank] + offset;
+        const void *counter = (const char *)&self->areas[rank] + offset;
         if (rank != self->rank && !tutti_has_reached(counter, value))
             return false;
     }
@@ -66,7 +66,7 @@ static bool peers_have_reached(const struct host_engine *self, size_t offset, ui
 }
 
 #define PEERS_HAVE(self, counter, value) \
-    peers_have_reached(self, offsetof(struct host_desk, counter), value)
+    peers_have_reached(self, offsetof(struct host_rank_area, counter), value)
 
 static bool stage_is_free(struct host_engine *self, uint64_t round)
 {
@@ -76,7 +76,7 @@ static bool stage_is_free(struct host_engine *self, uint64_t round)
     for (int rank = 0; rank < self->size; rank++) {
         /* Pairs with tutti_advance(): the peer has read all that it wanted of those rounds. */
         if (rank != self->rank)
-            least = tutti_min(least, atomic_load_explicit(&self->desks[rank].collected.value,
+            least = tutti_min(least, atomic_load_explicit(&self->areas[rank].collected.value,
                                                           memory_order_acquire));
     }
     self->all_collected = least;
@@ -84,21 +84,22 @@ static bool stage_is_free(struct host_engine *self, uint64_t round)
 }
 
 /* NULL if this rank was the last to read the piece's memory, and so has it in its own cache. */
-static struct host_courier *courier_for(struct host_engine *self, int index)
+static struct host_adaptive_copy *adaptive_copy_for(struct host_engine *self, int index)
 {
     const struct host_collective *now = &self->now;
     if (now->traded || (now->sliced && self->size == 2))
         return NULL;
-    return now->sliced || now->shape->split ? &self->pairs[index].courier : &self->courier;
+    return now->sliced || now->shape->split ? &self->pairs[index].adaptive_copy
+                                            : &self->adaptive_copy;
 }
 
 static void publish_piece(struct host_engine *self, uint64_t round, int index, const char *from,
                           size_t bytes)
 {
     char *piece = piece_of(self, self->rank, round, index);
-    struct host_courier *courier = courier_for(self, index);
-    if (courier)
-        host_courier_copy(courier, self->loops, piece, from, bytes);
+    struct host_adaptive_copy *adaptive_copy = adaptive_copy_for(self, index);
+    if (adaptive_copy)
+        host_adaptive_copy_run(adaptive_copy, self->loops, piece, from, bytes);
     else
         memcpy(piece, from, bytes);
 }
@@ -106,7 +107,7 @@ static void publish_piece(struct host_engine *self, uint64_t round, int index, c
 static void publish_pieces(struct host_engine *self, const struct tutti_op *op, uint64_t round)
 {
     const struct host_collective *now = &self->now;
-    struct span whole = window(self, round);
+    struct span whole = round_span(self, round);
     if (!now->sliced && !now->shape->split) {
         if (!(now->shape->root_receives && op->recv))
             publish_piece(self, round, 0, op->send + whole.offset, whole.bytes);
@@ -114,7 +115,7 @@ static void publish_pieces(struct host_engine *self, const struct tutti_op *op, 
     }
     for (int rank = 0; rank < self->size; rank++) {
         struct span part = now->sliced
-                               ? slice(self, whole, rank)
+                               ? staged_slice(self, whole, rank)
                                : (struct span){rank * now->bytes + whole.offset, whole.bytes};
         if (rank != self->rank)
             publish_piece(self, round, rank, op->send + part.offset, part.bytes);
@@ -144,7 +145,7 @@ static bool reduce_slice(struct host_engine *self, const struct tutti_op *op)
     uint64_t round = self->reduced;
     if (round == self->published || !PEERS_HAVE(self, published, round + 1))
         return false;
-    struct span part = slice(self, window(self, round), self->rank);
+    struct span part = staged_slice(self, round_span(self, round), self->rank);
     char *targets[2];
     int count = 0;
     if (op->recv)
@@ -154,9 +155,9 @@ static bool reduce_slice(struct host_engine *self, const struct tutti_op *op)
     for (int rank = 0; rank < self->size; rank++)
         self->source[rank] = piece_of(self, rank, round, self->rank);
     self->source[self->rank] = op->send + part.offset;
-    tutti_fold_run(now->loop,
-                   &(struct tutti_fold){self->source, targets, self->size, count,
-                                        op->recv && now->streaming, part.bytes, self->scalar});
+    tutti_reduce_run(now->loop, &(struct tutti_reduce_args){self->source, targets, self->size,
+                                                            count, op->recv && now->streaming,
+                                                            part.bytes, self->scalar});
     tutti_advance(&self->own->reduced, ++self->reduced);
     return true;
 }
@@ -165,9 +166,9 @@ static bool collect_slices(struct host_engine *self, const struct tutti_op *op, 
 {
     if (round == self->reduced || (op->recv && !PEERS_HAVE(self, reduced, round + 1)))
         return false;
-    struct span whole = window(self, round);
+    struct span whole = round_span(self, round);
     for (int rank = 0; op->recv && rank < self->size; rank++) {
-        struct span part = slice(self, whole, rank);
+        struct span part = staged_slice(self, whole, rank);
         if (rank != self->rank)
             host_copy(self, op->recv + part.offset, result_of(self, rank, round), part.bytes,
                       self->now.streaming);
@@ -184,10 +185,10 @@ static bool collect_blocks(struct host_engine *self, const struct tutti_op *op, 
     if (!op->recv)
         return true;
     if (now->shape->root_sends
-            ? !op->send && !tutti_has_reached(&self->desks[op->call.root].published, round + 1)
+            ? !op->send && !tutti_has_reached(&self->areas[op->call.root].published, round + 1)
             : !PEERS_HAVE(self, published, round + 1))
         return false;
-    struct span whole = window(self, round);
+    struct span whole = round_span(self, round);
     for (int rank = 0; rank < self->size; rank++)
         self->source[rank] = piece_of(self, rank, round, index);
     if (op->send)
@@ -196,7 +197,7 @@ static bool collect_blocks(struct host_engine *self, const struct tutti_op *op, 
     return true;
 }
 
-static bool collect(struct host_engine *self, const struct tutti_op *op)
+static bool staged_collect(struct host_engine *self, const struct tutti_op *op)
 {
     if (!(self->now.sliced ? collect_slices : collect_blocks)(self, op, self->collected))
         return false;
@@ -208,7 +209,7 @@ tutti_step host_staged_step(struct host_engine *self, const struct tutti_op *op)
 {
     bool moved = host_staged_publish(self, op);
     moved |= self->now.sliced && reduce_slice(self, op);
-    moved |= collect(self, op);
+    moved |= staged_collect(self, op);
     if (self->collected != self->now.end_round)
         return moved ? TUTTI_STEP_MOVED : TUTTI_STEP_BLOCKED;
     self->reduced = self->collected;

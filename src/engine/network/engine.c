@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 enum {
-    MOST_PROGRESS = 1000 /* calls by the keeper at a time */
+    MOST_PROGRESS = 1000 /* calls by the watchdog at a time */
 };
 
 static struct net_engine *engine_of(struct tutti_engine *engine)
@@ -11,16 +11,17 @@ static struct net_engine *engine_of(struct tutti_engine *engine)
     return (struct net_engine *)engine;
 }
 
-/* The host engine's part of the segment, then the board, and then the areas. */
-static size_t board_offset(int ranks)
+/* The host engine's part of the segment, then the node's shared state, and then the areas. */
+static size_t shared_offset(int ranks)
 {
     return tutti_round_up(tutti_host_engine.shared_bytes(ranks), TUTTI_PAGE);
 }
 
 static size_t areas_offset(int ranks)
 {
-    return board_offset(ranks) +
-           tutti_round_up(sizeof(struct net_board) + ranks * sizeof(struct net_desk), TUTTI_PAGE);
+    return shared_offset(ranks) +
+           tutti_round_up(sizeof(struct net_node_shared) + ranks * sizeof(struct net_rank_area),
+                          TUTTI_PAGE);
 }
 
 /* The stagger keeps the areas from competing for the same cache sets. */
@@ -37,24 +38,24 @@ static size_t shared_bytes(int ranks)
 char *net_area(const struct net_engine *self, uint64_t round, enum net_area area)
 {
     return self->areas +
-           (round % NET_ROUNDS * NET_AREAS + area) * area_bytes(self->base.team->size);
+           (round % NET_ROUNDS * NET_AREAS + area) * area_bytes(self->base.node->size);
 }
 
 static void close_engine(struct tutti_engine *engine)
 {
     struct net_engine *self = engine_of(engine);
-    net_audit_end(self);
+    net_diagnose_end(self);
     pthread_mutex_lock(&self->lock);
     net_flush_and_disconnect(self);
     pthread_mutex_unlock(&self->lock);
-    tutti_envoy_withdraw(engine->team->envoy, &self->addresses);
-    tutti_envoy_withdraw(engine->team->envoy, &self->letters);
-    if (self->near)
-        self->near->ops->close(self->near);
+    tutti_rpc_unregister(engine->node->rpc, &self->addresses);
+    tutti_rpc_unregister(engine->node->rpc, &self->op_headers);
+    if (self->local)
+        self->local->ops->close(self->local);
     for (struct net_pair *pair; (pair = self->pairs); free(pair))
         self->pairs = pair->next;
     pthread_mutex_destroy(&self->lock);
-    free(self->flights[0].received);
+    free(self->rounds[0].received);
     free(self->links);
     free(self->lanes);
     free(self->sources);
@@ -65,56 +66,56 @@ static void close_engine(struct tutti_engine *engine)
 
 static tutti_status make_tables(struct net_engine *self, tutti_error *err)
 {
-    const size_t ranks = self->world->size, each_way = 2 * (size_t)self->world->hosts;
+    const size_t ranks = self->rank_map->size, each_way = 2 * (size_t)self->rank_map->hosts;
     struct net_transfer *transfers;
     if (!(self->links = tutti_sys_alloc(ranks * sizeof(*self->links), err)) ||
         !(self->lanes = tutti_sys_alloc(tutti_lane_count(ranks) * sizeof(*self->lanes), err)) ||
         !(self->sources = tutti_sys_alloc(ranks * sizeof(*self->sources), err)) ||
-        (!self->world->rank &&
+        (!self->rank_map->rank &&
          !(self->heard = tutti_sys_alloc(ranks * sizeof(*self->heard), err))) ||
         !(transfers = tutti_sys_alloc(2 * each_way * NET_ROUNDS * sizeof(*transfers), err)))
         return TUTTI_E_SYSTEM;
     for (int i = 0; i < NET_ROUNDS; i++) {
-        self->flights[i].received = transfers + 2 * i * each_way;
-        self->flights[i].sent = self->flights[i].received + each_way;
+        self->rounds[i].received = transfers + 2 * i * each_way;
+        self->rounds[i].sent = self->rounds[i].received + each_way;
     }
     return TUTTI_OK;
 }
 
 static tutti_status go_online(struct net_engine *self, tutti_error *err)
 {
-    struct tutti_envoy *envoy = self->base.team->envoy;
-    const struct tutti_interface *interface = &tutti_envoy_directory(envoy)->interface;
+    struct tutti_rpc *rpc = self->base.node->rpc;
+    const struct tutti_interface *interface = &tutti_rpc_address_book(rpc)->interface;
     if (tutti_ucx_open(interface, &self->lock, &self->ucx, err))
         return TUTTI_E_SYSTEM;
-    /* A copy, since the worker may be closed while the envoy answers. */
+    /* A copy, since the worker may be closed while the RPC server answers. */
     const void *address = tutti_ucx_address(self->ucx, &self->address_size);
-    if (self->address_size > TUTTI_ENVOY_BYTES)
+    if (self->address_size > TUTTI_RPC_BYTES)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "UCX has too many devices: set NCCL_IB_HCA");
     if (!(self->address = tutti_sys_alloc(self->address_size, err)))
         return TUTTI_E_SYSTEM;
     memcpy(self->address, address, self->address_size);
-    self->addresses = (struct tutti_service){net_tell_address, .number = TUTTI_SERVICE_ENGINES};
-    self->letters = (struct tutti_service){net_tell_letters, .number = TUTTI_SERVICE_ENGINES};
-    tutti_envoy_offer(envoy, &self->addresses);
-    tutti_envoy_offer(envoy, &self->letters);
+    self->addresses = (struct tutti_rpc_handler){net_tell_address, .number = TUTTI_RPC_ENGINES};
+    self->op_headers = (struct tutti_rpc_handler){net_tell_op_headers, .number = TUTTI_RPC_ENGINES};
+    tutti_rpc_register(rpc, &self->addresses);
+    tutti_rpc_register(rpc, &self->op_headers);
     return TUTTI_OK;
 }
 
-static tutti_status open_engine(struct tutti_team *team, char *shared, int device,
+static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
                                 struct tutti_engine **out, tutti_error *err)
 {
     struct net_engine *self = tutti_sys_alloc(sizeof(*self), err);
     if (!self)
         return TUTTI_E_SYSTEM;
-    self->base = (struct tutti_engine){&tutti_network_engine, team, "network"};
-    self->world = &team->world;
-    self->board = (struct net_board *)(shared + board_offset(team->size));
-    self->areas = shared + areas_offset(team->size);
+    self->base = (struct tutti_engine){&tutti_network_engine, node, "network"};
+    self->rank_map = &node->rank_map;
+    self->shared = (struct net_node_shared *)(shared + shared_offset(node->size));
+    self->areas = shared + areas_offset(node->size);
     pthread_mutex_init(&self->lock, NULL);
-    tutti_status status = tutti_host_engine.open(team, shared, device, &self->near, err);
+    tutti_status status = tutti_host_engine.open(node, shared, device, &self->local, err);
     if (!status)
-        status = tutti_loops_choose(team->settings.value[TUTTI_SET_CPU_LOOPS], &self->loops, err);
+        status = tutti_loops_choose(node->settings.value[TUTTI_SET_CPU_LOOPS], &self->loops, err);
     if (!status)
         status = make_tables(self, err);
     pthread_mutex_lock(&self->lock);
@@ -128,35 +129,36 @@ static tutti_status open_engine(struct tutti_team *team, char *shared, int devic
     return status;
 }
 
-static void formed(struct tutti_engine *engine)
+static void engine_formed(struct tutti_engine *engine)
 {
     struct net_engine *self = engine_of(engine);
-    const uint64_t *agreed = engine->team->agreed->value;
-    self->near->ops->formed(self->near);
+    const uint64_t *agreed = engine->node->agreed->value;
+    self->local->ops->formed(self->local);
     self->limits =
         (struct net_limits){agreed[TUTTI_SET_NET_SMALL_BYTES], agreed[TUTTI_SET_NET_CHUNK_BYTES]};
-    self->carriers = NET_ROUNDS;
-    for (int host = 0; host < self->world->hosts; host++)
-        self->carriers = (int)tutti_min(self->carriers, tutti_world_ranks_on(self->world, host));
+    self->leaders = NET_ROUNDS;
+    for (int host = 0; host < self->rank_map->hosts; host++)
+        self->leaders =
+            (int)tutti_min(self->leaders, tutti_rank_map_ranks_on(self->rank_map, host));
 }
 
 /* Hands a message within the host to the engine for that, for good. */
-static void start(struct tutti_op *op)
+static void engine_start(struct tutti_op *op)
 {
     struct net_engine *self = engine_of(op->engine);
-    if (op->call.kind >= TUTTI_SEND && tutti_world_is_near(self->world, op->peer)) {
-        op->engine = self->near;
+    if (op->call.kind >= TUTTI_SEND && tutti_rank_map_is_local(self->rank_map, op->peer)) {
+        op->engine = self->local;
         op->engine->ops->start(op);
     } else {
-        op->ticket = ++self->lanes[tutti_op_lane(op)].started;
+        op->seq = ++self->lanes[tutti_op_lane(op)].started;
     }
 }
 
-static tutti_step step(struct tutti_op *op)
+static tutti_step engine_step(struct tutti_op *op)
 {
     struct net_engine *self = engine_of(op->engine);
     struct net_lane *lane = &self->lanes[tutti_op_lane(op)];
-    if (op->ticket != lane->finished + 1)
+    if (op->seq != lane->finished + 1)
         return TUTTI_STEP_BLOCKED;
     pthread_mutex_lock(&self->lock);
     tutti_step result = !self->ucx                   ? TUTTI_STEP_FAILED
@@ -168,10 +170,10 @@ static tutti_step step(struct tutti_op *op)
 }
 
 /* Only closing the worker makes sure that nothing more is written to a buffer. */
-static void finish(struct tutti_op *op)
+static void engine_finish(struct tutti_op *op)
 {
     struct net_engine *self = engine_of(op->engine);
-    if (op->ticket <= self->lanes[tutti_op_lane(op)].finished)
+    if (op->seq <= self->lanes[tutti_op_lane(op)].finished)
         return;
     pthread_mutex_lock(&self->lock);
     net_disconnect(self);
@@ -179,16 +181,16 @@ static void finish(struct tutti_op *op)
 }
 
 /* A rank that holds the lock is making progress itself. */
-static bool tend(struct tutti_engine *engine, bool hurry)
+static bool engine_poll(struct tutti_engine *engine, bool hurry)
 {
     struct net_engine *self = engine_of(engine);
     (void)hurry;
-    if (tutti_team_failed(engine->team) || pthread_mutex_trylock(&self->lock))
+    if (tutti_node_failed(engine->node) || pthread_mutex_trylock(&self->lock))
         return false;
     for (int i = 0; self->ucx && i < MOST_PROGRESS && tutti_ucx_progress(self->ucx);)
         i++;
     if (self->ucx)
-        net_audit(self);
+        net_diagnose(self);
     pthread_mutex_unlock(&self->lock);
     return false;
 }
@@ -196,10 +198,10 @@ static bool tend(struct tutti_engine *engine, bool hurry)
 const struct tutti_engine_ops tutti_network_engine = {
     .shared_bytes = shared_bytes,
     .open = open_engine,
-    .formed = formed,
-    .start = start,
-    .step = step,
-    .finish = finish,
-    .tend = tend,
+    .formed = engine_formed,
+    .start = engine_start,
+    .step = engine_step,
+    .finish = engine_finish,
+    .poll = engine_poll,
     .close = close_engine,
 };

@@ -1,21 +1,21 @@
 /* The network engine: ordinary memory, the ranks of several hosts.
  *
- * A collective runs in rounds, several at a time, each on a window of every block:
+ * A collective runs in rounds, several at a time, each on a chunk of every block:
  *
  *   publish   each rank copies its part to its host's outbox, in shared memory
- *   carry     one rank of each host folds the outbox, if it is a reduction, and trades with the
- *             other hosts' carriers; the ranks take turns, which spreads that work
+ *   exchange  one rank of each host combines the outbox, if it is a reduction, and trades with the
+ *             other hosts' leaders; the ranks take turns, which spreads that work
  *   collect   each rank makes its result of what has arrived
  *
  * plan.h says who trades what. Every message has a hash of its call in the tag, so ranks that
  * disagree never take each other's data, and no host finishes a first round before it has heard
- * from all. They just wait, until audit.c finds out why.
+ * from all. They just wait, until diagnose.c finds out why.
  *
  * A send goes straight to its receiver, or through the host engine if that is on the same host. */
 #ifndef TUTTI_ENGINE_NETWORK_NETWORK_H
 #define TUTTI_ENGINE_NETWORK_NETWORK_H
 
-#include "boot/inquiry.h"
+#include "control/query.h"
 #include "engine/engine.h"
 #include "engine/network/plan.h"
 #include "net/ucx.h"
@@ -33,43 +33,43 @@ typedef enum {
     NET_TAG_PAYLOAD,
 } net_traffic;
 
-/* A rank's current collective, as the audit tells it to rank 0. */
-struct net_letter {
-    uint64_t ticket;
+/* A rank's current collective, as the diagnosis tells it to rank 0. */
+struct net_op_header {
+    uint64_t seq;
     struct tutti_call call;
 };
 
-struct net_desk {
+struct net_rank_area {
     struct tutti_counter published, collected;
-    /* A carrier reads these once the rank has published. Others take the call only if the ticket,
-     * which is 0 while it is written, is the same before and after. */
-    _Atomic uint64_t ticket, call[2];
+    /* A leader reads these once the rank has published. Others take the call only if the sequence
+     * number, which is 0 while it is written, is the same before and after. */
+    _Atomic uint64_t seq, call[2];
     uint64_t scalar;
 };
 
 /* The start of the engine's part of the segment. */
-struct net_board {
-    struct tutti_counter carried[NET_ROUNDS];
-    struct net_desk desks[];
+struct net_node_shared {
+    struct tutti_counter exchanged[NET_ROUNDS];
+    struct net_rank_area rank_areas[];
 };
 
 struct net_transfer {
-    struct tutti_transfer wire;
+    struct tutti_transfer ucx;
     int peer;
 };
 
-/* What the audit remembers of one wait. */
+/* What the diagnosis remembers of one wait. */
 struct net_suspicion {
     uint64_t progress; /* any number that changes when the wait does */
     int peer;
     int64_t since;
-    struct tutti_knock knock;
+    struct tutti_ping ping;
 };
 
-/* A round that this rank carries. */
-struct net_flight {
-    bool is_aloft;
-    struct net_window window;
+/* A round that this rank leads. */
+struct net_round {
+    bool is_active;
+    struct net_chunk chunk;
     const char *out; /* what is being sent from */
     char *result;
     int stage, cursor; /* the next send */
@@ -98,25 +98,25 @@ struct net_lane {
 /* The way to one remote rank, made at first use. */
 struct net_link {
     struct tutti_ucx_peer *peer;
-    struct tutti_errand *errand; /* for its address */
+    struct tutti_rpc_call *call; /* for its address */
     int64_t ask_again;
 };
 
 struct net_engine {
     struct tutti_engine base;
-    const struct tutti_world *world;
-    struct tutti_engine *near; /* a host engine */
+    const struct tutti_rank_map *rank_map;
+    struct tutti_engine *local; /* a host engine */
     const struct tutti_loops *loops;
     struct net_limits limits;
-    int carriers;
-    struct net_board *board;
+    int leaders;
+    struct net_node_shared *shared;
     char *areas;
-    /* The envoy's, and constant. */
-    struct tutti_service addresses, letters;
+    /* The RPC server's, and constant. */
+    struct tutti_rpc_handler addresses, op_headers;
     void *address;
     size_t address_size;
 
-    /* The keeper works on the rest too, since a peer may need this worker between operations. */
+    /* The watchdog works on the rest too, since a peer may need this worker between operations. */
     pthread_mutex_t lock;
     struct tutti_ucx *ucx;  /* NULL after a failure */
     struct net_link *links; /* by rank */
@@ -127,13 +127,13 @@ struct net_engine {
     struct net_plan plan;
     uint64_t tag, first_round, end_round;
     uint64_t published, launched, collected;
-    struct net_flight flights[NET_ROUNDS];
+    struct net_round rounds[NET_ROUNDS];
     const char **sources; /* by host, or by rank of this one */
-    /* The audit's. */
+    /* For the diagnosis. */
     struct net_suspicion suspicion;
-    uint64_t audited_ticket;
-    struct tutti_canvass canvass;
-    struct net_letter *heard; /* by rank; only rank 0 has it */
+    uint64_t diagnosed_seq;
+    struct tutti_host_query host_query;
+    struct net_op_header *heard; /* by rank; only rank 0 has it */
 };
 
 /* engine.c */
@@ -146,8 +146,8 @@ enum net_area {
 char *net_area(const struct net_engine *self, uint64_t round, enum net_area area);
 
 /* link.c */
-size_t net_tell_address(struct tutti_service *service, int from, const void *question, size_t size,
-                        void *answer);
+size_t net_tell_address(struct tutti_rpc_handler *handler, int from, const void *question,
+                        size_t size, void *answer);
 /* Returns false, and must be called again, if there is no connection yet. `tag` has 50 bits. */
 bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t tag,
               const void *data, size_t bytes, bool confirmed, struct net_transfer *transfer);
@@ -160,27 +160,27 @@ void net_disconnect(struct net_engine *self);
 
 /* collective.c */
 tutti_step net_collective_step(struct net_engine *self, const struct tutti_op *op);
-struct net_window net_window_of(const struct net_engine *self, uint64_t round);
-/* Folds self->sources, one for each host, into a result. */
-void net_fold_hosts(const struct net_engine *self, char *result, size_t bytes);
+struct net_chunk net_chunk_of(const struct net_engine *self, uint64_t round);
+/* Reduces self->sources, one for each host, into a result. */
+void net_reduce_hosts(const struct net_engine *self, char *result, size_t bytes);
 
-/* flight.c */
-bool net_is_flying(const struct net_engine *self);
-/* Which copies this rank is spared as a carrier: it folds from its own buffer, or also sends from
+/* round.c */
+bool net_has_active_round(const struct net_engine *self);
+/* Which copies this rank is spared as a leader: it reduces from its own buffer, or also sends from
  * there, or receives into it. */
 bool net_reads_in_place(const struct net_engine *self, uint64_t round);
 bool net_sends_in_place(const struct net_engine *self);
 bool net_writes_in_place(const struct net_engine *self);
 /* Returns whether anything moved. */
-bool net_flights_advance(struct net_engine *self);
+bool net_rounds_advance(struct net_engine *self);
 
 /* pair.c */
 tutti_step net_pair_step(struct net_engine *self, struct net_lane *lane, struct tutti_op *op);
 
-/* audit.c */
-size_t net_tell_letters(struct tutti_service *service, int from, const void *question, size_t size,
-                        void *answer);
-void net_audit(struct net_engine *self);
-void net_audit_end(struct net_engine *self);
+/* diagnose.c */
+size_t net_tell_op_headers(struct tutti_rpc_handler *handler, int from, const void *question,
+                           size_t size, void *answer);
+void net_diagnose(struct net_engine *self);
+void net_diagnose_end(struct net_engine *self);
 
 #endif

@@ -21,7 +21,7 @@ static bool step_send(struct net_engine *self, struct net_pair *pair, struct tut
     if (riding)
         memcpy(pair->data, op->send, riding);
     if (!net_send(self, op->peer, NET_TAG_HEADER, 0, &pair->header, sizeof(pair->header) + riding,
-                  op->ticket % NET_UNCONFIRMED_SENDS == 0, &pair->transfers[0]))
+                  op->seq % NET_UNCONFIRMED_SENDS == 0, &pair->transfers[0]))
         return false;
     if (bytes > riding)
         net_send(self, op->peer, NET_TAG_PAYLOAD, 0, op->send, bytes, false, &pair->transfers[1]);
@@ -40,8 +40,8 @@ static bool step_receive(struct net_engine *self, struct net_pair *pair, struct 
     }
     if (op->phase != HEADER || net_unfinished(pair->transfers, 1))
         return false;
-    if (tutti_pair_check(&pair->header, op->peer, &op->call, self->world->rank, &err)) {
-        tutti_team_fail(self->base.team, &err);
+    if (tutti_pair_check(&pair->header, op->peer, &op->call, self->rank_map->rank, &err)) {
+        tutti_node_fail(self->base.node, &err);
         return false;
     }
     if (bytes > NET_HEADER_DATA)
@@ -58,7 +58,7 @@ tutti_step net_pair_step(struct net_engine *self, struct net_lane *lane, struct 
     if (!lane->pair) {
         lane->pair = tutti_sys_alloc(sizeof(*lane->pair), &err);
         if (!lane->pair)
-            return tutti_step_fail(self->base.team, &err);
+            return tutti_step_fail(self->base.node, &err);
         lane->pair->peer = op->peer;
         lane->pair->next = self->pairs;
         self->pairs = lane->pair;

@@ -1,19 +1,20 @@
 /* Which bytes of a collective go from which host to which. Pure arithmetic, the same on all ranks.
  *
- * In each round a host's outbox has a row for each of its senders, or one folded row. Where a send
+ * In each round a host's outbox has a row for each of its senders, or one reduced row. Where a send
  * buffer has a block for each receiver, the outbox is in pieces by destination host, and each
  * piece has its rows. The hosts then take one of three routes:
  *
- *   spread   all get every outbox, in log2(hosts) steps (Bruck): small calls, all-gather, and
- *            an all-reduce between two hosts
- *   deal     each gets just its piece of every outbox, directly
- *   slice    each gets one slice of every outbox, folds those, and hands the result to the others
+ *   bruck                   all get every outbox, in log2(hosts) steps: small calls, all-gather,
+ *                           and an all-reduce between two hosts
+ *   pairwise                each gets just its piece of every outbox, directly
+ *   reduce_scatter_gather   each gets one slice of every outbox, reduces those, and hands the
+ *                           result to the others
  *
- * On every route a reduction folds the hosts' rows in the hosts' order. */
+ * On every route a reduction combines the hosts' rows in the hosts' order. */
 #ifndef TUTTI_ENGINE_NETWORK_PLAN_H
 #define TUTTI_ENGINE_NETWORK_PLAN_H
 
-#include "boot/world.h"
+#include "control/rank_map.h"
 #include "engine/op.h"
 
 enum {
@@ -21,9 +22,9 @@ enum {
 };
 
 typedef enum {
-    NET_SPREAD,
-    NET_DEAL,
-    NET_SLICE,
+    NET_BRUCK,
+    NET_PAIRWISE,
+    NET_REDUCE_SCATTER_GATHER,
 } net_route;
 
 struct net_limits {
@@ -31,16 +32,16 @@ struct net_limits {
 };
 
 struct net_plan {
-    const struct tutti_world *world;
+    const struct tutti_rank_map *rank_map;
     const struct tutti_shape *shape;
     net_route route;
     int root_host;
     size_t bytes;  /* of a block */
-    size_t stride; /* of a window */
+    size_t stride; /* of a chunk */
 };
 
 /* The part of each block that a round covers. */
-struct net_window {
+struct net_chunk {
     uint64_t round;
     size_t offset, bytes;
 };
@@ -49,20 +50,20 @@ struct net_span {
     size_t offset, bytes;
 };
 
-struct net_plan net_plan_make(const struct tutti_world *world, const struct tutti_call *call,
+struct net_plan net_plan_make(const struct tutti_rank_map *rank_map, const struct tutti_call *call,
                               struct net_limits limits);
 
-/* The bytes of a host's outbox, once it is folded. */
-size_t net_plan_outbox(const struct net_plan *plan, size_t window, int host);
+/* The bytes of a host's outbox, once it is reduced. */
+size_t net_plan_outbox(const struct net_plan *plan, size_t chunk, int host);
 
 /* Where in `from`'s outbox lies what `to` needs of it. */
-struct net_span net_plan_piece(const struct net_plan *plan, size_t window, int from, int to);
+struct net_span net_plan_piece(const struct net_plan *plan, size_t chunk, int from, int to);
 
-/* The slice of the window that `from` works out, and whether `to` needs it from there. */
-struct net_span net_plan_slice(const struct net_plan *plan, size_t window, int from);
+/* The slice of the chunk that `from` works out, and whether `to` needs it from there. */
+struct net_span net_plan_slice(const struct net_plan *plan, size_t chunk, int from);
 bool net_plan_needs_slices(const struct net_plan *plan, int to);
 
 /* The outboxes of `count` hosts from `first` on, wrapping round. */
-size_t net_plan_outboxes(const struct net_plan *plan, size_t window, int first, int count);
+size_t net_plan_outboxes(const struct net_plan *plan, size_t chunk, int first, int count);
 
 #endif

@@ -41,10 +41,10 @@ struct member {
 };
 
 struct batch {
-    const struct team *team;
+    const struct tester *tester;
     uint64_t serial;
     size_t length;
-    int hosts[TUTTI_MAX_RANKS]; /* by rank, in a derived team */
+    int hosts[TUTTI_MAX_RANKS]; /* by rank, in a derived tester */
     struct call calls[MOST_CALLS];
     struct member member[];
 };
@@ -71,42 +71,42 @@ static void *zeroed(size_t size)
 /* Also makes its GPU current. */
 static struct member *visit(struct batch *batch, int i)
 {
-    team_turn_to(batch->team, i);
+    tester_turn_to(batch->tester, i);
     return &batch->member[i];
 }
 
 static void learn_hosts(struct batch *batch)
 {
-    const int own = team_host_of(batch->team->index);
+    const int own = tester_host_of(batch->tester->index);
     int copies[TUTTI_MAX_RANKS][TUTTI_MAX_RANKS];
     require_success(ncclGroupStart());
-    for (int i = 0; i < batch->team->driven; i++)
+    for (int i = 0; i < batch->tester->driven; i++)
         require_success(ncclAllGather(&own, i ? copies[i] : batch->hosts, 1, ncclInt,
                                       batch->member[i].comm, NULL));
     require_success(outcome_of(batch->member[0].comm, ncclGroupEnd()));
 }
 
-struct batch *batch_open(const struct team *team, struct batch_setup setup)
+struct batch *batch_open(const struct tester *tester, struct batch_setup setup)
 {
-    struct batch *batch = zeroed(sizeof(*batch) + team->driven * sizeof(struct member));
-    batch->team = team;
-    for (int i = 0; i < team->driven; i++) {
+    struct batch *batch = zeroed(sizeof(*batch) + tester->driven * sizeof(struct member));
+    batch->tester = tester;
+    for (int i = 0; i < tester->driven; i++) {
         struct member *member = visit(batch, i);
-        member->rank = team->rank[i];
-        member->comm = setup.comms ? setup.comms[i] : team->comm[i];
+        member->rank = tester->rank[i];
+        member->comm = setup.comms ? setup.comms[i] : tester->comm[i];
         member->stream = setup.null_stream ? NULL : stream_create();
         for (int a = 0; a < ARENAS && setup.memory_count; a++)
             member->arena[a].memory =
                 setup.memories[(member->rank + a * setup.turn) % setup.memory_count];
     }
-    if (options.hosts > 1 && team->is_derived)
+    if (options.hosts > 1 && tester->is_derived)
         learn_hosts(batch);
     return batch;
 }
 
-struct batch *batch_open_in(const struct team *team, enum memory memory)
+struct batch *batch_open_in(const struct tester *tester, enum memory memory)
 {
-    return batch_open(team, (struct batch_setup){.memories = &memory, .memory_count = 1});
+    return batch_open(tester, (struct batch_setup){.memories = &memory, .memory_count = 1});
 }
 
 cu_stream batch_stream(const struct batch *batch, int member)
@@ -118,7 +118,7 @@ void batch_add(struct batch *batch, struct call call)
 {
     require(batch->length < MOST_CALLS, "too many calls in a batch");
     call.seed = hash(options.seed + call.seed, batch->serial++);
-    call.hosts = batch->team->is_derived ? batch->hosts : NULL;
+    call.hosts = batch->tester->is_derived ? batch->hosts : NULL;
     batch->calls[batch->length++] = call;
 }
 
@@ -132,19 +132,19 @@ static void arena_free(struct arena *arena)
 /* Freeing waits for the whole process's streams, so nobody may queue work meanwhile. */
 void batch_free_arenas(struct batch *batch)
 {
-    team_doing("free buffers");
-    team_barrier();
-    for (int i = 0; i < batch->team->driven; i++)
+    tester_doing("free buffers");
+    tester_barrier();
+    for (int i = 0; i < batch->tester->driven; i++)
         for (int a = 0; a < ARENAS; a++)
             arena_free(&visit(batch, i)->arena[a]);
-    team_barrier();
+    tester_barrier();
 }
 
 void batch_close(struct batch *batch)
 {
     require(!batch->length, "a batch has calls that were never checked");
     batch_free_arenas(batch);
-    for (int i = 0; i < batch->team->driven; i++)
+    for (int i = 0; i < batch->tester->driven; i++)
         stream_destroy(batch->member[i].stream);
     free(batch);
 }
@@ -198,7 +198,7 @@ static void lay_out(const struct batch *batch, struct member *member)
         member->arena[a].used = LINE;
     for (size_t i = 0; i < batch->length; i++) {
         if (takes_part(&batch->calls[i], member->rank))
-            place_buffers(member, &batch->calls[i], batch->team->ranks, &member->places[i]);
+            place_buffers(member, &batch->calls[i], batch->tester->ranks, &member->places[i]);
         for (int a = 0; a < ARENAS; a++)
             member->places[i].end[a] = member->arena[a].used;
     }
@@ -224,7 +224,7 @@ static void write_images(const struct batch *batch, struct member *member)
 {
     const struct call *calls = batch->calls;
     const struct place *places = member->places;
-    int ranks = batch->team->ranks, rank = member->rank;
+    int ranks = batch->tester->ranks, rank = member->rank;
     for (struct arena *arena = member->arena; arena < member->arena + ARENAS; arena++)
         memset(arena->image.base, POISON, arena->used);
     for (size_t i = 0; i < batch->length; i++) {
@@ -245,20 +245,20 @@ static void write_images(const struct batch *batch, struct member *member)
 
 void batch_prepare(struct batch *batch)
 {
-    team_doing("prepare %zu calls", batch->length);
-    team_barrier();
-    for (int i = 0; i < batch->team->driven; i++) {
+    tester_doing("prepare %zu calls", batch->length);
+    tester_barrier();
+    for (int i = 0; i < batch->tester->driven; i++) {
         lay_out(batch, visit(batch, i));
         for (int a = 0; a < ARENAS; a++)
             arena_fit(&batch->member[i].arena[a]);
         UNWATCHED(write_images(batch, &batch->member[i]));
     }
-    team_barrier();
+    tester_barrier();
 }
 
 void batch_upload(struct batch *batch)
 {
-    for (int i = 0; i < batch->team->driven; i++) {
+    for (int i = 0; i < batch->tester->driven; i++) {
         struct member *member = visit(batch, i);
         for (struct arena *arena = member->arena; arena < member->arena + ARENAS; arena++)
             buffer_copy(&arena->buffer, arena->buffer.base, arena->image.base, arena->used,
@@ -270,7 +270,7 @@ static void note_call(const struct batch *batch, size_t index)
 {
     char text[128];
     call_describe(&batch->calls[index], text, sizeof(text));
-    team_doing("call %zu of %zu (%s)", index, batch->length, text);
+    tester_doing("call %zu of %zu (%s)", index, batch->length, text);
 }
 
 static void issue_for(struct member *member, const struct call *call, const struct place *place)
@@ -292,11 +292,12 @@ static void issue_for(struct member *member, const struct call *call, const stru
 void batch_issue(struct batch *batch, size_t index)
 {
     const struct call *call = &batch->calls[index];
-    bool grouped = batch->team->driven > 1 || (call->kind == TRANSFER && call->root == call->peer);
+    bool grouped =
+        batch->tester->driven > 1 || (call->kind == TRANSFER && call->root == call->peer);
     note_call(batch, index);
     if (grouped)
         require_success(ncclGroupStart());
-    for (int i = 0; i < batch->team->driven; i++)
+    for (int i = 0; i < batch->tester->driven; i++)
         issue_for(&batch->member[i], call, &batch->member[i].places[index]);
     if (grouped)
         require_success(ncclGroupEnd());
@@ -321,8 +322,8 @@ void batch_issue_all(struct batch *batch)
 void batch_download(struct batch *batch)
 {
     if (gpu_has_neighbours_on("peer_gpu"))
-        team_barrier();
-    for (int i = 0; i < batch->team->driven; i++) {
+        tester_barrier();
+    for (int i = 0; i < batch->tester->driven; i++) {
         struct member *member = visit(batch, i);
         for (struct arena *arena = member->arena; arena < member->arena + ARENAS; arena++) {
             buffer_copy(&arena->buffer, arena->image.base, arena->buffer.base, arena->used,
@@ -358,7 +359,7 @@ static void check_arena(const struct batch *batch, const struct member *member, 
             continue;
         note_call(batch, i);
         if (a == TARGETS && call_has_target(&batch->calls[i], member->rank))
-            check_result(&batch->calls[i], batch->team->ranks, member->rank, got + place->target,
+            check_result(&batch->calls[i], batch->tester->ranks, member->rank, got + place->target,
                          wanted + place->target);
         for (; at < place->end[a]; at++)
             require(got[at] == wanted[at], "rank %d had byte %td from its %s overwritten",
@@ -369,8 +370,8 @@ static void check_arena(const struct batch *batch, const struct member *member, 
 
 static void compare(struct batch *batch)
 {
-    team_doing("wait for the streams after %zu calls", batch->length);
-    for (int i = 0; i < batch->team->driven; i++) {
+    tester_doing("wait for the streams after %zu calls", batch->length);
+    for (int i = 0; i < batch->tester->driven; i++) {
         struct member *member = visit(batch, i);
         stream_wait(member->stream);
         for (int a = 0; a < ARENAS; a++)
@@ -380,7 +381,7 @@ static void compare(struct batch *batch)
 
 void batch_clear(struct batch *batch)
 {
-    for (int i = 0; i < batch->team->driven; i++)
+    for (int i = 0; i < batch->tester->driven; i++)
         free(batch->member[i].places);
     batch->length = 0;
 }
@@ -396,7 +397,7 @@ void batch_check_and_redraw(struct batch *batch)
     compare(batch);
     for (size_t i = 0; i < batch->length; i++)
         batch->calls[i].draw++;
-    for (int i = 0; i < batch->team->driven; i++)
+    for (int i = 0; i < batch->tester->driven; i++)
         UNWATCHED(write_images(batch, &batch->member[i]));
 }
 

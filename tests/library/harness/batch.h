@@ -9,10 +9,10 @@
 
 #include "harness/buffer.h"
 #include "harness/call.h"
-#include "harness/team.h"
+#include "harness/tester.h"
 
 struct batch_setup {
-    const ncclComm_t *comms; /* by default the team's */
+    const ncclComm_t *comms; /* by default the tester's */
     bool null_stream;        /* by default each rank has a new stream */
     /* Rank r has sources in memories[r] and targets in memories[r + turn], wrapping round. By
      * default all are MEMORY_PLAIN. */
@@ -22,9 +22,9 @@ struct batch_setup {
 
 struct batch;
 
-/* Every team makes the same calls with the same arguments. */
-struct batch *batch_open(const struct team *team, struct batch_setup setup);
-struct batch *batch_open_in(const struct team *team, enum memory memory);
+/* Every tester makes the same calls with the same arguments. */
+struct batch *batch_open(const struct tester *tester, struct batch_setup setup);
+struct batch *batch_open_in(const struct tester *tester, enum memory memory);
 void batch_add(struct batch *batch, struct call call);
 /* Takes the five steps below. */
 void batch_run(struct batch *batch);
@@ -32,7 +32,7 @@ void batch_run(struct batch *batch);
 void batch_free_arenas(struct batch *batch);
 void batch_close(struct batch *batch);
 
-/* Waits for all teams, which must have no work queued, and may allocate. */
+/* Waits for all testers, which must have no work queued, and may allocate. */
 void batch_prepare(struct batch *batch);
 void batch_upload(struct batch *batch);
 void batch_issue_all(struct batch *batch);
@@ -46,7 +46,7 @@ void batch_check_and_redraw(struct batch *batch);
 /* Empties a prepared batch. */
 void batch_clear(struct batch *batch);
 
-/* Makes one call for each of the team's ranks, regardless of `joins_next`. */
+/* Makes one call for each of the tester's ranks, regardless of `joins_next`. */
 void batch_issue(struct batch *batch, size_t index);
 cu_stream batch_stream(const struct batch *batch, int member);
 

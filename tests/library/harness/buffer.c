@@ -1,7 +1,7 @@
 #include "harness/buffer.h"
 
 #include "harness/gpu.h"
-#include "harness/team.h"
+#include "harness/tester.h"
 
 #include <stdlib.h>
 #include <string.h>

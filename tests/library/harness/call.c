@@ -1,6 +1,6 @@
 #include "harness/call.h"
 
-#include "harness/team.h"
+#include "harness/tester.h"
 
 #include <stdio.h>
 

@@ -29,7 +29,7 @@ struct shape {
 extern const struct shape shapes[KIND_COUNT];
 
 enum values {
-    VALUES_ORDINARY, /* finite results that depend on the order of the fold */
+    VALUES_ORDINARY, /* finite results that depend on the order of the reduction */
     VALUES_AWKWARD,  /* the edges of the type, near ties, and random bits */
     VALUES_EVERY,    /* in PATTERN_COUNT elements: all 16-bit patterns, all pairs of 8-bit ones */
 };

@@ -1,7 +1,7 @@
 #include "harness/census.h"
 
 #include "harness/gpu.h"
-#include "harness/team.h"
+#include "harness/tester.h"
 
 #include <dirent.h>
 #include <stdio.h>

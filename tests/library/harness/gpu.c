@@ -1,7 +1,7 @@
 #include "harness/gpu.h"
 
-#include "harness/board.h"
-#include "harness/team.h"
+#include "harness/shared_state.h"
+#include "harness/tester.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
@@ -37,7 +37,7 @@ static int gpus_in_use(void)
 
 static int job_ranks(void)
 {
-    const struct layout layout = board->job.layout;
+    const struct layout layout = shared_state->job.layout;
     return layout.processes * layout.threads * layout.driven;
 }
 
@@ -78,7 +78,7 @@ bool gpu_engine_is(const char *name)
 bool gpu_has_neighbours(void)
 {
     for (int rank = 1; rank < job_ranks(); rank++) {
-        if (team_process_of(rank) == 0 && gpu_of(rank) == 0)
+        if (tester_process_of(rank) == 0 && gpu_of(rank) == 0)
             return true;
     }
     return false;
@@ -92,7 +92,7 @@ bool gpu_has_neighbours_on(const char *engine)
 void gpu_skip_neighbours_on(const char *engine, const char *why)
 {
     if (gpu_has_neighbours_on(engine))
-        team_end(SKIPPED, "ranks of one process share a GPU on the %s engine: %s", engine, why);
+        tester_end(SKIPPED, "ranks of one process share a GPU on the %s engine: %s", engine, why);
 }
 
 void gpu_check(cu_result result, const char *call)
@@ -118,7 +118,7 @@ static void *open_driver(void)
         return gpu_open_double();
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     if (!driver)
-        team_end(SKIPPED, "no NVIDIA driver");
+        tester_end(SKIPPED, "no NVIDIA driver");
     return driver;
 }
 
@@ -127,7 +127,7 @@ static void start(void)
     void *driver = open_driver();
     tutti_error err;
     if (tutti_driver_start(&err))
-        team_end(options.target == TARGET_GPU ? SKIPPED : FAILED, "%s", err.text);
+        tester_end(options.target == TARGET_GPU ? SKIPPED : FAILED, "%s", err.text);
 #define X(member, symbol, parameters)                   \
     *(void **)&test_cu.member = dlsym(driver, #symbol); \
     require(test_cu.member, "the driver has no " #symbol);
@@ -165,9 +165,9 @@ void gpu_enter(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
-    if (!(board->job.flags & JOB_NO_DRIVER) && gpu_engine_is("peer_gpu") &&
+    if (!(shared_state->job.flags & JOB_NO_DRIVER) && gpu_engine_is("peer_gpu") &&
         (job_ranks() > MOST_PEER_RANKS || job_ranks() > MOST_PEERS_ON_A_GPU * gpus_in_use()))
-        team_end(SKIPPED, "too many ranks for the peer engine");
+        tester_end(SKIPPED, "too many ranks for the peer engine");
     use(gpu_of(own_rank));
 }
 

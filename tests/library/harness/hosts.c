@@ -1,6 +1,6 @@
 #include "harness/hosts.h"
 
-#include "harness/team.h"
+#include "harness/tester.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -9,35 +9,35 @@ static void fill(const struct probe *probe, const struct buffer *buffer, unsigne
     stream_wait(probe->stream);
 }
 
-struct probe probe_open(const struct team *team, enum memory memory, size_t bytes)
+struct probe probe_open(const struct tester *tester, enum memory memory, size_t bytes)
 {
-    team_doing("allocate a probe");
-    team_barrier();
-    struct probe probe = {.rank = team->rank[0],
+    tester_doing("allocate a probe");
+    tester_barrier();
+    struct probe probe = {.rank = tester->rank[0],
                           .stream = stream_create(),
                           .source = buffer_alloc(memory, bytes),
                           .target = buffer_alloc(memory, bytes),
                           .image = buffer_alloc_image(bytes)};
     fill(&probe, &probe.source, 1);
     fill(&probe, &probe.target, PROBE_UNTOUCHED);
-    team_barrier();
+    tester_barrier();
     return probe;
 }
 
 void probe_close(struct probe *probe)
 {
-    team_doing("free a probe");
-    team_barrier();
+    tester_doing("free a probe");
+    tester_barrier();
     buffer_free(&probe->source);
     buffer_free(&probe->target);
     buffer_free(&probe->image);
     stream_destroy(probe->stream);
-    team_barrier();
+    tester_barrier();
 }
 
 ncclResult_t probe_call(const struct probe *probe, struct call call, ncclComm_t comm)
 {
-    team_doing("call %s", shapes[call.kind].name);
+    tester_doing("call %s", shapes[call.kind].name);
     return call_try(&call, probe->rank,
                     &(struct operands){.source = probe->source.base,
                                        .target = probe->target.base,
@@ -91,13 +91,13 @@ static void require_bytes(const struct probe *probe, const struct buffer *buffer
         return;
     while (bytes[from] == value)
         from++;
-    team_end(FAILED, "byte %zu of the %s is %#x, not %#x", from,
-             buffer == &probe->source ? "source" : "target", bytes[from], value);
+    tester_end(FAILED, "byte %zu of the %s is %#x, not %#x", from,
+               buffer == &probe->source ? "source" : "target", bytes[from], value);
 }
 
 void probe_require(const struct probe *probe, size_t from, size_t to, unsigned char value)
 {
-    team_doing("look at the buffers");
+    tester_doing("look at the buffers");
     require_bytes(probe, &probe->source, 0, probe->image.size, 1);
     require_bytes(probe, &probe->target, from, to, value);
 }
@@ -105,7 +105,7 @@ void probe_require(const struct probe *probe, size_t from, size_t to, unsigned c
 void probe_await_error(const struct probe *probe, ncclComm_t comm, ncclResult_t returned,
                        ncclResult_t expected, const char *words)
 {
-    team_doing("wait for the error");
+    tester_doing("wait for the error");
     if (returned)
         require_error(returned, expected, words);
     require_within(TUTTI_SECOND, state_of(comm), "no error came");

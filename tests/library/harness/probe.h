@@ -6,7 +6,7 @@
 #include "harness/buffer.h"
 #include "harness/call.h"
 #include "harness/graph.h"
-#include "harness/team.h"
+#include "harness/tester.h"
 
 enum {
     PROBE_UNTOUCHED = 0xa5, /* what the target holds at first */
@@ -19,8 +19,8 @@ struct probe {
     struct buffer source, target, image;
 };
 
-/* Every team makes these two calls. `bytes` is a multiple of 8. */
-struct probe probe_open(const struct team *team, enum memory memory, size_t bytes);
+/* Every tester makes these two calls. `bytes` is a multiple of 8. */
+struct probe probe_open(const struct tester *tester, enum memory memory, size_t bytes);
 void probe_close(struct probe *probe);
 
 ncclResult_t probe_call(const struct probe *probe, struct call call, ncclComm_t comm);

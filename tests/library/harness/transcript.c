@@ -1,6 +1,6 @@
 #include "harness/transcript.h"
 
-#include "harness/team.h"
+#include "harness/tester.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The inputs and results of a call. A long block repeats itself, so that the slow reference runs
  * on one period only. The periods are prime, so data that lands in the wrong chunk still shows. */
 #include "harness/call.h"
-#include "harness/team.h"
+#include "harness/tester.h"
 
 #include <string.h>
 
@@ -105,11 +105,12 @@ static void write_block(const struct call *call, int rank, int block, char *out)
 
 static int call_host_of(const struct call *call, int rank)
 {
-    return call->hosts ? call->hosts[rank] : team_host_of(rank);
+    return call->hosts ? call->hosts[rank] : tester_host_of(rank);
 }
 
-/* Each host folds its own ranks, and then the hosts are folded in the order of their first ranks.
- * An average is a sum until the end, or from the start scaled by what it makes of a lone 1. */
+/* Each host reduces its own ranks, and then the hosts are reduced in the order of their first
+ * ranks. An average is a sum until the end, or from the start scaled by what it makes of a lone
+ * 1. */
 static uint64_t fold_by_host(const struct call *call, int ranks, const uint64_t *inputs,
                              const uint64_t *scalars)
 {

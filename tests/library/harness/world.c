@@ -1,8 +1,8 @@
 #include "harness/world.h"
 
 #include "base/clock.h"
-#include "harness/board.h"
 #include "harness/hosts.h"
+#include "harness/shared_state.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 struct options options = {.seed = 1, .seconds = 60, .hosts = 1};
-struct board *board;
+struct shared_state *shared_state;
 
 static pid_t workers[TUTTI_MAX_RANKS]; /* 0 once reaped */
 static int worker_count;
@@ -57,32 +57,33 @@ static _Noreturn void serve(int process, pid_t supervisor)
         sigaction(number, &first_handlers[number], NULL);
     hosts_enter(process % options.hosts);
     for (;;) {
-        while (sem_wait(&board->start[process]))
+        while (sem_wait(&shared_state->start[process]))
             continue;
-        if (!board->job.body)
+        if (!shared_state->job.body)
             exit(EXIT_SUCCESS);
-        apply_settings(board->job.settings, true);
-        team_run_all(process);
-        apply_settings(board->job.settings, false);
-        sem_post(&board->finished);
+        apply_settings(shared_state->job.settings, true);
+        tester_run_all(process);
+        apply_settings(shared_state->job.settings, false);
+        sem_post(&shared_state->finished);
     }
 }
 
-static void make_board(void)
+static void make_shared_state(void)
 {
-    board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (board == MAP_FAILED)
+    shared_state = mmap(NULL, sizeof(*shared_state), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared_state == MAP_FAILED)
         give_up("mmap");
     for (int i = 0; i < TUTTI_MAX_RANKS; i++)
-        sem_init(&board->start[i], 1, 0);
-    sem_init(&board->finished, 1, 0);
+        sem_init(&shared_state->start[i], 1, 0);
+    sem_init(&shared_state->finished, 1, 0);
 }
 
 static void hire(int processes)
 {
     pid_t supervisor = getpid();
-    if (!board)
-        make_board();
+    if (!shared_state)
+        make_shared_state();
     fflush(NULL);
     for (int i = 0; i < processes; i++) {
         if (i < worker_count && workers[i])
@@ -107,19 +108,19 @@ static void kill_workers(void)
     worker_count = 0;
 }
 
-static void drop_board(void)
+static void drop_shared_state(void)
 {
-    munmap(board, sizeof(*board));
-    board = NULL;
+    munmap(shared_state, sizeof(*shared_state));
+    shared_state = NULL;
 }
 
 static void report_positions(void)
 {
     for (int i = 0; i < TUTTI_MAX_RANKS; i++) {
         size_t used = strlen(report);
-        if (board->doing[i][0])
+        if (shared_state->doing[i][0])
             snprintf(report + used, sizeof(report) - used, "\n  rank %d: %.159s", i,
-                     board->doing[i]);
+                     shared_state->doing[i]);
     }
 }
 
@@ -128,20 +129,20 @@ static enum verdict abandon(void)
 {
     enum verdict verdict = FAILED;
     kill_workers();
-    if (board->why[0]) {
-        verdict = board->verdict;
-        snprintf(report, sizeof(report), "%s", board->why);
+    if (shared_state->why[0]) {
+        verdict = shared_state->verdict;
+        snprintf(report, sizeof(report), "%s", shared_state->why);
     } else {
         report_positions();
     }
-    drop_board();
+    drop_shared_state();
     failures += verdict == FAILED;
     return verdict;
 }
 
 static bool died_as_announced(int process, int status)
 {
-    int signal = board->fatal_signal[process];
+    int signal = shared_state->fatal_signal[process];
     return WIFSIGNALED(status) ? WTERMSIG(status) == signal : !status && signal == PLAIN_EXIT;
 }
 
@@ -154,7 +155,7 @@ static bool reap(bool may_exit, int *alive)
         if (workers[i] && waitpid(workers[i], &status, WNOHANG) > 0) {
             workers[i] = 0;
             if (died_as_announced(i, status)) {
-                sem_post(&board->finished);
+                sem_post(&shared_state->finished);
             } else if (status || !may_exit) {
                 snprintf(report, sizeof(report), "process %d ended with %s %d", i,
                          WIFSIGNALED(status) ? "signal" : "status",
@@ -174,7 +175,7 @@ static bool one_finished(void)
     int64_t nanoseconds = until.tv_nsec + 10 * TUTTI_MS;
     until.tv_sec += nanoseconds / TUTTI_SECOND;
     until.tv_nsec = nanoseconds % TUTTI_SECOND;
-    return !sem_timedwait(&board->finished, &until);
+    return !sem_timedwait(&shared_state->finished, &until);
 }
 
 /* Hands `job` to its workers, and waits until they have finished it or, with no body, exited. */
@@ -182,11 +183,11 @@ static bool supervise(const struct job *job)
 {
     int64_t deadline = tutti_now() + options.seconds * TUTTI_SECOND;
     int busy = job->layout.processes, alive;
-    board->job = *job;
-    memset(board->doing, 0, sizeof(board->doing));
-    memset(board->fatal_signal, 0, sizeof(board->fatal_signal));
+    shared_state->job = *job;
+    memset(shared_state->doing, 0, sizeof(shared_state->doing));
+    memset(shared_state->fatal_signal, 0, sizeof(shared_state->fatal_signal));
     for (int i = 0; i < busy; i++)
-        sem_post(&board->start[i]);
+        sem_post(&shared_state->start[i]);
     while (busy) {
         if (one_finished()) {
             busy--;
@@ -207,22 +208,22 @@ static bool supervise(const struct job *job)
 enum verdict world_close(const char **why)
 {
     *why = report;
-    if (!board)
+    if (!shared_state)
         return PASSED;
     if (!supervise(&(struct job){.layout.processes = worker_count}))
         return abandon();
     worker_count = 0;
-    drop_board();
+    drop_shared_state();
     return PASSED;
 }
 
 /* A worker may die before it has left a barrier, so none is ever destroyed. */
-static void make_barrier(pthread_barrier_t *barrier, int teams)
+static void make_barrier(pthread_barrier_t *barrier, int testers)
 {
     pthread_barrierattr_t shared;
     pthread_barrierattr_init(&shared);
     pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    errno = pthread_barrier_init(barrier, &shared, teams);
+    errno = pthread_barrier_init(barrier, &shared, testers);
     if (errno)
         give_up("pthread_barrier_init");
     pthread_barrierattr_destroy(&shared);
@@ -239,9 +240,9 @@ enum verdict world_run(const struct job *job, const char **why)
     if (fresh && world_close(why) != PASSED)
         return FAILED;
     hire(job->layout.processes);
-    make_barrier(&board->barrier, job->layout.processes * job->layout.threads);
+    make_barrier(&shared_state->barrier, job->layout.processes * job->layout.threads);
     if (job->layout.processes > 1)
-        make_barrier(&board->survivors, (job->layout.processes - 1) * job->layout.threads);
+        make_barrier(&shared_state->survivors, (job->layout.processes - 1) * job->layout.threads);
     if (!supervise(job))
         return abandon();
     return fresh ? world_close(why) : PASSED;

@@ -42,11 +42,11 @@ enum {
     JOB_ALONE = JOB_UNCONNECTED | JOB_FRESH,
 };
 
-struct team;
+struct tester;
 
 /* Its pointers must be to static data, which is all that earlier workers share with the caller. */
 struct job {
-    void (*body)(struct team *team);
+    void (*body)(struct tester *tester);
     struct layout layout;
     const char *settings; /* "NAME=value NAME=value", or NULL */
     unsigned flags;

@@ -76,7 +76,7 @@ class Faults(RankTest):
     def test_timeout_limits_joining_a_link(self):
         group = dist.new_group(timeout=timedelta(seconds=3))
         if RANK == 0:
-            group._team.store.set("0-1/ready", "1")  # as by a receiver that then freezes
+            group._state.store.set("0-1/ready", "1")  # as by a receiver that then freezes
             for cause in "init of 2 ranks has waited 3 s for rank 1", "destroyed or aborted":
                 with self.fails(f"link from rank 0 to rank 1: .*{cause}"):
                     dist.send(sample(RANK), 1, group)

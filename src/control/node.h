@@ -1,0 +1,132 @@
+/* The ranks of one communicator on one host: who they are, who is still there, and the first
+ * failure among them. The layers above get a zeroed stretch of the same shared segment. */
+#ifndef TUTTI_CONTROL_NODE_H
+#define TUTTI_CONTROL_NODE_H
+
+#include "base/settings.h"
+#include "base/sys.h"
+#include "base/types.h"
+#include "control/mailbox.h"
+#include "mem/segment.h"
+
+#include <sched.h>
+#include <stdalign.h>
+
+typedef enum {
+    TUTTI_RANK_PRESENT = 1,
+    TUTTI_RANK_LEFT, /* by destroying or aborting its communicator */
+    TUTTI_RANK_DEAD,
+} tutti_presence;
+
+/* A rank's part in a split. The store of `round` publishes the rest to the load in split.c. */
+struct tutti_split_key_slot {
+    _Atomic uint32_t round;
+    int color, key;
+};
+
+/* The id of a new communicator, from its first rank. Published like a split key. */
+struct tutti_child_id_slot {
+    _Atomic uint32_t round;
+    struct tutti_id id;
+};
+
+struct tutti_rank_shared {
+    /* A robust mutex, held by the thread that joined. The kernel marks it when that thread dies,
+     * which needs no descriptor or process id and is not inherited by fork(). */
+    alignas(TUTTI_LINE) pthread_mutex_t life;
+    _Atomic uint32_t presence;
+    /* Constant once the communicator has formed. */
+    uint64_t process;
+    int pid;
+    cpu_set_t cpus;
+    tutti_error failure; /* written once, before the node's shared state names this rank */
+    bool failure_is_an_end;
+    /* A rank can be one split ahead of another, but not two. */
+    struct tutti_split_key_slot split_keys[2];
+    struct tutti_child_id_slot child_ids[TUTTI_MAX_RANKS]; /* by sender */
+};
+
+struct tutti_node_shared {
+    alignas(TUTTI_LINE) _Atomic uint32_t failed_by; /* 1 + the rank that has the first failure */
+    _Atomic uint32_t futex_word;                    /* odd while a rank may be asleep on it */
+    struct tutti_rank_shared ranks[];
+};
+
+struct tutti_node {
+    int rank, size; /* on this host, in the world's order */
+    struct tutti_rank_map rank_map;
+    struct tutti_node_shared *shared;
+    struct tutti_segment *segment;
+    char *upper_area;                    /* for the layers above; page-aligned */
+    struct tutti_settings settings;      /* this rank's own */
+    const struct tutti_settings *agreed; /* rank 0's, for whatever all ranks must choose alike */
+    struct tutti_agreed_config agreed_config;
+    /* Only if the world has other hosts. */
+    struct tutti_rpc *rpc;
+    struct tutti_mailbox mailbox;
+    bool uses_gpu;
+    cpu_set_t cpus;
+    bool oversubscribed; /* more ranks than cores */
+    bool one_process;    /* holds the whole world */
+    bool has_siblings;   /* another rank is in this process */
+    atomic_flag failure_written;
+    uint32_t splits, child_ids_taken[TUTTI_MAX_RANKS];
+};
+
+/* The layers above. */
+struct tutti_node_hooks {
+    size_t (*shared_bytes)(int ranks_here, int ranks_in_all);
+    /* Called in mid-join, with the world known and the segment mapped, but the other ranks perhaps
+     * not yet in it. */
+    tutti_status (*set_up)(struct tutti_node *node, void *arg, tutti_error *err);
+    void *arg;
+};
+
+/* The caller has filled in the world's rank and size, and settings, uses_gpu and cpus. The calling
+ * thread stands for the rank's life until it calls tutti_node_leave(), which it must do on failure
+ * too. */
+tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
+                             const struct tutti_node_hooks *hooks, tutti_stop *stop,
+                             tutti_error *err);
+void tutti_node_leave(struct tutti_node *node);
+
+/* Finds out whether `rank` has died, and fails the communicator if so. */
+tutti_presence tutti_node_probe(struct tutti_node *node, int rank);
+
+/* Waits a moment for the death of a rank that has hung up: its threads end one by one. */
+void tutti_node_suspect(struct tutti_node *node, int rank);
+
+/* Makes `err` every rank's error for good, unless the communicator already has one. Any thread
+ * may. */
+void tutti_node_fail(struct tutti_node *node, const tutti_error *err);
+
+/* The same, for a rank that has gone or stopped it, which need not be anybody's mistake. */
+void tutti_node_end(struct tutti_node *node, const tutti_error *err);
+bool tutti_node_was_ended(const struct tutti_node *node);
+
+/* Passes a failure that another rank of this host has found on to the other hosts. */
+void tutti_node_forward_failure(struct tutti_node *node);
+
+/* Copies the communicator's failure, if any. Another rank's system or CUDA error is a remote error
+ * here. */
+tutti_status tutti_node_status(const struct tutti_node *node, tutti_error *err);
+
+static inline bool tutti_node_failed(const struct tutti_node *node)
+{
+    /* Sequentially consistent, like the exchange in tutti_node_fail(): a rank that announces work
+     * on its peers' buffers and then sees no failure is seen by whoever fails later. */
+    return atomic_load(&node->shared->failed_by) != 0;
+}
+
+/* The world's number for a rank of the node. */
+static inline int tutti_node_global_rank(const struct tutti_node *node, int rank)
+{
+    return tutti_rank_map_rank(&node->rank_map, node->rank_map.host, rank);
+}
+
+static inline bool tutti_node_is_same_process(const struct tutti_node *node, int rank)
+{
+    return node->shared->ranks[rank].process == node->segment->process;
+}
+
+#endif

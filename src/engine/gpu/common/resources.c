@@ -1,0 +1,162 @@
+#include "engine/gpu/common/resources.h"
+
+#include "cuda/program_device.h"
+
+#include <stdlib.h>
+
+/* A reclaim only ever tries for it. */
+static pthread_rwlock_t unmap_lock = PTHREAD_RWLOCK_INITIALIZER;
+static pthread_mutex_t all_resources_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct cuda_resources *all_resources;
+
+void cuda_unmap_lock_enter(void)
+{
+    pthread_rwlock_rdlock(&unmap_lock);
+    tutti_program_wait_begin();
+}
+
+void cuda_unmap_lock_leave(void)
+{
+    tutti_program_wait_end();
+    pthread_rwlock_unlock(&unmap_lock);
+}
+
+/* Each call that lets go of memory first waits for the streams. cuCtxSynchronize() would too, but
+ * it spoils any capture that the program has under way. */
+static void resources_destroy(struct cuda_resources *resources)
+{
+    struct tutti_saved_context before = tutti_device_enter(resources->device);
+    cuda_imports_destroy(&resources->imports);
+    resources->ops->release(resources);
+    tutti_device_leave(resources->device, before);
+    tutti_device_close(resources->device);
+    tutti_segment_release(resources->segment);
+    pthread_mutex_destroy(&resources->lock);
+    free(resources);
+}
+
+tutti_status cuda_resources_register(const struct cuda_resources *resources, void *memory,
+                                     size_t bytes, cu_address *address, tutti_error *err)
+{
+    struct tutti_saved_context before = tutti_device_enter(resources->device);
+    cu_result result = tutti_cu.host_register(memory, bytes, TUTTI_CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (!result) {
+        result = tutti_cu.host_address(address, memory, 0);
+        if (result)
+            tutti_cu.host_unregister(memory);
+    }
+    tutti_device_leave(resources->device, before);
+    return tutti_cu_check(result, "register host memory with the GPU", err);
+}
+
+/* The new resource set is listed at once, so that a reclaim takes it apart if it never gets a
+ * user. */
+static tutti_status resources_create(const struct cuda_resources_ops *ops, size_t bytes,
+                                     struct tutti_segment *segment, int ordinal,
+                                     struct cuda_resources **out, tutti_error *err)
+{
+    struct cuda_resources *resources = tutti_sys_alloc(bytes, err);
+    if (!resources)
+        return TUTTI_E_SYSTEM;
+    tutti_status status = tutti_device_open(ordinal, &resources->device, err);
+    if (status) {
+        free(resources);
+        return status;
+    }
+    resources->ops = ops;
+    resources->segment = segment;
+    tutti_segment_retain(segment);
+    pthread_mutex_init(&resources->lock, NULL);
+    resources->next = all_resources;
+    *out = all_resources = resources;
+    return TUTTI_OK;
+}
+
+tutti_status cuda_resources_join(const struct cuda_resources_ops *ops, size_t bytes,
+                                 const struct tutti_node *node, int ordinal, void *engine,
+                                 tutti_error *err)
+{
+    pthread_mutex_lock(&all_resources_lock);
+    struct cuda_resources *resources = ops->common ? all_resources : NULL;
+    while (resources &&
+           (resources->segment != node->segment || resources->device->ordinal != ordinal))
+        resources = resources->next;
+    tutti_status status =
+        resources ? TUTTI_OK
+                  : resources_create(ops, bytes, node->segment, ordinal, &resources, err);
+    if (!status)
+        status = ops->resources_add_rank(resources, engine, err);
+    if (!status)
+        resources->references++;
+    pthread_mutex_unlock(&all_resources_lock);
+    return status;
+}
+
+void cuda_resources_leave(struct cuda_resources *resources)
+{
+    pthread_mutex_lock(&all_resources_lock);
+    resources->references--;
+    pthread_mutex_unlock(&all_resources_lock);
+}
+
+static bool is_unreferenced(const struct cuda_resources *resources)
+{
+    if (resources->references)
+        return false;
+    for (const struct cuda_resources *other = all_resources; other; other = other->next) {
+        if (other->references && other->segment == resources->segment)
+            return false;
+    }
+    return true;
+}
+
+static bool any_wait_is_pending(enum cuda_reclaim depth)
+{
+    for (const struct cuda_resources *resources = all_resources; resources;
+         resources = resources->next) {
+        if ((resources->captures && depth == CUDA_RECLAIM_IDLY) ||
+            resources->ops->is_waiting(resources))
+            return true;
+    }
+    return false;
+}
+
+static bool anything_to_reclaim(void)
+{
+    for (const struct cuda_resources *resources = all_resources; resources;
+         resources = resources->next) {
+        if (is_unreferenced(resources) || cuda_imports_have_changed(&resources->imports))
+            return true;
+    }
+    return false;
+}
+
+static void resources_reclaim_all(bool all_mappings)
+{
+    for (struct cuda_resources **link = &all_resources, *resources; (resources = *link);) {
+        if (is_unreferenced(resources)) {
+            *link = resources->next;
+            resources_destroy(resources);
+            continue;
+        }
+        struct tutti_saved_context before = tutti_device_enter(resources->device);
+        cuda_imports_close(&resources->imports, all_mappings);
+        tutti_device_leave(resources->device, before);
+        link = &resources->next;
+    }
+}
+
+bool cuda_reclaim(enum cuda_reclaim depth)
+{
+    bool swept = false, all_mappings = depth == CUDA_RECLAIM_ALL;
+    pthread_mutex_lock(&all_resources_lock);
+    if (!pthread_rwlock_trywrlock(&unmap_lock)) {
+        bool needed = all_mappings || anything_to_reclaim();
+        swept = !needed || !any_wait_is_pending(depth);
+        if (needed && swept)
+            resources_reclaim_all(all_mappings);
+        pthread_rwlock_unlock(&unmap_lock);
+    }
+    pthread_mutex_unlock(&all_resources_lock);
+    return swept;
+}

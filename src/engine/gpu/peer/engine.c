@@ -1,0 +1,145 @@
+#include "engine/gpu/peer/peer.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+/* How long a kernel under MPS waits once no rank's watchdog runs any more. */
+static const int64_t orphan_timeout = 30 * TUTTI_SECOND;
+
+static struct peer_engine *engine_of(struct tutti_engine *engine)
+{
+    return (struct peer_engine *)engine;
+}
+
+static size_t shared_bytes(int ranks)
+{
+    const size_t each =
+        TUTTI_PAGE + sizeof(struct cuda_export_table) + sizeof(struct peer_rank_shared);
+    return ranks <= TUTTI_PEER_RANKS ? ranks * each : 0;
+}
+
+static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
+                                struct tutti_engine **out, tutti_error *err)
+{
+    struct peer_engine *self = tutti_sys_alloc(sizeof(*self), err);
+    (void)device;
+    if (!self)
+        return TUTTI_E_SYSTEM;
+    self->base = (struct tutti_engine){&tutti_peer_gpu_engine, node, "peer_gpu"};
+    self->rank = node->rank;
+    self->size = node->size;
+    self->shared = shared;
+    *out = &self->base;
+    return TUTTI_OK;
+}
+
+void tutti_peer_gpu_brief(struct tutti_engine *engine, const struct cuda_gpu_info *topology)
+{
+    engine_of(engine)->topology = topology;
+}
+
+static void engine_run_tasks(void *engine)
+{
+    struct peer_engine *self = engine;
+    cuda_exports_retire_freed(&self->exports);
+    cuda_unmap_lock_enter();
+    peer_map_offers(self, true);
+    cuda_unmap_lock_leave();
+}
+
+static tutti_status set_up(struct peer_engine *self, tutti_error *err)
+{
+    self->holders = tutti_sys_alloc(sizeof(*self->holders), err);
+    if (!self->holders)
+        return TUTTI_E_SYSTEM;
+    *self->holders = 1;
+    tutti_status status = peer_resources_join(self, err);
+    if (status)
+        return status;
+    self->plan.rank = self->rank;
+    self->plan.report = self->resources->device_report;
+    self->plan.timeout = self->topology[self->rank].under_mps ? orphan_timeout : 0;
+    return cuda_worker_start(&self->worker, self->base.node, &self->resources->base,
+                             engine_run_tasks, self, err);
+}
+
+/* All is set up now, so that no call waits for a peer's program. An error is left for the first
+ * operation on the GPU, of any rank. */
+static void engine_formed(struct tutti_engine *engine)
+{
+    struct peer_engine *self = engine_of(engine);
+    self->rank_shared = (struct peer_rank_shared *)(peer_export_tables(self) + self->size);
+    cuda_exports_open(&self->exports, &peer_export_tables(self)[self->rank]);
+    struct peer_rank_shared *entry = &self->rank_shared[self->rank];
+    entry->state = set_up(self, &entry->inability) ? PEER_UNABLE : PEER_READY;
+}
+
+static void engine_start(struct tutti_op *op)
+{
+    struct peer_engine *self = engine_of(op->engine);
+    tutti_error err;
+    if (!self->worker.runs)
+        tutti_node_fail(self->base.node, &self->rank_shared[self->rank].inability);
+    else if (cuda_launch_start(&self->launch, op, self->resources->base.device, true, &err))
+        tutti_node_fail(self->base.node, &err);
+}
+
+static tutti_step engine_step(struct tutti_op *op)
+{
+    return cuda_launch_step(&engine_of(op->engine)->launch, op, peer_queue);
+}
+
+static tutti_status engine_end_launch(struct tutti_engine *engine, tutti_error *err)
+{
+    struct peer_engine *self = engine_of(engine);
+    const bool order_event_awaited = self->order_event_awaited;
+    self->order_event_awaited = false;
+    return order_event_awaited
+               ? cuda_order_event_record(&self->resources->order_event, &self->launch, err)
+               : TUTTI_OK;
+}
+
+static void engine_finish(struct tutti_op *op)
+{
+    cuda_launch_finish(&engine_of(op->engine)->launch, op, engine_end_launch);
+}
+
+/* Kernels may still be queued, and they will find nobody to release them later. */
+static void wind_up(struct peer_engine *self)
+{
+    struct peer_rank_shared *entry = &self->rank_shared[self->rank];
+    if (entry->state == PEER_READY)
+        entry->state = PEER_CLOSED;
+    peer_release(self);
+    cuda_worker_stop(&self->worker);
+    cuda_exports_close(&self->exports);
+    if (self->resources) {
+        self->resources->base.captures = 0;
+        cuda_resources_leave(&self->resources->base);
+    }
+    cuda_reclaim(CUDA_RECLAIM_IDLY);
+}
+
+static void close_engine(struct tutti_engine *engine)
+{
+    struct peer_engine *self = engine_of(engine);
+    wind_up(self);
+    if (self->holders)
+        peer_drop_holder(self->holders);
+    free(self->entries);
+    free(self);
+}
+
+const struct tutti_engine_ops tutti_peer_gpu_engine = {
+    .stream_ordered = true,
+    .shared_bytes = shared_bytes,
+    .open = open_engine,
+    .formed = engine_formed,
+    .start = engine_start,
+    .step = engine_step,
+    .finish = engine_finish,
+    .poll = peer_poll,
+    .find_stall = peer_find_stall,
+    .close = close_engine,
+};

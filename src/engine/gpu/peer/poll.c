@@ -1,0 +1,117 @@
+/* The watchdog's side. It and the kernels know of each other only through the reports. */
+#include "engine/gpu/peer/peer.h"
+
+static struct cuda_op_signature read_signature(const uint64_t *words)
+{
+    return (struct cuda_op_signature){{*peer_word(&words[0]), *peer_word(&words[1])}};
+}
+
+static void fail_if_differing(struct peer_engine *self, int lane)
+{
+    const struct tutti_peer_lane_report *report = &self->resources->report->lanes[lane];
+    const int pair[] = {peer_member_rank(self, lane, 0), peer_member_rank(self, lane, 1)};
+    struct cuda_op_signature signatures[TUTTI_PEER_RANKS];
+    tutti_error err;
+    if (!*peer_word(&report->differs))
+        return;
+    for (int member = 0; member < peer_members(self, lane); member++)
+        signatures[member] = read_signature(report->signatures[member]);
+    cuda_op_signatures_mismatch(signatures, peer_members(self, lane), lane ? pair : NULL, &err);
+    tutti_node_fail(self->base.node, &err);
+}
+
+static void read_report(struct peer_engine *self)
+{
+    tutti_error err;
+    for (int lane = 0; lane < tutti_lane_count(self->size); lane++)
+        fail_if_differing(self, lane);
+    if (!*peer_word(&self->resources->report->gave_up))
+        return;
+    tutti_error_set(&err, TUTTI_E_TIMEOUT, 0,
+                    "the kernel of rank %d gave up waiting while all ranks were stopped",
+                    self->rank);
+    tutti_node_fail(self->base.node, &err);
+}
+
+/* Under MPS the kernel of a dead rank may still be spinning. */
+void peer_release(struct peer_engine *self)
+{
+    uint64_t release = TUTTI_PEER_RELEASED;
+    for (int rank = 0; rank < self->size; rank++) {
+        if (rank != self->rank && tutti_node_probe(self->base.node, rank) == TUTTI_RANK_DEAD)
+            release |= UINT64_C(1) << rank;
+    }
+    for (int rank = 0; rank < self->size; rank++) {
+        if (rank == self->rank || release >> rank & 1)
+            *peer_word(&peer_report_of(self, rank)->release) |= release;
+    }
+}
+
+/* In this order, since tie_to_graph() may run meanwhile. */
+static void count_graphs(struct peer_engine *self)
+{
+    if (*self->holders > 1)
+        return;
+    self->resources->base.captures = 0;
+    if (*self->holders > 1)
+        self->resources->base.captures = 1;
+}
+
+bool peer_poll(struct tutti_engine *engine, bool hurry)
+{
+    struct peer_engine *self = (struct peer_engine *)engine;
+    if (!self->worker.runs)
+        return false;
+    for (int rank = 0; rank < self->size; rank++)
+        ++*peer_word(&peer_report_of(self, rank)->pulse);
+    if (!tutti_node_failed(engine->node))
+        read_report(self);
+    const bool due = cuda_release_is_due(&self->worker, engine->node, hurry);
+    const uint64_t finished = *peer_word(&self->resources->report->finished);
+    if (due)
+        peer_release(self);
+    count_graphs(self);
+    return cuda_worker_watch(&self->worker, peer_is_waiting(&self->resources->base)) &&
+           !(due && cuda_release_is_stuck(&self->worker, finished));
+}
+
+/* A rank that has left may have done its part since the kernel's last look. So it is missing only
+ * if two later looks say so. */
+static bool is_surely_missing(struct peer_engine *self, int rank, uint64_t looks)
+{
+    if (tutti_node_probe(self->base.node, rank) != TUTTI_RANK_LEFT)
+        return true;
+    if (!(self->left_earlier >> rank & 1) || looks < self->looks_then) {
+        self->left_earlier |= 1U << rank;
+        self->looks_then = looks;
+    }
+    return looks >= self->looks_then + 2;
+}
+
+static bool find_in_lane(struct peer_engine *self, int lane, struct tutti_stall *stall)
+{
+    const struct tutti_peer_lane_report *report = &self->resources->report->lanes[lane];
+    const uint64_t looks = *peer_word(&report->looks), missing = *peer_word(&report->missing);
+    if (!missing)
+        return false;
+    const struct cuda_op_signature signature = read_signature(report->signature);
+    cuda_op_signature_stall(&signature, lane, stall);
+    for (int member = 0; member < peer_members(self, lane); member++) {
+        int rank = peer_member_rank(self, lane, member);
+        stall->missing[rank] |= missing >> member & 1 && is_surely_missing(self, rank, looks);
+    }
+    return true;
+}
+
+bool peer_find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
+{
+    struct peer_engine *self = (struct peer_engine *)engine;
+    const int lanes = tutti_lane_count(self->size);
+    for (int tried = 0; self->worker.runs && tried < lanes; tried++) {
+        if (find_in_lane(self, self->stalled_lane, stall))
+            return true;
+        self->stalled_lane = (self->stalled_lane + 1) % lanes;
+        self->left_earlier = 0;
+    }
+    return false;
+}

@@ -1,0 +1,211 @@
+#include "engine/gpu/shared/capture.h"
+
+static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *err)
+{
+    const uint32_t most = gpu_replays_per_rank(self->size);
+    struct gpu_capture *capture = self->spare_captures;
+    if (capture) {
+        self->spare_captures = capture->next;
+        return capture;
+    }
+    if (self->resources->rank_shared[self->rank].replay_flags_used == most) {
+        tutti_error_set(
+            err, TUTTI_E_SYSTEM, 0,
+            "a rank's live graphs hold %u operations of this communicator, which is the "
+            "limit",
+            most);
+        return NULL;
+    }
+    capture = tutti_sys_alloc(sizeof(*capture), err);
+    if (capture)
+        capture->record.replay =
+            1 + self->rank * most + self->resources->rank_shared[self->rank].replay_flags_used++;
+    return capture;
+}
+
+/* The rank's arrival publishes these stores. */
+static void prepare_flags(const struct gpu_engine *self, const struct tutti_op *op,
+                          const struct gpu_record *record)
+{
+    struct gpu_replay_flags *flags = gpu_replay_of(self->resources, record);
+    uint64_t routes = 1 + self->size * self->size;
+    flags->done = 0;
+    flags->inside = (op->seq * routes + gpu_lane_of(self, op)->route_index) << 32;
+}
+
+tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
+                               struct gpu_record *record, tutti_error *err)
+{
+    struct gpu_lane *lane = gpu_lane_of(self, op);
+    if (gpu_resources_prepare_capture(self, err))
+        return TUTTI_E_CUDA;
+    pthread_mutex_lock(&self->lock);
+    struct gpu_capture *capture = take_capture(self, err);
+    if (capture) {
+        record->replay = capture->record.replay;
+        *capture =
+            (struct gpu_capture){2, tutti_op_lane(op), *record, lane->unawaited, self->captures};
+        self->captures = op->state = capture;
+        self->resources->base.captures++;
+        prepare_flags(self, op, record);
+    }
+    pthread_mutex_unlock(&self->lock);
+    if (!capture)
+        return TUTTI_E_SYSTEM;
+    lane->unawaited = NULL;
+    return cuda_launch_tie(&self->launch, capture, gpu_capture_drop, err);
+}
+
+static struct gpu_replay_flags *own_flags(const struct gpu_engine *self, const struct tutti_op *op)
+{
+    return gpu_replay_of(self->resources, &((struct gpu_capture *)op->state)->record);
+}
+
+/* Pairs with the load in gpu_has_passed(). */
+static void capture_store_flag(const struct gpu_lane *lane, const struct tutti_op *op,
+                               enum gpu_flag kind, int member, bool last)
+{
+    atomic_store(gpu_flag_of(lane, op->seq, kind, member),
+                 gpu_flag_value(op->seq, last ? GPU_ALL_CHUNKS : op->cursor + 1));
+}
+
+/* For chunk op->cursor. */
+static tutti_status set_ready(struct gpu_engine *self, const struct tutti_op *op, bool last,
+                              tutti_error *err)
+{
+    const struct gpu_lane *lane = gpu_lane_of(self, op);
+    struct gpu_batch batch;
+    gpu_batch_begin(&batch, self->resources);
+    if (!op->cursor)
+        gpu_batch_set(&batch, &own_flags(self, op)->inside, true);
+    gpu_batch_set(&batch, &own_flags(self, op)->ready, true);
+    tutti_status status = gpu_batch_queue(&batch, self->launch.stream, err);
+    if (!status)
+        capture_store_flag(lane, op, GPU_READY, lane->member, last);
+    return status;
+}
+
+static tutti_status await_done(struct gpu_engine *self, const struct tutti_op *op, bool last,
+                               tutti_error *err)
+{
+    struct gpu_replay_flags *flags = own_flags(self, op);
+    struct gpu_batch batch;
+    gpu_batch_begin(&batch, self->resources);
+    gpu_batch_await_set(&batch, &flags->done);
+    if (last)
+        gpu_batch_set(&batch, &flags->inside, false);
+    gpu_batch_set(&batch, &flags->done, false);
+    return gpu_batch_queue(&batch, self->launch.stream, err);
+}
+
+/* The driver puts a wait into the hardware queue of the stream's last copy or kernel. In one of the
+ * few for copies it could hold up a sibling's input, and a replay has no host to hold it back. A
+ * rank with no sibling is spared the kernel, which would cost it a context switch. */
+static tutti_status leave_copy_queue(struct gpu_engine *self, tutti_error *err)
+{
+    if (!self->may_follow_copy || !self->base.node->has_siblings)
+        return TUTTI_OK;
+    self->may_follow_copy = false;
+    return tutti_cu_check(tutti_device_run(self->resources->base.device, TUTTI_KERNEL_EMPTY, 1, 1,
+                                           self->launch.stream, NULL),
+                          "launch a kernel", err);
+}
+
+tutti_status gpu_capture_arrive(struct gpu_engine *self, struct tutti_op *op, tutti_error *err)
+{
+    struct gpu_lane *lane = gpu_lane_of(self, op);
+    struct gpu_capture *capture = op->state;
+    tutti_status status = leave_copy_queue(self, err);
+    if (status || op->phase == GPU_EXECUTING)
+        return status;
+    pthread_mutex_lock(&self->lock);
+    capture->record = *gpu_own_record(lane, op->seq); /* now with its staging area */
+    pthread_mutex_unlock(&self->lock);
+    if (op->phase == GPU_FEEDING)
+        return TUTTI_OK;
+    lane->unawaited = capture;
+    return set_ready(self, op, true, err);
+}
+
+/* Takes the result of the chunk before op->cursor out, and puts that chunk in. */
+static bool capture_swap_chunk(struct gpu_engine *self, struct tutti_op *op, uint64_t chunks,
+                               tutti_error *err)
+{
+    struct gpu_lane *lane = gpu_lane_of(self, op);
+    if (op->cursor ? await_done(self, op, op->cursor == chunks, err) ||
+                         gpu_copy_chunk(self, op, op->cursor - 1, true, err)
+                   : cuda_order_event_wait(&lane->staging, &self->launch, err))
+        return false;
+    if (op->cursor == chunks) {
+        lane->staging_busy = false;
+        return !cuda_order_event_record(&lane->staging, &self->launch, err);
+    }
+    return !gpu_copy_chunk(self, op, op->cursor, false, err) &&
+           !set_ready(self, op, op->cursor + 1 == chunks, err);
+}
+
+tutti_step gpu_capture_stage(struct gpu_engine *self, struct tutti_op *op)
+{
+    struct gpu_lane *lane = gpu_lane_of(self, op);
+    uint64_t chunks = tutti_div_up(tutti_call_bytes(&op->call), gpu_chunk_bytes(lane, &op->call));
+    tutti_error err;
+    if (op->cursor && !gpu_has_passed(lane, GPU_DONE, lane->member, op->seq, op->cursor))
+        return TUTTI_STEP_BLOCKED;
+    if (!capture_swap_chunk(self, op, chunks, &err))
+        return tutti_step_fail(self->base.node, &err);
+    if (op->cursor++ == chunks)
+        op->phase = GPU_EXECUTED;
+    return TUTTI_STEP_MOVED;
+}
+
+static void add_own_part(struct gpu_engine *self, const struct tutti_op *op, bool after,
+                         struct gpu_batch *batch)
+{
+    const struct gpu_capture *follows = ((struct gpu_capture *)op->state)->follows;
+    struct gpu_replay_flags *flags = own_flags(self, op);
+    if (after) {
+        flags->done |= GPU_ALWAYS_DONE; /* the graph's launch publishes it */
+        gpu_batch_await_set(batch, &flags->done);
+    }
+    gpu_batch_set(batch, &flags->inside, !after);
+    if (!after && follows)
+        gpu_batch_await_set(batch, &gpu_replay_of(self->resources, &follows->record)->done);
+}
+
+tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op *op, bool after,
+                                 bool last, tutti_error *err)
+{
+    const struct gpu_lane *lane = gpu_lane_of(self, op);
+    const bool outermost = after ? last : !op->cursor;
+    struct gpu_batch batch;
+    gpu_batch_begin(&batch, self->resources);
+    if (outermost)
+        add_own_part(self, op, after, &batch);
+    for (int member = 0; member < lane->members; member++) {
+        const struct gpu_record *record = &gpu_slot_of(lane, op->seq)->records[member];
+        struct gpu_replay_flags *flags = gpu_replay_of(self->resources, record);
+        if (member == lane->member || !(outermost || gpu_is_staged(record)))
+            continue;
+        if (after) {
+            gpu_batch_set(&batch, &flags->ready, false);
+            gpu_batch_set(&batch, &flags->done, true);
+        } else {
+            gpu_batch_await_set(&batch, &flags->ready);
+        }
+    }
+    tutti_status status = gpu_batch_queue(&batch, self->launch.stream, err);
+    for (int member = 0; member < lane->members && after && !status; member++)
+        capture_store_flag(lane, op, GPU_DONE, member, last);
+    return status;
+}
+
+tutti_status gpu_capture_finish(struct gpu_engine *self, tutti_error *err)
+{
+    tutti_status status = TUTTI_OK;
+    for (const struct tutti_op *op = self->launch.first; op; op = op->next) {
+        gpu_lane_of(self, op)->unawaited = NULL;
+        if (!status && op->phase == GPU_WAITING)
+            status = await_done(self, op, true, err);
+    }
+    return status;
+}

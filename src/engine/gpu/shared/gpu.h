@@ -1,0 +1,340 @@
+/* The shared-GPU engine: all ranks on one GPU.
+ *
+ * Processes take turns on a GPU, so a kernel that waits for a peer wastes its whole time slice, and
+ * a kernel from another process costs a context switch. Here the last rank to arrive, the executor,
+ * runs one kernel on everybody's buffers, and nothing on the GPU ever spins:
+ *
+ *   early rank   post a record     stream:  write ready ........................ wait for done
+ *   executor     compare records   stream:  wait for all ready, kernel, write all done
+ *
+ * The flags are words in registered host memory, so the host can read them and release a wait. A
+ * lane whose members are all in one process uses events instead.
+ *
+ * The streams of a process share a few hardware queues, and a wait holds up its whole queue. A wait
+ * for work that is already queued can't close a cycle, and the executor's are all of that kind: a
+ * rank queues its ready value before it counts as arrived. Only the wait for done may come before
+ * the work that ends it. It is a launch's last, and in a process with several ranks or virtual GPUs
+ * the host holds it back until the kernel is queued.
+ *
+ * An early rank copies a buffer that can't be exported through a staging area that can. If that
+ * takes several chunks, the host drives all but the last, and queues only work that can run. */
+#ifndef TUTTI_ENGINE_GPU_SHARED_GPU_H
+#define TUTTI_ENGINE_GPU_SHARED_GPU_H
+
+#include "cuda/fill_helper.h"
+#include "engine/engine.h"
+#include "engine/gpu/common/cuda_worker.h"
+#include "engine/gpu/common/launch.h"
+
+enum {
+    /* How many operations a rank's host may be ahead of its stream. */
+    GPU_COLLECTIVE_DEPTH = 256,
+    GPU_PAIR_DEPTH = 32,
+};
+
+/* A flag's value only grows. It is the sequence number, and how many of its chunks have passed. */
+enum {
+    GPU_CHUNK_BITS = 28,
+    GPU_ALL_CHUNKS = (1 << GPU_CHUNK_BITS) - 2,
+    GPU_FORCED = GPU_ALL_CHUNKS + 1, /* written by the host, to end a wait after a failure */
+};
+
+static inline uint64_t gpu_flag_value(uint64_t seq, uint64_t chunks)
+{
+    return seq << GPU_CHUNK_BITS | chunks;
+}
+
+/* ---- In the node's segment ---- */
+
+/* Written by one member, and published by its increment of the slot's `arrived`. */
+struct gpu_record {
+    alignas(TUTTI_LINE) struct tutti_call call;
+    uint64_t scalar;
+    uint8_t traits;    /* TUTTI_MEMBER_ bits */
+    cu_address output; /* the program's, which gets NaNs after a failure */
+    struct cuda_buffer source, target;
+    uint32_t replay; /* during a graph capture, the index of its gpu_replay_flags; otherwise 0 */
+};
+
+struct gpu_slot {
+    alignas(TUTTI_LINE) _Atomic uint64_t arrived; /* counts on from lap to lap */
+    _Atomic uint64_t executor; /* gpu_flag_value(seq, member), from just before the last kernel */
+    _Atomic uint64_t chunker;  /* the same, from just before the first of several */
+    struct gpu_record records[];
+};
+
+/* What the members of a lane share. Its slots follow it. */
+struct gpu_route {
+    /* Sequence numbers whose kernels are queued. Released by each executor; see
+     * gpu_is_launched(). */
+    alignas(TUTTI_LINE) _Atomic uint64_t launched;
+};
+
+struct gpu_rank_shared {
+    alignas(TUTTI_LINE) cu_uuid uuid;   /* set before the rank's first record */
+    _Atomic uint32_t replay_flags_used; /* only a count */
+};
+
+/* A slot's flags are the cancel word, then these, one for each member, and then the chunk flag. */
+enum gpu_flag {
+    GPU_READY,
+    GPU_DONE,
+    GPU_SCALAR, /* collectives only */
+};
+
+/* A graph repeats the same values, so a captured operation has flags of its own, and each is set to
+ * 1 and back to 0. Streams write only the low half of a flag and wait on the whole, so the host can
+ * hold a wait, or end it for good. Entry 0 belongs to nobody, and its `ready` cancels all replays.
+ */
+struct gpu_replay_flags {
+    _Atomic uint64_t ready, done, scalar;
+    /* Shows watchdogs that the stream is in the operation. Its high half is alike for all
+     * members. */
+    _Atomic uint64_t inside;
+};
+
+/* ---- In a process ---- */
+
+/* What the driver holds for one rank. */
+struct gpu_holdings {
+    cu_event ready; /* where its stream stood when its current launch began */
+    cu_event joint; /* orders its streams */
+    cu_address staging;
+    struct gpu_lane *lanes;
+};
+
+struct gpu_resources {
+    struct cuda_resources base; /* its lock is also held to execute, and guards the events below */
+    int size;
+    struct gpu_rank_shared *rank_shared;
+    char *flags;
+    cu_address device_flags;
+    _Atomic(struct gpu_replay_flags *) replay_flags; /* registered at the first capture */
+    cu_address device_replay_flags;
+    cu_event *done; /* by route: after its latest kernel */
+    struct gpu_holdings ranks[];
+};
+
+struct gpu_lane {
+    struct gpu_route *route;
+    int route_index, depth;
+    int members, member; /* how many, and which is this rank */
+    int pair[2];         /* the ranks that send and receive, unless it is the collective lane */
+    bool in_process;     /* all members are in this process */
+    bool one_gpu_seen;
+    _Atomic uint64_t *flags;
+    int flags_per_slot;
+    uint64_t started, posted;
+    /* The latest sequence number that this rank's stream waits on flags for. Its release store
+     * pairs with the acquire in gpu_lane_is_pending(), and publishes the records. */
+    _Atomic uint64_t queued;
+    uint64_t executed; /* the latest sequence number that this rank ran, and where */
+    cu_stream executed_on;
+    int64_t linger_until;
+    /* So far, to map the buffers of the operation that it runs. */
+    int reclaims_wanted, reclaims_done;
+    cu_stream side;
+    size_t staging_offset, staging_bytes;
+    bool staging_busy;
+    struct cuda_order_event staging;
+    struct gpu_capture *unawaited; /* the launch's latest, if it was early and did not stage */
+    /* Of the rank's own thread, after a failure. */
+    uint64_t nan_filled;
+    int64_t grace_until;
+};
+
+struct gpu_fill {
+    cu_address address;
+    size_t bytes;
+};
+
+struct gpu_nan_fill {
+    struct tutti_gpu_helper fill_helper; /* the watchdog's */
+    bool fill_helper_has_failed;
+    /* The watchdog's store hands what follows to the CUDA worker, and the CUDA worker's hands it
+     * back. */
+    _Atomic uint32_t task;
+    _Atomic uint64_t *cancel;
+    struct gpu_fill fills[2];
+};
+
+struct gpu_engine {
+    struct tutti_engine base;
+    int rank, size, ordinal;
+    char *shared;
+    _Atomic(struct gpu_resources *)
+        resources;          /* set once, with the lanes; read by the rank's own thread */
+    struct gpu_lane *lanes; /* the resource set's */
+    struct cuda_launch launch;
+    bool ready_recorded;  /* in that launch */
+    bool host_waits;      /* for the kernel to be queued, before its stream does */
+    bool may_follow_copy; /* what its stream gets next */
+    /* Pacing. */
+    int64_t last_return;
+    bool back_to_back; /* the program did nothing much between its last call and this one */
+    unsigned unpaced, pace_backoff;
+    /* The watchdog's. */
+    int64_t replays_cancelled, replay_released;
+    int stalled_lane;
+    /* Against the watchdog, guards the captures and the writing of this rank's records. */
+    pthread_mutex_t lock;
+    struct gpu_capture *captures, *spare_captures;
+    struct cuda_worker worker;
+    struct gpu_nan_fill nan_fill;
+    struct cuda_exports exports;
+};
+
+enum gpu_phase {
+    GPU_UNPOSTED,
+    GPU_FEEDING,   /* early, and staging chunk `cursor` */
+    GPU_EXECUTING, /* last, and at chunk `cursor` */
+    GPU_WAITING,   /* early, with its ready value queued */
+    GPU_EXECUTED,  /* or, in a capture, staged to the end */
+};
+
+static inline struct gpu_lane *gpu_lane_of(const struct gpu_engine *self, const struct tutti_op *op)
+{
+    return &self->lanes[tutti_op_lane(op)];
+}
+
+static inline int gpu_rank_of(const struct gpu_lane *lane, int member)
+{
+    return lane->route_index ? lane->pair[member] : member;
+}
+
+static inline struct gpu_slot *gpu_slot_of(const struct gpu_lane *lane, uint64_t seq)
+{
+    size_t bytes = sizeof(struct gpu_slot) + lane->members * sizeof(struct gpu_record);
+    return (struct gpu_slot *)((char *)(lane->route + 1) + seq % lane->depth * bytes);
+}
+
+static inline struct gpu_record *gpu_own_record(const struct gpu_lane *lane, uint64_t seq)
+{
+    return &gpu_slot_of(lane, seq)->records[lane->member];
+}
+
+static inline _Atomic uint64_t *gpu_cancel_flag(const struct gpu_lane *lane, uint64_t seq)
+{
+    return lane->flags + seq % lane->depth * lane->flags_per_slot;
+}
+
+static inline _Atomic uint64_t *gpu_flag_of(const struct gpu_lane *lane, uint64_t seq,
+                                            enum gpu_flag kind, int member)
+{
+    return gpu_cancel_flag(lane, seq) + 1 + kind * lane->members + member;
+}
+
+/* The values of an operation's kernels before its last. In a done flag, a late one would lower a
+ * value that the host has forced, and the stream would wait for good. */
+static inline _Atomic uint64_t *gpu_chunk_flag(const struct gpu_lane *lane, uint64_t seq)
+{
+    return gpu_cancel_flag(lane, seq) + lane->flags_per_slot - 1;
+}
+
+static inline cu_address gpu_flag_address(const struct gpu_resources *resources,
+                                          _Atomic uint64_t *flag)
+{
+    if (resources->replay_flags && (char *)flag >= (char *)resources->replay_flags)
+        return resources->device_replay_flags + ((char *)flag - (char *)resources->replay_flags);
+    return resources->device_flags + ((char *)flag - resources->flags);
+}
+
+/* The other half of this load is a stream's write, which follows a memory barrier. */
+static inline bool gpu_has_passed(const struct gpu_lane *lane, enum gpu_flag kind, int member,
+                                  uint64_t seq, uint64_t chunks)
+{
+    return atomic_load(gpu_flag_of(lane, seq, kind, member)) >= gpu_flag_value(seq, chunks);
+}
+
+static inline bool gpu_is_launched(const struct gpu_lane *lane, uint64_t seq)
+{
+    return atomic_load_explicit(&lane->route->launched, memory_order_acquire) >= seq;
+}
+
+static inline bool gpu_lane_is_pending(const struct gpu_lane *lane)
+{
+    uint64_t seq = atomic_load_explicit(&lane->queued, memory_order_acquire);
+    return seq && !gpu_has_passed(lane, GPU_DONE, lane->member, seq, GPU_ALL_CHUNKS);
+}
+
+static inline bool gpu_is_staged(const struct gpu_record *record)
+{
+    return record->traits & (TUTTI_MEMBER_SOURCE_STAGED | TUTTI_MEMBER_TARGET_STAGED);
+}
+
+/* layout.c */
+size_t gpu_shared_bytes(int ranks);
+size_t gpu_flags_bytes(int ranks); /* they lie at the start, */
+size_t
+gpu_replay_bytes(int ranks); /* then these, then the export tables and the ranks' shared entries */
+struct cuda_export_table *gpu_export_tables(const struct gpu_engine *self);
+uint32_t gpu_replays_per_rank(int ranks);
+void gpu_lanes_plan(const struct gpu_engine *self, struct gpu_lane *lanes);
+
+/* resources.c */
+tutti_status gpu_resources_join(struct gpu_engine *self, tutti_error *err);
+tutti_status gpu_resources_prepare_capture(struct gpu_engine *self, tutti_error *err);
+
+/* stream.c */
+struct gpu_batch {
+    const struct gpu_resources *resources;
+    unsigned count;
+    cu_mem_op ops[2 * TUTTI_MAX_RANKS];
+};
+
+void gpu_batch_begin(struct gpu_batch *batch, const struct gpu_resources *resources);
+void gpu_batch_write(struct gpu_batch *batch, _Atomic uint64_t *flag, uint64_t value);
+/* For replay flags. */
+void gpu_batch_set(struct gpu_batch *batch, _Atomic uint64_t *flag, bool value);
+void gpu_batch_await_set(struct gpu_batch *batch, _Atomic uint64_t *flag);
+/* Adds nothing if the host already sees the value. */
+void gpu_batch_wait(struct gpu_batch *batch, _Atomic uint64_t *flag, uint64_t value);
+tutti_status gpu_batch_queue(struct gpu_batch *batch, cu_stream stream, tutti_error *err);
+tutti_status gpu_write_ready(struct gpu_engine *self, const struct tutti_op *op, uint64_t chunks,
+                             tutti_error *err);
+tutti_status gpu_record_ready(struct gpu_engine *self, tutti_error *err);
+/* Where work that contains waits goes. Lanes must not queue behind each other's, so if the launch
+ * has several, each gets a stream of its own. */
+tutti_status gpu_work_stream(struct gpu_engine *self, const struct tutti_op *op, cu_stream *stream,
+                             tutti_error *err);
+
+/* post.c */
+tutti_step gpu_post(struct gpu_engine *self, struct tutti_op *op);
+
+/* staging.c */
+size_t gpu_chunk_bytes(const struct gpu_lane *lane, const struct tutti_call *call);
+tutti_status gpu_staging_offer(struct gpu_engine *self, const struct gpu_lane *lane, bool target,
+                               struct cuda_buffer *buffer, tutti_error *err);
+/* Copies one chunk of each block into the staging area, or its result out. */
+tutti_status gpu_copy_chunk(struct gpu_engine *self, const struct tutti_op *op, uint64_t chunk,
+                            bool out, tutti_error *err);
+tutti_status gpu_feed_chunk(struct gpu_engine *self, struct tutti_op *op, tutti_error *err);
+tutti_step gpu_feed(struct gpu_engine *self, struct tutti_op *op);
+/* Queues the copy of the last chunk's result. */
+tutti_status gpu_staging_end(struct gpu_engine *self, struct tutti_op *op, tutti_error *err);
+
+/* execute.c */
+tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op);
+
+/* release.c */
+/* After a failure, lets this rank's stream past the operation that it has reached, if that is `due`
+ * or a peer has cancelled it. */
+void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due);
+bool gpu_find_stall(struct gpu_engine *self, struct tutti_stall *stall);
+
+/* nan_fill.c */
+/* The CUDA worker's part. */
+void gpu_nan_fill_serve(struct gpu_engine *self);
+/* While streams are held after a failure: starts the fill helper early if it is going to be
+ * needed. */
+void gpu_nan_fill_prepare(struct gpu_engine *self);
+/* Fills the output of the operation that a stream is blocked in with NaNs. */
+void gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
+                  const struct gpu_record *record, _Atomic uint64_t *cancel);
+
+/* pace.c */
+void gpu_pace_enter(struct gpu_engine *self);
+void gpu_pace(struct gpu_engine *self, const struct tutti_op *op);
+void gpu_pace_leave(struct gpu_engine *self);
+
+#endif

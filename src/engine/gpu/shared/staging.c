@@ -1,0 +1,110 @@
+/* An early rank's side of an operation whose buffers can't be exported. Chunks depend only on the
+ * call and the lane, so the executor finds the same ones. */
+#include "engine/gpu/shared/gpu.h"
+
+/* A collective's area has a half for its source and a half for its target. */
+static size_t room_of(const struct gpu_lane *lane)
+{
+    return lane->route_index ? lane->staging_bytes : lane->staging_bytes / 2;
+}
+
+size_t gpu_chunk_bytes(const struct gpu_lane *lane, const struct tutti_call *call)
+{
+    const struct tutti_shape *shape = &tutti_shapes[call->kind];
+    size_t blocks = shape->split || shape->join ? lane->members : 1;
+    return room_of(lane) / blocks / 256 * 256;
+}
+
+tutti_status gpu_staging_offer(struct gpu_engine *self, const struct gpu_lane *lane, bool target,
+                               struct cuda_buffer *buffer, tutti_error *err)
+{
+    cu_address *staging = &self->resources->ranks[self->rank].staging;
+    size_t bytes = self->base.node->agreed->value[TUTTI_SET_GPU_STAGING_BYTES];
+    cu_result result = *staging ? 0 : tutti_cu.mem_alloc(staging, bytes);
+    if (result)
+        return tutti_cu_fail(result, "allocate the staging area", err);
+    size_t offset = lane->staging_offset + (target ? lane->staging_bytes - room_of(lane) : 0);
+    if (!cuda_export(&self->exports, *staging + offset, self->launch.capture_id, buffer))
+        return tutti_fail(err, TUTTI_E_CUDA, 0,
+                          "the driver makes no IPC handles here, so processes can't share the GPU");
+    return TUTTI_OK;
+}
+
+/* A graph's copies run on a few channels that all streams share, where a copy that waits for a peer
+ * can hold up the one that the peer waits for. So a graph copies by kernel. */
+static tutti_status staging_copy(struct gpu_engine *self, cu_address to, cu_address from,
+                                 size_t bytes, tutti_error *err)
+{
+    if (!self->launch.capture_id)
+        return tutti_cu_check(tutti_cu.copy_async(to, from, bytes, self->launch.stream),
+                              "copy through the staging area", err);
+    struct tutti_plan plan = {.bytes = bytes, .members = 1, .member = {{from, to, 0}}};
+    const struct tutti_kernel_run how = {TUTTI_TYPE_COUNT, .jobs = 1,
+                                         .stream = self->launch.stream};
+    return tutti_device_launch(self->resources->base.device, &how, &plan, err);
+}
+
+tutti_status gpu_copy_chunk(struct gpu_engine *self, const struct tutti_op *op, uint64_t chunk,
+                            bool out, tutti_error *err)
+{
+    const struct gpu_lane *lane = gpu_lane_of(self, op);
+    const struct gpu_record *record = gpu_own_record(lane, op->seq);
+    const struct tutti_shape *shape = &tutti_shapes[op->call.kind];
+    if (!(record->traits & (out ? TUTTI_MEMBER_TARGET_STAGED : TUTTI_MEMBER_SOURCE_STAGED)))
+        return TUTTI_OK;
+    size_t stride = tutti_call_bytes(&op->call), staged_stride = gpu_chunk_bytes(lane, &op->call);
+    size_t offset = chunk * staged_stride, bytes = tutti_min(staged_stride, stride - offset);
+    int blocks = (out ? shape->join : shape->split) ? lane->members : 1;
+    tutti_status status = TUTTI_OK;
+    for (int block = 0; block < blocks && !status; block++) {
+        cu_address own = (uintptr_t)(out ? op->recv : op->send) + block * stride + offset;
+        cu_address staged =
+            (out ? &record->target : &record->source)->address + block * staged_stride;
+        status = staging_copy(self, out ? own : staged, out ? staged : own, bytes, err);
+    }
+    return status;
+}
+
+tutti_status gpu_staging_end(struct gpu_engine *self, struct tutti_op *op, tutti_error *err)
+{
+    struct gpu_lane *lane = gpu_lane_of(self, op);
+    lane->staging_busy = false;
+    tutti_status status = gpu_copy_chunk(self, op, op->cursor - 1, true, err);
+    return status ? status : cuda_order_event_record(&lane->staging, &self->launch, err);
+}
+
+static bool is_fed(const struct gpu_lane *lane, const struct tutti_op *op)
+{
+    return op->cursor * gpu_chunk_bytes(lane, &op->call) >= tutti_call_bytes(&op->call);
+}
+
+tutti_status gpu_feed_chunk(struct gpu_engine *self, struct tutti_op *op, tutti_error *err)
+{
+    struct gpu_lane *lane = gpu_lane_of(self, op);
+    /* The lane's previous operation may have run on another stream. */
+    if ((op->cursor ? gpu_copy_chunk(self, op, op->cursor - 1, true, err)
+                    : cuda_order_event_wait(&lane->staging, &self->launch, err)) ||
+        gpu_copy_chunk(self, op, op->cursor, false, err))
+        return TUTTI_E_CUDA;
+    op->cursor++;
+    return gpu_write_ready(self, op, is_fed(lane, op) ? GPU_ALL_CHUNKS : op->cursor, err);
+}
+
+tutti_step gpu_feed(struct gpu_engine *self, struct tutti_op *op)
+{
+    const struct gpu_lane *lane = gpu_lane_of(self, op);
+    bool fed = is_fed(lane, op);
+    tutti_error err;
+    /* The last chunk is left to the stream, unless the launch needs the area again. */
+    if (!fed || op->seq != lane->started) {
+        _Atomic uint64_t *flag = fed ? gpu_flag_of(lane, op->seq, GPU_DONE, lane->member)
+                                     : gpu_chunk_flag(lane, op->seq);
+        if (atomic_load(flag) < gpu_flag_value(op->seq, op->cursor)) /* as in gpu_has_passed() */
+            return TUTTI_STEP_POLLING;
+        if ((fed ? gpu_staging_end : gpu_feed_chunk)(self, op, &err))
+            return tutti_step_fail(self->base.node, &err);
+    }
+    if (fed)
+        op->phase = GPU_WAITING;
+    return TUTTI_STEP_MOVED;
+}

@@ -1,0 +1,172 @@
+/* Why a wait does not end. The watchdog looks at waits that have lasted since its last look. */
+#include "engine/network/network.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+
+/* A connection also fails if its peer has died or aborted, and a notice of that says more. */
+static const int64_t provisional_delay = 500 * TUTTI_MS;
+
+static void diagnosis_forget(struct net_engine *self, struct net_suspicion *suspicion,
+                             uint64_t progress, int peer)
+{
+    tutti_ping_end(self->base.node->rpc, &suspicion->ping);
+    *suspicion = (struct net_suspicion){progress, peer, .since = 0};
+}
+
+/* A peer flushes before it leaves, so what has not come by then never will. */
+static void diagnosis_suspect(struct net_engine *self, struct net_suspicion *suspicion,
+                              const struct tutti_op *op, uint64_t progress, int peer,
+                              const struct net_transfer *transfer)
+{
+    struct tutti_node *node = self->base.node;
+    const bool is_broken = transfer && transfer->ucx.state == TUTTI_TRANSFER_FAILED;
+    tutti_error err, cause;
+    if (progress != suspicion->progress || peer != suspicion->peer) {
+        diagnosis_forget(self, suspicion, progress, peer);
+        return;
+    }
+    if (!tutti_ping(node->rpc, &suspicion->ping, peer, &err) && !is_broken)
+        return;
+    if (!suspicion->since)
+        suspicion->since = tutti_now();
+    if (tutti_now() - suspicion->since < provisional_delay)
+        return;
+    const struct tutti_rpc_call *call = suspicion->ping.call;
+    if (call && call->state == TUTTI_RPC_CALL_GONE) {
+        tutti_error_set(&err, TUTTI_E_REMOTE, 0,
+                        "rank %d waits for rank %d, which has destroyed its communicator or ended",
+                        self->rank_map->rank, peer);
+    } else if (is_broken) {
+        tutti_error_set(&cause, TUTTI_E_REMOTE, 0, "UCX: %s", transfer->ucx.failure);
+        tutti_address_book_explain(tutti_rpc_address_book(node->rpc), peer, cause.text, &err);
+    }
+    tutti_error_prefix(&err, "%s %" PRIu32, op->call.kind < TUTTI_SEND ? "operation" : "message",
+                       op->call.number);
+    tutti_node_fail(node, &err);
+}
+
+/* One that has failed, or else the first that is busy. */
+static const struct net_transfer *find_holdup(const struct net_transfer *transfers, int count,
+                                              const struct net_transfer *found)
+{
+    for (const struct net_transfer *transfer = transfers; transfer < transfers + count;
+         transfer++) {
+        if (transfer->ucx.state > (found ? found->ucx.state : TUTTI_TRANSFER_DONE))
+            found = transfer;
+    }
+    return found;
+}
+
+static void diagnose_rounds(struct net_engine *self)
+{
+    const struct net_transfer *holdup = NULL;
+    int unconnected = -1;
+    for (uint64_t round = self->collected; round < self->launched; round++) {
+        const struct net_round *round_state = &self->rounds[round % NET_ROUNDS];
+        if (!round_state->is_active)
+            continue;
+        holdup = find_holdup(round_state->received, round_state->receives, holdup);
+        holdup = find_holdup(round_state->sent, round_state->sends, holdup);
+        unconnected = unconnected < 0 ? round_state->unconnected : unconnected;
+    }
+    if (unconnected >= 0)
+        diagnosis_suspect(self, &self->suspicion, self->op, self->collected + 1, unconnected, NULL);
+    else if (holdup)
+        diagnosis_suspect(self, &self->suspicion, self->op, self->collected + 1, holdup->peer,
+                          holdup);
+    else
+        diagnosis_forget(self, &self->suspicion, 0, 0);
+}
+
+static void diagnose_pairs(struct net_engine *self)
+{
+    for (struct net_pair *pair = self->pairs; pair; pair = pair->next) {
+        const struct net_transfer *holdup = find_holdup(pair->transfers, 2, NULL);
+        if (pair->op && (holdup || !pair->op->phase))
+            diagnosis_suspect(self, &pair->suspicion, pair->op, pair->op->seq, pair->peer, holdup);
+        else if (pair->suspicion.progress)
+            diagnosis_forget(self, &pair->suspicion, 0, 0);
+    }
+}
+
+size_t net_tell_op_headers(struct tutti_rpc_handler *handler, int from, const void *question,
+                           size_t size, void *answer)
+{
+    const struct net_engine *self =
+        (void *)((char *)handler - offsetof(struct net_engine, op_headers));
+    const int ranks = self->base.node->size;
+    (void)from, (void)question, (void)size;
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct net_rank_area *area = &self->shared->rank_areas[rank];
+        uint64_t words[3];
+        words[0] = area->seq;
+        words[1] = area->call[0];
+        words[2] = area->call[1];
+        if (words[0] != area->seq)
+            words[0] = 0;
+        memcpy((struct net_op_header *)answer + rank, words, sizeof(words));
+    }
+    return ranks * sizeof(struct net_op_header);
+}
+
+static void read_op_headers(void *arg, int host, const void *answer, size_t size)
+{
+    struct net_engine *self = arg;
+    const struct net_op_header *op_headers = answer;
+    const int ranks = tutti_rank_map_ranks_on(self->rank_map, host);
+    for (int local_rank = 0; size == ranks * sizeof(*op_headers) && local_rank < ranks;
+         local_rank++)
+        self->heard[tutti_rank_map_rank(self->rank_map, host, local_rank)] = op_headers[local_rank];
+}
+
+/* Who is the odd one out can be told only once all have called. */
+static void compare_op_headers(struct net_engine *self)
+{
+    const struct tutti_call *calls[TUTTI_MAX_WORLD];
+    struct net_op_header local[TUTTI_MAX_RANKS];
+    bool agree = true;
+    tutti_error err;
+    read_op_headers(self, self->rank_map->host, local,
+                    net_tell_op_headers(&self->op_headers, 0, NULL, 0, local));
+    for (int rank = 0; rank < self->rank_map->size; rank++) {
+        if (self->heard[rank].seq != self->op->seq)
+            return;
+        calls[rank] = &self->heard[rank].call;
+        agree &= tutti_calls_agree(calls[rank], &self->op->call);
+    }
+    if (!agree) {
+        tutti_calls_mismatch(calls, self->rank_map->size, &err);
+        tutti_node_fail(self->base.node, &err);
+    }
+}
+
+/* After a mismatch all ranks wait in the first round, so one can ask for all. */
+static void diagnose_calls(struct net_engine *self)
+{
+    struct tutti_rpc *rpc = self->base.node->rpc;
+    const uint64_t seq = self->op && self->collected == self->first_round ? self->op->seq : 0;
+    if (seq != self->diagnosed_seq)
+        tutti_query_hosts_end(rpc, &self->host_query);
+    else if (seq && tutti_query_hosts(rpc, &self->host_query, self->op_headers.number, -1,
+                                      read_op_headers, self))
+        compare_op_headers(self);
+    self->diagnosed_seq = seq;
+}
+
+void net_diagnose(struct net_engine *self)
+{
+    diagnose_rounds(self);
+    diagnose_pairs(self);
+    if (self->heard)
+        diagnose_calls(self);
+}
+
+void net_diagnose_end(struct net_engine *self)
+{
+    tutti_query_hosts_end(self->base.node->rpc, &self->host_query);
+    diagnosis_forget(self, &self->suspicion, 0, 0);
+    for (struct net_pair *pair = self->pairs; pair; pair = pair->next)
+        diagnosis_forget(self, &pair->suspicion, 0, 0);
+}
