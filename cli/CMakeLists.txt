@@ -18,7 +18,7 @@ endif()
 # What all commands use.
 pkg_check_modules(CLI_BASE REQUIRED IMPORTED_TARGET GLOBAL jansson>=2.14 libpcre2-8)
 add_library(tutti_cli_base STATIC base/facts.c base/files.c base/flags.c base/message.c
-    base/paths.c base/replace.c base/text.c)
+    base/paths.c base/process.c base/replace.c base/text.c)
 target_include_directories(tutti_cli_base PUBLIC .)
 target_compile_definitions(tutti_cli_base PUBLIC PCRE2_CODE_UNIT_WIDTH=8)
 target_link_libraries(tutti_cli_base PUBLIC tutti_base PkgConfig::CLI_BASE m)

@@ -6,15 +6,14 @@
 #include "base/clock.h"
 #include "base/exit.h"
 #include "base/message.h"
+#include "base/process.h"
 #include "bench/worker.h"
 #include "net/address.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -56,23 +55,26 @@ void bench_job_fail(struct bench_job *job, const tutti_error *err)
     end_job(job, misused ? TUTTI_EXIT_USAGE : TUTTI_EXIT_FAILED);
 }
 
+static int process_main(void *arg)
+{
+    const struct watch *watch = arg;
+
+    /* The processes start in order, so the count of the earlier ones is this one's number. */
+    bench_process_run(watch->job, watch->running);
+    exit(TUTTI_EXIT_OK); /* the library's exit handlers are under test too */
+}
+
 static int start_processes(struct watch *watch, const sigset_t *mask)
 {
-    pid_t parent = getpid();
-    for (int i = 0; i < watch->job->options.processes; i++) {
-        pid_t pid = fork();
-        if (pid < 0) {
-            tutti_say("start process %d: %s", i, strerror(errno));
+    const struct tutti_process process = {.function = process_main, .arg = watch, .mask = mask};
+    tutti_error err;
+
+    while (watch->running < watch->job->options.processes) {
+        if (tutti_process_start(&process, &watch->pids[watch->running], &err)) {
+            tutti_say("%s", err.text);
             return TUTTI_EXIT_USAGE;
         }
-        if (!pid) {
-            if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
-                _exit(TUTTI_EXIT_FAILED);
-            sigprocmask(SIG_SETMASK, mask, NULL);
-            bench_process_run(watch->job, i);
-            exit(TUTTI_EXIT_OK);
-        }
-        watch->pids[watch->running++] = pid;
+        watch->running++;
     }
     return TUTTI_EXIT_OK;
 }
@@ -144,7 +146,6 @@ static int run_watched(struct bench_job *job)
     sigset_t child, mask;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
-    signal(SIGCHLD, SIG_DFL); /* were it ignored, the statuses would be lost */
     sigprocmask(SIG_BLOCK, &child, &mask);
     int status = start_processes(&watch, &mask);
     while (!status && watch.running) {

@@ -83,7 +83,7 @@ static tutti_status run(struct run_job *job, int *exit_status, tutti_error *err)
         execvp(*job->program, job->program);
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "start %s", *job->program);
     }
-    signal(SIGCHLD, SIG_DFL); /* were it ignored, the statuses would be lost */
+
     if (run_layout_choose(job, err) || (job->ranks && run_export_job(job, err)))
         return err->status;
     return run_launch(job, exit_status, err);

@@ -1,7 +1,7 @@
 #include "machine/loader.h"
 
 #include "base/files.h"
-#include "machine/child.h"
+#include "base/process.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #define TUTTI_CLI_MACHINE_PROBES_H
 
 #include "base/files.h"
-#include "machine/child.h"
+#include "base/process.h"
 #include "machine/machine.h"
 
 /* X(section) */

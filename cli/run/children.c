@@ -3,58 +3,14 @@
 #include "base/clock.h"
 
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 /* A killed process can take long to give a GPU's memory back. */
 #define KILL_TIME (30 * TUTTI_SECOND)
-
-/* Returns only on failure, with errno set. */
-static void execute(const struct run_spawn *spawn, pid_t parent)
-{
-    if (spawn->detached ? setsid() < 0 : prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
-        return;
-    for (int fd = 0; fd < 3; fd++)
-        if (spawn->streams[fd] != RUN_INHERIT && dup2(spawn->streams[fd], fd) < 0)
-            return;
-    sigprocmask(SIG_SETMASK, spawn->mask, NULL);
-    execvp(spawn->argv[0], spawn->argv);
-}
-
-tutti_status run_spawn(const struct run_spawn *spawn, pid_t *pid, tutti_error *err)
-{
-    int error_pipe[2], errnum = 0; /* a successful exec closes the pipe unwritten */
-    if (pipe2(error_pipe, O_CLOEXEC))
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "start %s", spawn->argv[0]);
-    pid_t parent = getpid(), child = fork();
-    if (!child) {
-        execute(spawn, parent);
-        _exit(write(error_pipe[1], &errno, sizeof(errno)) < 0 ? 126 : 127);
-    }
-    if (child < 0)
-        errnum = errno;
-    close(error_pipe[1]);
-    if (read(error_pipe[0], &errnum, sizeof(errnum)) > 0)
-        waitpid(child, NULL, 0);
-    close(error_pipe[0]);
-    if (errnum)
-        return tutti_fail(err, TUTTI_E_SYSTEM, errnum, "start %s", spawn->argv[0]);
-    *pid = child;
-    return TUTTI_OK;
-}
-
-void run_add_unless_ignored(sigset_t *set, const int *signals)
-{
-    for (struct sigaction action; *signals; signals++)
-        if (!sigaction(*signals, NULL, &action) && action.sa_handler != SIG_IGN)
-            sigaddset(set, *signals);
-}
 
 bool run_dies_of(pid_t pid, int signal)
 {
@@ -96,7 +52,8 @@ static bool holds(const struct run_pids *list, pid_t pid)
     return false;
 }
 
-void run_nap(void)
+/* Sleeps for a moment, or until a child ends. SIGCHLD must be blocked. */
+static void children_nap(void)
 {
     sigset_t child;
     sigemptyset(&child);
@@ -122,7 +79,7 @@ bool run_children_wait(const struct run_pids *spared, int signal, int64_t deadli
         }
         if (!remain || tutti_now() >= deadline)
             return !remain;
-        run_nap();
+        children_nap();
     }
 }
 

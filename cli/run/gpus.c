@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "cuda/driver.h"
-#include "machine/child.h"
 #include "virtual/abi.h"
 
 #include <ctype.h>

@@ -2,14 +2,13 @@
 
 #include "base/clock.h"
 #include "base/message.h"
+#include "base/process.h"
 
 #include <errno.h>
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define CONTROL "nvidia-cuda-mps-control"
@@ -61,33 +60,44 @@ void run_mps_remove(struct run_mps *mps)
     *mps->folder = '\0';
 }
 
-static tutti_status await_control(pid_t pid, tutti_error *err)
+/* Its streams are files in memory: the daemon inherits them, and would hold a pipe open. */
+static tutti_status control_run(const char *flag, int in, int out, tutti_error *err)
 {
-    int end = 0;
-    for (int64_t deadline = tutti_now() + CONTROL_TIME; !waitpid(pid, &end, WNOHANG); run_nap()) {
-        if (tutti_now() > deadline) {
-            kill(pid, SIGKILL);
-            return tutti_fail(err, TUTTI_E_SYSTEM, 0, CONTROL " does not answer");
-        }
+    sigset_t none;
+    const struct tutti_process process = {
+        .argv = (const char *[]){CONTROL, flag, NULL},
+        .streams = (const int[]){in, out, out},
+        .mask = &none,
+        .has_own_session = true,
+        .outlives_parent = true,
+    };
+    pid_t pid;
+
+    sigemptyset(&none);
+    if (tutti_process_start(&process, &pid, err))
+        return err->status;
+
+    if (tutti_process_wait(pid, tutti_now() + CONTROL_TIME, NULL) == TUTTI_PROCESS_TIMED_OUT) {
+        kill(pid, SIGKILL);
+        return tutti_fail(err, TUTTI_E_SYSTEM, 0, CONTROL " does not answer");
     }
-    return end ? tutti_fail(err, TUTTI_E_SYSTEM, 0, CONTROL " failed") : TUTTI_OK;
+    if (tutti_process_reap(pid))
+        return tutti_fail(err, TUTTI_E_SYSTEM, 0, CONTROL " failed");
+    return TUTTI_OK;
 }
 
-/* Its streams are files in memory: the daemon inherits them, and would hold a pipe open. */
-static tutti_status control(char *flag, const char *command, struct answer *answer,
-                            tutti_error *err)
+static tutti_status control_ask(const char *flag, const char *command, struct answer *answer,
+                                tutti_error *err)
 {
+    const int in = tutti_memory_file("command"), out = tutti_memory_file("answer");
     tutti_status status;
-    int in = memfd_create("command", MFD_CLOEXEC), out = memfd_create("answer", MFD_CLOEXEC);
-    sigset_t none;
-    pid_t pid;
-    sigemptyset(&none);
-    struct run_spawn spawn = {(char *[]){CONTROL, flag, NULL}, {in, out, out}, &none, true};
+
     *answer = (struct answer){0};
     if (in < 0 || out < 0 || dprintf(in, "%s\n", command) < 0 || lseek(in, 0, SEEK_SET))
         status = tutti_fail(err, TUTTI_E_SYSTEM, errno, "talk to " CONTROL);
-    else if (!(status = run_spawn(&spawn, &pid, err)))
-        status = await_control(pid, err);
+    else
+        status = control_run(flag, in, out, err);
+
     if (pread(out, answer->text, sizeof(answer->text) - 1, 0) > 0 && status)
         tutti_error_append(err, ": %.*s", (int)strcspn(answer->text, "\n"), answer->text);
     close(in);
@@ -98,7 +108,7 @@ static tutti_status control(char *flag, const char *command, struct answer *answ
 tutti_status run_mps_start(struct run_mps *mps, tutti_error *err)
 {
     struct answer answer;
-    if (control("-d", "", &answer, err))
+    if (control_ask("-d", "", &answer, err))
         return tutti_error_prefix(err, "--mps");
     mps->running = true;
     run_list_children(&mps->daemons);
@@ -117,15 +127,15 @@ void run_mps_drain(const struct run_mps *mps)
     struct answer servers, clients, ignored;
     char command[64], *next_server = servers.text;
     tutti_error err;
-    if (!mps->running || control(NULL, "get_server_list", &servers, &err))
+    if (!mps->running || control_ask(NULL, "get_server_list", &servers, &err))
         return;
     for (long server, client; (server = next_pid(&next_server)) > 0;) {
         snprintf(command, sizeof(command), "get_client_list %ld", server);
-        if (control(NULL, command, &clients, &err))
+        if (control_ask(NULL, command, &clients, &err))
             return;
         for (char *next_client = clients.text; (client = next_pid(&next_client)) > 0;) {
             snprintf(command, sizeof(command), "terminate_client %ld %ld", server, client);
-            control(NULL, command, &ignored, &err);
+            control_ask(NULL, command, &ignored, &err);
         }
     }
 }
@@ -134,7 +144,7 @@ void run_mps_stop(struct run_mps *mps)
 {
     struct answer answer;
     tutti_error err;
-    if (mps->running && control(NULL, "quit", &answer, &err))
+    if (mps->running && control_ask(NULL, "quit", &answer, &err))
         tutti_say("stop the MPS daemon: %s", err.text);
     mps->running = false;
 }

@@ -3,6 +3,7 @@
 #ifndef TUTTI_CLI_RUN_MPS_H
 #define TUTTI_CLI_RUN_MPS_H
 
+#include "base/error.h"
 #include "run/children.h"
 
 /* With all members zero, the calls that return nothing do nothing. */

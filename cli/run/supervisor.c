@@ -3,19 +3,18 @@
 #include "base/clock.h"
 #include "base/exit.h"
 #include "base/message.h"
+#include "base/process.h"
 #include "run/environment.h"
 #include "run/tagger.h"
 #include "run/virtual.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define NEVER INT64_MAX
 /* What a rank leaves behind, such as a `tee` for its log, may be about to end by itself. */
 #define SETTLE_TIME (200 * TUTTI_MS)
 #define NOTICE_TIME (500 * TUTTI_MS)
@@ -61,7 +60,7 @@ static void pass_on(const struct supervisor *supervisor, int signal)
 
 static void start_grace(struct supervisor *supervisor)
 {
-    if (supervisor->kill_time == NEVER)
+    if (supervisor->kill_time == TUTTI_NO_DEADLINE)
         supervisor->kill_time = tutti_now() + supervisor->job->grace_seconds * TUTTI_SECOND;
 }
 
@@ -78,34 +77,45 @@ static void stop_ranks(struct supervisor *supervisor)
 
 /* ---- Starting ---- */
 
-static tutti_status open_streams(struct supervisor *supervisor, int rank, int streams[3],
-                                 tutti_error *err)
+static tutti_status rank_open_streams(struct supervisor *supervisor, int rank, int streams[3],
+                                      tutti_error *err)
 {
-    if (rank && (streams[0] = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "open /dev/null");
-    for (int fd = 1; supervisor->job->tag && fd < 3; fd++)
-        if (run_tagger_add(&supervisor->tagger, &streams[fd], err))
-            return err->status;
-    return TUTTI_OK;
+    streams[STDIN_FILENO] = rank ? TUTTI_STREAM_NULL : TUTTI_STREAM_INHERIT;
+    streams[STDOUT_FILENO] = TUTTI_STREAM_INHERIT;
+    streams[STDERR_FILENO] = TUTTI_STREAM_INHERIT;
+
+    if (!supervisor->job->tag)
+        return TUTTI_OK;
+    if (run_tagger_add(&supervisor->tagger, &streams[STDOUT_FILENO], err))
+        return err->status;
+    return run_tagger_add(&supervisor->tagger, &streams[STDERR_FILENO], err);
 }
 
 /* Under MPS a rank is detached, so that no signal reaches it before its GPU work has been ended. */
 static tutti_status start_rank(struct supervisor *supervisor, int rank, tutti_error *err)
 {
     const struct run_job *job = supervisor->job;
-    struct run_spawn spawn = {.argv = job->program,
-                              .streams = {RUN_INHERIT, RUN_INHERIT, RUN_INHERIT},
-                              .mask = &job->inherited_mask,
-                              .detached = job->use_mps};
-    tutti_status status = open_streams(supervisor, rank, spawn.streams, err);
+    int streams[3];
+    const struct tutti_process process = {
+        .argv = (const char *const *)job->program,
+        .streams = streams,
+        .mask = &job->inherited_mask,
+        .has_own_session = job->use_mps,
+        .outlives_parent = job->use_mps,
+    };
+
+    tutti_status status = rank_open_streams(supervisor, rank, streams, err);
     if (!status && job->ranks)
         status = run_export_rank(job, rank, err);
     if (!status)
-        status = run_spawn(&spawn, &supervisor->pids[rank], err);
-    supervisor->running += !status;
-    for (int fd = 0; fd < 3; fd++)
-        if (spawn.streams[fd] != RUN_INHERIT)
-            close(spawn.streams[fd]);
+        status = tutti_process_start(&process, &supervisor->pids[rank], err);
+    if (!status)
+        supervisor->running++;
+
+    for (int fd = 0; fd < 3; fd++) {
+        if (streams[fd] >= 0)
+            close(streams[fd]);
+    }
     return status;
 }
 
@@ -162,7 +172,7 @@ static void read_notices(struct supervisor *supervisor, bool just_started)
 static bool was_expected(struct supervisor *supervisor, int end)
 {
     if (!supervisor->stopping && !supervisor->interruptions &&
-        interrupts(run_exit_status(end) - 128)) {
+        interrupts(tutti_process_exit_status(end) - 128)) {
         poll(&(struct pollfd){.fd = supervisor->notices, .events = POLLIN}, 1,
              NOTICE_TIME / TUTTI_MS);
         read_notices(supervisor, false);
@@ -188,7 +198,7 @@ static void rank_ended(struct supervisor *supervisor, int rank, int end)
     if (!end)
         return;
     if (!supervisor->status)
-        supervisor->status = run_exit_status(end);
+        supervisor->status = tutti_process_exit_status(end);
     bool expected = was_expected(supervisor, end);
     /* After an interruption the others are leaving already, and a second signal would cut that
      * short. But they may be waiting for this rank. */
@@ -217,7 +227,7 @@ static int64_t watch_driver(struct supervisor *supervisor)
     struct virtual_table *table = supervisor->job->table;
 
     if (!table || supervisor->stopping || !run_driver_is_awaited(table))
-        return NEVER;
+        return TUTTI_NO_DEADLINE;
     if (!run_driver_hangs(&supervisor->driver, table))
         return DRIVER_POLL_TIME;
 
@@ -236,9 +246,9 @@ static void watch(struct supervisor *supervisor)
         struct pollfd events[] = {{.fd = supervisor->notices, .events = POLLIN},
                                   {.fd = supervisor->child_events, .events = POLLIN}};
         int64_t sleep = watch_driver(supervisor);
-        if (supervisor->kill_time != NEVER && left < sleep)
+        if (supervisor->kill_time != TUTTI_NO_DEADLINE && left < sleep)
             sleep = left;
-        poll(events, 2, sleep == NEVER ? -1 : (int)(sleep / TUTTI_MS) + 1);
+        poll(events, 2, sleep == TUTTI_NO_DEADLINE ? -1 : (int)(sleep / TUTTI_MS) + 1);
         read_notices(supervisor, false);
         reap(supervisor);
     }
@@ -289,7 +299,7 @@ static void clear_up(struct supervisor *supervisor)
 
 int run_supervise(struct run_job *job, int notices)
 {
-    struct supervisor supervisor = {.job = job, .notices = notices, .kill_time = NEVER};
+    struct supervisor supervisor = {.job = job, .notices = notices, .kill_time = TUTTI_NO_DEADLINE};
     tutti_error err;
     if (start(&supervisor, &err)) {
         tutti_say("%s", err.text);

@@ -1,6 +1,6 @@
 add_library(tutti_setup STATIC advice.c apply.c build_flags.c build_variables.c catalog.c
     installs.c packages.c remarks.c resolve.c script.c steps.c targets.c)
-target_link_libraries(tutti_setup PUBLIC tutti_rules PRIVATE tutti_run)
+target_link_libraries(tutti_setup PUBLIC tutti_rules)
 
 # Other projects' builds want a folder with include/ and lib/ under it. Ours is lib/tutti/home. Its
 # libraries are relative links to single files: those survive a move, and a wheel copies them.

@@ -1,7 +1,7 @@
 #include "smi/overview.h"
 
 #include "base/message.h"
-#include "machine/child.h"
+#include "base/process.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/message.h"
-#include "machine/child.h"
+#include "base/process.h"
 
 #include <string.h>
 

@@ -12,6 +12,6 @@ file(CONFIGURE OUTPUT program_texts.c CONTENT "@arrays@" @ONLY)
 
 add_library(tutti_verify STATIC benchmark.c blame.c copies.c doctor.c programs.c speed.c steps.c
     sweep.c target.c task.c virtual.c virtual_probe.c ${CMAKE_CURRENT_BINARY_DIR}/program_texts.c)
-target_link_libraries(tutti_verify PUBLIC tutti_setup tutti_report tutti_bench PRIVATE tutti_run)
+target_link_libraries(tutti_verify PUBLIC tutti_setup tutti_report tutti_bench tutti_virtual_table)
 set_source_files_properties(target.c PROPERTIES COMPILE_DEFINITIONS
     TUTTI_HAVE_KERNELS=$<AND:$<BOOL:${TUTTI_KERNELS}>,$<BOOL:${TUTTI_NVCC}>>)

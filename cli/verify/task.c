@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "run/children.h"
+#include "base/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,10 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -28,16 +25,7 @@ static const char foreign_variables[] =
     "\\A((?:SLURM|PMIX?|OMPI_COMM_WORLD|TORCHELASTIC|MASTER)_\\w+|(?:LOCAL_)?(?:RANK|WORLD_SIZE)|"
     "NCCL_COMM_ID|NVSHMEM_BOOTSTRAP_UID_SESSION_ID|(?:NCCL|NVSHMEM)_DEBUG_FILE)=";
 
-static void hold_signals(struct verify_scratch *scratch)
-{
-    static const int ending[] = {SIGHUP, SIGINT, SIGTERM, 0};
-    sigemptyset(&scratch->interrupts);
-    run_add_unless_ignored(&scratch->interrupts, ending);
-    sigset_t held = scratch->interrupts;
-    sigaddset(&held, SIGCHLD);
-    signal(SIGCHLD, SIG_DFL); /* inherited as ignored, it would cost us the exit status */
-    sigprocmask(SIG_BLOCK, &held, &scratch->inherited_mask);
-}
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGTERM, 0};
 
 tutti_status verify_scratch_open(struct verify_scratch *scratch, const char *keep, tutti_error *err)
 {
@@ -45,7 +33,7 @@ tutti_status verify_scratch_open(struct verify_scratch *scratch, const char *kee
     parent = parent && *parent ? parent : "/tmp";
     char *path = keep ? tutti_text("%s", keep) : tutti_text("%s/tutti-XXXXXX", parent);
     *scratch = (struct verify_scratch){.keep = keep};
-    hold_signals(scratch);
+    tutti_signals_hold(ending_signals, &scratch->interrupts, &scratch->inherited_mask);
     bool made = keep ? !mkdir(path, 0777) || errno == EEXIST : mkdtemp(path) != NULL;
     if (made && !access(tutti_text("%s/.", path), W_OK) && (scratch->path = tutti_real_path(path)))
         return TUTTI_OK;
@@ -77,8 +65,10 @@ const char *verify_scratch_file(const struct verify_scratch *scratch, const char
     return tutti_text("%s/%s", scratch->path, name);
 }
 
-static void set_variables(const struct verify_task *task)
+static void task_set_variables(void *arg)
 {
+    const struct verify_task *task = arg;
+
     for (TUTTI_WORDS(assignment, verify_concat((const char *const *)environ, NULL))) {
         const char *name = tutti_match(assignment, foreign_variables);
         if (name)
@@ -92,97 +82,74 @@ static void set_variables(const struct verify_task *task)
         putenv((char *)assignment);
 }
 
-static _Noreturn void become(const struct verify_scratch *scratch, const struct verify_task *task,
-                             int log)
+static int task_do_work(void *arg)
 {
-    setsid(); /* a group to signal, and no terminal that could stop it */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    log = fcntl(log, F_DUPFD_CLOEXEC, STDERR_FILENO + 1); /* ours may have been closed */
-    dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
-    dup2(log, STDOUT_FILENO);
-    dup2(log, STDERR_FILENO);
-    set_variables(task);
-    sigprocmask(SIG_SETMASK, &scratch->inherited_mask, NULL);
+    const struct verify_task *task = arg;
     tutti_error err;
-    if (!task->work) {
-        execvp(task->argv[0], (char *const *)task->argv);
-        tutti_error_set(&err, TUTTI_E_SYSTEM, errno, "start %s", task->argv[0]);
-    } else if (!task->work(task->arg, &err)) {
-        _exit(0); /* a driver's exit handlers may hang */
-    }
+
+    if (task->work(task->arg, &err) == TUTTI_OK)
+        return 0;
+
     dprintf(STDERR_FILENO, "error: %s\n", err.text);
-    _exit(1);
+    return 1;
 }
 
-/* It leaves the process unreaped, so that nobody else can get the number of its group. */
-static bool has_ended(pid_t pid)
+/* Ends the task and its group, and returns its wait status. */
+static int task_stop(pid_t pid)
 {
-    siginfo_t info = {0};
-    return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
-}
+    kill(pid, SIGTERM); /* a launcher then stops its ranks, which may be in other groups */
+    tutti_process_wait(pid, tutti_now() + GRACE_SECONDS * TUTTI_SECOND, NULL);
 
-/* Sleeps rather than polls, which would disturb a measurement. Returns the interrupt, or 0. */
-static int await(pid_t pid, double seconds, sigset_t wanted)
-{
-    int64_t deadline = tutti_now() + (int64_t)(seconds * TUTTI_SECOND);
-    sigaddset(&wanted, SIGCHLD);
-    for (int64_t left; !has_ended(pid) && (left = deadline - tutti_now()) > 0;) {
-        struct timespec pause = {left / TUTTI_SECOND, left % TUTTI_SECOND};
-        int signal = sigtimedwait(&wanted, NULL, &pause);
-        if (signal > 0 && signal != SIGCHLD)
-            return signal;
-    }
-    return 0;
-}
-
-/* The waits have limits, since a sick driver may never let a process go. */
-static int stop(pid_t pid)
-{
-    int status = 0;
-    sigset_t none;
-    sigemptyset(&none);
-    if (!has_ended(pid))
-        kill(pid, SIGTERM); /* a launcher then stops its ranks, which may be in other groups */
-    await(pid, GRACE_SECONDS, none);
     kill(-pid, SIGKILL);
-    await(pid, GRACE_SECONDS, none);
-    waitpid(pid, &status, WNOHANG);
-    return status;
+    tutti_process_wait(pid, tutti_now() + GRACE_SECONDS * TUTTI_SECOND, NULL);
+    return tutti_process_reap(pid);
 }
 
-static tutti_status finish(const struct verify_scratch *scratch, const struct verify_task *task,
-                           pid_t pid, tutti_error *err)
+static tutti_status task_finish(const struct verify_scratch *scratch,
+                                const struct verify_task *task, pid_t pid, tutti_error *err)
 {
-    int interrupt = await(pid, task->limit, scratch->interrupts);
-    bool ended = has_ended(pid);
-    int status = stop(pid);
-    if (interrupt) {
-        verify_scratch_close(scratch);
-        raise(interrupt);
-        _exit(128 + interrupt); /* it was blocked when we started */
-    }
-    if (!ended)
+    const int64_t deadline = tutti_now() + (int64_t)(task->limit * TUTTI_SECOND);
+    const int outcome = tutti_process_wait(pid, deadline, &scratch->interrupts);
+    const int end = task_stop(pid);
+
+    if (outcome == TUTTI_PROCESS_ENDED)
+        return tutti_process_check(end, err);
+    if (outcome == TUTTI_PROCESS_TIMED_OUT)
         return tutti_fail(err, TUTTI_E_TIMEOUT, 0, "did not end within %.0f s", task->limit);
-    if (WIFSIGNALED(status))
-        return tutti_fail(err, TUTTI_E_SYSTEM, 0, "crashed (%s)", strsignal(WTERMSIG(status)));
-    if (status)
-        return tutti_fail(err, TUTTI_E_SYSTEM, 0, "exited with status %d", WEXITSTATUS(status));
-    return TUTTI_OK;
+
+    verify_scratch_close(scratch);
+    raise(outcome);
+    _exit(128 + outcome); /* the signal was blocked when we started */
 }
 
 tutti_status verify_task_run(const struct verify_scratch *scratch, struct verify_task *task,
                              tutti_error *err)
 {
     task->log = verify_scratch_file(scratch, tutti_text("%s.log", task->name));
-    int log = open(task->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666);
+
+    const int log = open(task->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666);
     if (log < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "could not write %s", task->log);
-    pid_t pid = fork();
-    if (!pid)
-        become(scratch, task, log);
-    tutti_status status = pid < 0 ? tutti_fail(err, TUTTI_E_SYSTEM, errno, "could not start")
-                                  : finish(scratch, task, pid, err);
+
+    const struct tutti_process process = {
+        .argv = task->argv,
+        .function = task->work ? task_do_work : NULL,
+        .prepare = task_set_variables,
+        .arg = task,
+        .streams = (const int[]){TUTTI_STREAM_NULL, log, log},
+        .mask = &scratch->inherited_mask,
+        .has_own_session = true, /* a group to signal, and no terminal that could stop it */
+        .dumps_no_core = true,
+    };
+    pid_t pid;
+
+    tutti_status status = tutti_process_start(&process, &pid, err);
+    if (status) {
+        dprintf(log, "error: %s\n", err->text);
+        tutti_error_prefix(err, "could not run");
+    } else {
+        status = task_finish(scratch, task, pid, err);
+    }
     close(log);
     return status;
 }
