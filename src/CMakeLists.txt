@@ -1,6 +1,6 @@
 # What the library and the command both use.
-add_library(tutti_base STATIC base/config.c base/error.c base/settings.c base/types.c cuda/driver.c
-    cuda/program_device.c)
+file(GLOB base_sources CONFIGURE_DEPENDS base/*.c runtime/*.c)
+add_library(tutti_base STATIC ${base_sources} cuda/driver.c cuda/program_device.c)
 target_include_directories(tutti_base PUBLIC . ${PROJECT_SOURCE_DIR}/include/tutti)
 target_compile_definitions(tutti_base PUBLIC TUTTI_NO_CUDA_HEADERS)
 target_link_libraries(tutti_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -36,21 +36,9 @@ endif()
 add_subdirectory(net)
 
 # Everything below the two interfaces. Each of them links its own copy.
-add_library(tutti_core OBJECT
-    base/log.c base/sys.c
-    net/socket.c
-    mem/host_heap.c mem/segment.c
-    control/address_book.c control/heartbeat.c control/mailbox.c control/node.c control/query.c
-    control/rank_map.c control/rendezvous_client.c control/rendezvous_conn.c
-    control/rendezvous_server.c control/rendezvous_state.c control/rpc.c control/split.c
-    control/wait.c
-    engine/host_choice.c engine/op.c
-    engine/host/adaptive_copy.c engine/host/channel.c engine/host/collective.c engine/host/direct.c
-    engine/host/engine.c engine/host/move.c engine/host/peer_map.c engine/host/staged.c
-    engine/network/collective.c engine/network/diagnose.c engine/network/engine.c
-    engine/network/link.c engine/network/pair.c engine/network/plan.c engine/network/round.c
-    comm/async.c comm/comm.c comm/group.c comm/handle.c comm/launch.c comm/op_counts.c
-    comm/peer_status.c comm/stall_detector.c comm/watchdog.c)
+file(GLOB core_sources CONFIGURE_DEPENDS mem/*.c control/*.c engine/*.c engine/host/*.c
+    engine/network/*.c comm/*.c)
+add_library(tutti_core OBJECT ${core_sources})
 target_link_libraries(tutti_core PUBLIC tutti_reduce tutti_ucx tutti_base PRIVATE tutti_fast)
 include(cuda/cuda.cmake)
 

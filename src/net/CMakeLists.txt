@@ -1,5 +1,5 @@
 # Between hosts. The library and the command both use it.
-add_library(tutti_ucx STATIC address.c tcp.c)
+add_library(tutti_ucx STATIC address.c socket.c tcp.c)
 target_link_libraries(tutti_ucx PUBLIC tutti_base)
 
 if(NOT CMAKE_CROSSCOMPILING)
