@@ -1,6 +1,7 @@
 #include "base/flags.h"
 
 #include "base/message.h"
+#include "base/parse.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -8,7 +9,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum {
     MOST_FLAGS = 64,
@@ -20,17 +20,10 @@ enum {
 
 static bool parse_bytes(const char *text, int64_t *value)
 {
-    static const char units[] = "KMG";
-    char *end;
-    double number = strtod(text, &end);
-    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
-    if (unit) {
-        number *= 1 << (10 * (unit - units + 1));
-        end += 1 + (end[1] == 'i');
-    }
-    if (number > MOST_BYTES || (*end && strcasecmp(end, "B") != 0))
+    uint64_t bytes;
+    if (!tutti_parse_size(text, &bytes) || bytes > MOST_BYTES)
         return false;
-    *value = (int64_t)number;
+    *value = (int64_t)bytes;
     return true;
 }
 
@@ -38,7 +31,7 @@ static bool parse_number(const char *text, int64_t *value)
 {
     char *end;
     *value = strtoll(text, &end, 10);
-    return !*end;
+    return isdigit((unsigned char)*text) && !*end;
 }
 
 static tutti_status store_number(const struct tutti_flag *flag, const char *text, void *member,
@@ -46,8 +39,8 @@ static tutti_status store_number(const struct tutti_flag *flag, const char *text
 {
     bool bytes = flag->kind == TUTTI_FLAG_BYTES;
     int64_t value, largest = flag->largest ? flag->largest : bytes ? MOST_BYTES : INT_MAX;
-    if (!isdigit((unsigned char)*text) || !(bytes ? parse_bytes : parse_number)(text, &value) ||
-        value < flag->smallest || value > largest)
+    if (!(bytes ? parse_bytes : parse_number)(text, &value) || value < flag->smallest ||
+        value > largest)
         return tutti_fail(
             err, TUTTI_E_ARGUMENT, 0, "must be %s from %" PRId64 " to %" PRId64 ", not '%s'",
             bytes ? "a size, such as 64K or 1G," : "a number", flag->smallest, largest, text);

@@ -1,6 +1,7 @@
 #include "bench/options.h"
 
 #include "base/flags.h"
+#include "base/hash.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -183,7 +184,7 @@ uint64_t bench_options_hash(const struct bench_options *o)
                                o->blocking};
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof(agreed) / sizeof(*agreed); i++)
-        hash = bench_hash(hash, agreed[i]);
+        hash = tutti_hash_pair(hash, agreed[i]);
     return hash;
 }
 

@@ -1,5 +1,6 @@
 #include "bench/pattern.h"
 
+#include "base/hash.h"
 #include "base/sys.h"
 
 #include <string.h>
@@ -72,7 +73,7 @@ void bench_pattern_compute(struct bench_pattern *pattern, tutti_type type,
     pattern->segment = bench_pattern_length(pattern, type) / 2;
     pattern->tolerance = reduction ? bench_value_tolerance(reduction) : 0;
     for (size_t i = 0; i < 2 * pattern->segment; i++) {
-        uint64_t expected = reduction ? results[i] : bench_hash(i, 0);
+        uint64_t expected = reduction ? results[i] : tutti_hash_pair(i, 0);
         memcpy(table_at(pattern, BENCH_EXPECTED) + i * size, &expected, size);
         memcpy(table_at(pattern, BENCH_POISON) + i * size, &(uint64_t){~expected}, size);
         for (int k = 0; reduction && k < pattern->rank_count; k++) {
@@ -91,7 +92,7 @@ static const char *take_window(const struct bench_pattern *pattern, bench_conten
     /* No two ranks get the same window, since the last rank's shift is less than a segment. */
     size_t stride = pattern->reduces ? 0 : segment / most(pattern->job_ranks, TUTTI_MAX_RANKS);
     size_t start =
-        (bench_hash(span->seed, span->position / segment) % segment + span->rank * stride) %
+        (tutti_hash_pair(span->seed, span->position / segment) % segment + span->rank * stride) %
         segment;
     span->position += count;
     span->count -= count;

@@ -1,4 +1,5 @@
 #include "bench/values.h"
+#include "base/hash.h"
 
 #include <stdbool.h>
 
@@ -24,15 +25,6 @@ union double_bits {
     uint64_t bits;
 };
 
-/* Ends with SplitMix64's finaliser. */
-uint64_t bench_hash(uint64_t a, uint64_t b)
-{
-    uint64_t x = (a + 1) * 0x9e3779b97f4a7c15 + (b + 1) * 0xd1b54a32d192ed03;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
-}
-
 static int scalar_of(int rank)
 {
     return LARGEST_SCALAR - rank % LARGEST_SCALAR;
@@ -50,7 +42,7 @@ static uint64_t wrap(tutti_type type, uint64_t value)
 static uint64_t integer_input(const struct bench_reduction *r, int rank, uint64_t position)
 {
     /* Even factors would soon make every product 0. */
-    return wrap(r->type, bench_hash(position, rank) | (r->op == TUTTI_PROD));
+    return wrap(r->type, tutti_hash_pair(position, rank) | (r->op == TUTTI_PROD));
 }
 
 static uint64_t integer_result(const struct bench_reduction *r, uint64_t position)
@@ -121,9 +113,9 @@ static uint64_t adding_ranks(const struct bench_reduction *r)
 
 static double real_input(const struct bench_reduction *r, int rank, uint64_t position)
 {
-    uint64_t random = bench_hash(position, rank);
+    uint64_t random = tutti_hash_pair(position, rank);
     /* The ranks take turns at the parts, so that a missing one shows. */
-    uint64_t turn = (rank + (uint32_t)bench_hash(position, UINT64_MAX) / 2) % r->ranks;
+    uint64_t turn = (rank + (uint32_t)tutti_hash_pair(position, UINT64_MAX) / 2) % r->ranks;
     /* Cancellation would magnify a rounding error. */
     double sign = random >> 63 && !rounds(r) ? -1 : 1;
     if (r->op == TUTTI_PROD && turn)

@@ -7,15 +7,16 @@
 #ifndef TUTTI_CLI_BENCH_VALUES_H
 #define TUTTI_CLI_BENCH_VALUES_H
 
+#include "base/hash.h"
 #include "base/types.h"
+
+#define bench_hash tutti_hash_pair
 
 struct bench_reduction {
     tutti_type type;
     tutti_redop op;
     int ranks;
 };
-
-uint64_t bench_hash(uint64_t a, uint64_t b);
 
 /* Each gives an element's bits, in the low bytes. */
 uint64_t bench_value_input(const struct bench_reduction *reduction, int rank, uint64_t position);

@@ -5,6 +5,7 @@
  *
  * Before 2.13 the wrong column was the largest error, and each test left out what it didn't need.
  * Of each run in a log only a summary is kept, so a soak test of any length fits. */
+#include "base/hash.h"
 #include "formats/reader.h"
 #include "formats/results.h"
 
@@ -195,10 +196,8 @@ static bool read_row(struct tutti_reading *reading, const struct text_line *line
 
 static void count_host(struct state *state, const char *name)
 {
-    unsigned long long hash = 0;
+    const uint64_t hash = tutti_hash(TUTTI_HASH_START, name, strlen(name));
     long long *count = &state->run.hosts, i = *count;
-    for (; *name; name++)
-        hash = (hash ^ (unsigned char)*name) * 0x100000001b3;
     while (i && state->hosts[i - 1] != hash)
         i--;
     if (!i && *count < MOST_HOSTS)

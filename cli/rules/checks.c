@@ -93,24 +93,6 @@ const json_t *tutti_case_default_copy(const struct tutti_case *c, const char *fa
     return tutti_find(tutti_get(facts, "copies"), "path", json_string_value(first));
 }
 
-bool tutti_filter_accepts(const char *filter, const char *name, long long port)
-{
-    if (!filter)
-        return true;
-    bool exclude = *filter == '^';
-    bool exact = filter[exclude] == '=';
-    filter += exclude + exact;
-    bool listed = !filter[strspn(filter, ",")]; /* an empty list matches everything */
-    for (; *filter && !listed; filter += strspn(filter, ",")) {
-        size_t length = strcspn(filter, ":,");
-        long long wanted = filter[length] == ':' ? tutti_number(filter + length + 1) : -1;
-        listed = length && !strncmp(filter, name, length) && (!exact || !name[length]) &&
-                 (wanted < 0 || port < 0 || wanted == port);
-        filter += strcspn(filter, ",");
-    }
-    return listed != exclude;
-}
-
 const char *tutti_copy_text(const char *library, const json_t *copy)
 {
     const char *version = tutti_str(copy, "version"), *cuda = tutti_str(copy, "cuda");

@@ -55,9 +55,6 @@ const char *tutti_case_setting(const struct tutti_case *c, const char *name);
 /* The copy of "nccl" or "nvshmem" that the loader finds for a program with no run path, or NULL. */
 const json_t *tutti_case_default_copy(const struct tutti_case *c, const char *family);
 
-/* NCCL's filters: a list of name[:port], after ^ to exclude and = to match whole names. */
-bool tutti_filter_accepts(const char *filter, const char *name, long long port);
-
 /* "NCCL 2.28.9 for CUDA 13.0 at /path". */
 const char *tutti_copy_text(const char *library, const json_t *copy);
 

@@ -1,5 +1,6 @@
 /* What NCCL will make of its settings on this machine: its interface, adapters and topology file.
  */
+#include "base/parse.h"
 #include "formats/nccl_xml.h"
 #include "rules/checks.h"
 
@@ -12,7 +13,7 @@ static const json_t *first_address(const struct tutti_case *c, const char *filte
         bool v6 = strchr(tutti_str(entry, "address"), ':');
         if (tutti_yes(entry, "running") && !tutti_is(entry, "address", "::1") &&
             !tutti_same(family, v6 ? "AF_INET" : "AF_INET6") &&
-            tutti_filter_accepts(filter, tutti_str(entry, "interface"), -1))
+            tutti_name_passes_filter(filter, tutti_str(entry, "interface"), TUTTI_ANY_PORT))
             return entry;
     }
     return NULL;
@@ -81,7 +82,7 @@ static bool matches_a_port(const struct tutti_case *c, const char *filter)
 {
     for (TUTTI_EACH(port, c->facts, "rdma.ports"))
         if (tutti_is(port, "state", "Active") &&
-            tutti_filter_accepts(filter, tutti_str(port, "device"), tutti_int(port, "port")))
+            tutti_name_passes_filter(filter, tutti_str(port, "device"), tutti_int(port, "port")))
             return true;
     return false;
 }

@@ -1,5 +1,6 @@
 /* RDMA ports, live or pasted from ibstat. Most servers have ports that were never cabled, so a port
  * is judged by its peers: those of the same adapter type and link layer. */
+#include "base/parse.h"
 #include "rules/checks.h"
 
 #include <string.h>
@@ -148,7 +149,7 @@ static void layers(const struct tutti_case *c, json_t *f)
     tutti_note(f, TUTTI_SKIP, "no active RDMA port");
     for (TUTTI_EACH(port, fabric ? c->facts : NULL, "rdma.ports")) {
         if (!is_active(port) || !tutti_get(port, "layer") ||
-            !tutti_filter_accepts(filter, tutti_str(port, "device"), tutti_int(port, "port")))
+            !tutti_name_passes_filter(filter, tutti_str(port, "device"), tutti_int(port, "port")))
             continue;
         if (!tutti_is(port, "layer", tutti_str(fabric, "layer")))
             others = tutti_join(others, name_of(port));

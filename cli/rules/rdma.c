@@ -1,4 +1,5 @@
 /* The software under RDMA ports, and the way from them to the GPUs. */
+#include "base/parse.h"
 #include "machine/pci.h"
 #include "rules/checks.h"
 
@@ -14,8 +15,8 @@ static bool unused(const struct tutti_case *c, json_t *f)
 static bool nccl_takes(const struct tutti_case *c, const json_t *port)
 {
     return tutti_is(port, "state", "Active") &&
-           tutti_filter_accepts(tutti_case_setting(c, "NCCL_IB_HCA"), tutti_str(port, "device"),
-                                tutti_int(port, "port"));
+           tutti_name_passes_filter(tutti_case_setting(c, "NCCL_IB_HCA"), tutti_str(port, "device"),
+                                    tutti_int(port, "port"));
 }
 
 static void stack(const struct tutti_case *c, json_t *f)
