@@ -68,7 +68,7 @@ void tutti_shmem_strided(struct tutti_shmem_caller here, void *to, const void *f
 }
 
 static inline uint64_t access_apply(struct tutti_shmem_caller here, void *at, int pe,
-                                    const struct shmem_atomic *how)
+                                    const struct tutti_atomic *how)
 {
     check_pe(here.call, pe);
     const struct shmem_remote remote = access_locate(here.call, at, how->size, pe);
@@ -80,13 +80,13 @@ static inline uint64_t access_apply(struct tutti_shmem_caller here, void *at, in
 uint64_t tutti_shmem_atomic(struct tutti_shmem_caller here, enum tutti_shmem_op op, void *at,
                             unsigned size, uint64_t value, uint64_t expected, int pe)
 {
-    return access_apply(here, at, pe, &(struct shmem_atomic){op, size, value, expected, true});
+    return access_apply(here, at, pe, &(struct tutti_atomic){op, size, value, expected, true});
 }
 
 void tutti_shmem_update(struct tutti_shmem_caller here, enum tutti_shmem_op op, void *at,
                         unsigned size, uint64_t value, int pe)
 {
-    access_apply(here, at, pe, &(struct shmem_atomic){op, size, value, 0, false});
+    access_apply(here, at, pe, &(struct tutti_atomic){op, size, value, 0, false});
 }
 
 /* A path keeps its order, so the signal follows the put without a fence. */

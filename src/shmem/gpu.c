@@ -3,7 +3,7 @@
 
 #include "cuda/memory.h"
 #include "cuda/program_device.h"
-#include "shmem/rma_helper.h"
+#include "rma/helper.h"
 
 #include <stdlib.h>
 
@@ -18,6 +18,7 @@ static struct {
     cu_function service;
     cu_address directory, device_error;
     int sharers;
+    struct tutti_rma_helper helper;
 } gpu;
 
 int shmem_gpu_chosen(void)
@@ -39,8 +40,8 @@ int shmem_gpu_sharers(void)
 struct shmem_gpu_scope shmem_gpu_scope_begin(struct tutti_shmem_caller here)
 {
     const bool from_host = here.stream == TUTTI_SHMEM_FROM_HOST;
-    const struct shmem_outlet outlet = {from_host ? gpu.stream : here.stream, gpu.service,
-                                        gpu.device_error + ANSWER_OFFSET};
+    const struct tutti_access_queue outlet = {from_host ? gpu.stream : here.stream, gpu.service,
+                                              gpu.device_error + ANSWER_OFFSET};
     return (struct shmem_gpu_scope){here.call, outlet, from_host, tutti_device_enter(gpu.device)};
 }
 
@@ -90,15 +91,15 @@ const char *shmem_gpu_publish(const struct tutti_shmem_module *module,
 }
 
 cu_result shmem_gpu_scope_request(const struct shmem_gpu_scope *scope,
-                                  struct shmem_kernel_request request, size_t items)
+                                  struct tutti_access_request request, size_t items)
 {
     request.alarm =
         (void *)(uintptr_t)(gpu.device_error + offsetof(struct tutti_shmem_device_error, alarm));
-    if (request.service == SHMEM_REDUCE) {
+    if (request.kind == TUTTI_ACCESS_REDUCE) {
         request.reduction.source = (void *)(uintptr_t)mirror_of(request.reduction.source);
         request.reduction.dest = (void *)(uintptr_t)mirror_of(request.reduction.dest);
     }
-    return shmem_submit_request(&scope->outlet, request, items);
+    return tutti_access_launch(&scope->outlet, request, items);
 }
 
 uint64_t shmem_gpu_answer(void)
@@ -111,9 +112,7 @@ static cu_result gpu_heap_acquire(void)
 {
     cu_result result = tutti_cu.stream_create(&gpu.stream, TUTTI_CU_STREAM_NON_BLOCKING);
     if (!result)
-        result = tutti_cu.module_load(&gpu.module, tutti_shmem_service);
-    if (!result)
-        result = tutti_cu.module_function(&gpu.service, gpu.module, SHMEM_SERVICE_KERNEL);
+        result = tutti_access_load(&gpu.module, &gpu.service);
     if (!result)
         result = tutti_cu.mem_alloc(&gpu.directory, sizeof(struct tutti_shmem_directory));
     return result
@@ -139,7 +138,7 @@ void shmem_gpu_open(const char *call, int ordinal, struct tutti_shmem_view *view
     tutti_error err;
     tutti_shmem_check(call, tutti_device_open(ordinal, &gpu.device, &err), &err);
     if (tutti_shmem_job.spans_hosts)
-        tutti_shmem_check(call, shmem_rma_helper_start(&gpu.device->uuid, &err), &err);
+        tutti_shmem_check(call, tutti_rma_helper_start(&gpu.helper, &gpu.device->uuid, &err), &err);
     struct shmem_gpu_scope scope = own_scope_begin(call);
     shmem_gpu_scope_end(&scope, gpu_heap_acquire(), false);
     shmem_gpu_mirror(call, &tutti_shmem_job.directory, sizeof(tutti_shmem_job.directory));
@@ -226,12 +225,31 @@ static tutti_status gpu_heap_expose(const struct shmem_mem_handle *mem_handle, c
 {
     cu_ipc_handle handle;
     memcpy(&handle, mem_handle->handle, sizeof(handle));
-    tutti_status status = shmem_rma_helper_map(&handle, base, err);
+    tutti_status status = tutti_rma_helper_map(&gpu.helper, &handle, base, err);
     if (!status)
         *base += mem_handle->offset;
     return status;
 }
 
+static tutti_status gpu_heap_serve(const struct shmem_rma_request *request, char *at, char *data,
+                                   tutti_error *err)
+{
+    const bool gets = request->verb == SHMEM_GET;
+    if (request->verb == SHMEM_UPDATE)
+        return tutti_rma_helper_atomic(&gpu.helper, at,
+                                       &(struct tutti_atomic){request->op, request->size,
+                                                              request->value, request->expected,
+                                                              true},
+                                       (uint64_t *)(void *)data, err);
+    const struct tutti_copy_shape shape = shmem_rma_request_shape(request, request->stride, gets);
+    return tutti_rma_helper_copy(&gpu.helper, at, data, !gets, &shape, err);
+}
+
+void shmem_gpu_stop_helper(void)
+{
+    tutti_rma_helper_stop(&gpu.helper);
+}
+
 const struct shmem_heap_ops shmem_gpu_heap_ops = {
     &shmem_gpu_path, gpu_heap_allocate, gpu_heap_release, gpu_heap_map,
-    gpu_heap_unmap,  gpu_heap_zero,     gpu_heap_expose,  shmem_rma_helper_serve};
+    gpu_heap_unmap,  gpu_heap_zero,     gpu_heap_expose,  gpu_heap_serve};

@@ -3,9 +3,9 @@
 #ifndef TUTTI_SHMEM_GPU_H
 #define TUTTI_SHMEM_GPU_H
 
+#include "cuda/access.h"
 #include "cuda/device.h"
 #include "shmem/job.h"
-#include "shmem/submit.h"
 
 /* gpu.c */
 /* The calling thread's GPU, or -1. It never starts CUDA. */
@@ -17,6 +17,7 @@ void shmem_gpu_open(const char *call, int ordinal, struct tutti_shmem_view *view
 /* Waits for all of the GPU's work. */
 void shmem_gpu_drain(const char *call);
 void shmem_gpu_close(void);
+void shmem_gpu_stop_helper(void);
 /* The PEs whose kernels run on this GPU at the same time. */
 int shmem_gpu_sharers(void);
 /* Copies a part of the job's directory to the GPU. */
@@ -27,7 +28,7 @@ const char *shmem_gpu_publish(const struct tutti_shmem_module *module,
 /* A call's stay in the GPU's context. */
 struct shmem_gpu_scope {
     const char *call;
-    struct shmem_outlet outlet;
+    struct tutti_access_queue outlet;
     bool from_host;
     struct tutti_saved_context before;
 };
@@ -35,9 +36,9 @@ struct shmem_gpu_scope {
 struct shmem_gpu_scope shmem_gpu_scope_begin(struct tutti_shmem_caller here);
 /* Fails the job unless `result` is 0. With `finish`, waits for the stream. */
 void shmem_gpu_scope_end(const struct shmem_gpu_scope *scope, cu_result result, bool finish);
-/* As shmem_submit_request(), for a wait or a reduction. A reduction's segments are the host's. */
+/* As tutti_access_launch(), for a wait or a reduction. A reduction's segments are the host's. */
 cu_result shmem_gpu_scope_request(const struct shmem_gpu_scope *scope,
-                                  struct shmem_kernel_request request, size_t items);
+                                  struct tutti_access_request request, size_t items);
 /* The word that the latest atomic has fetched. */
 uint64_t shmem_gpu_answer(void);
 

@@ -10,7 +10,7 @@ static void gpu_path_transfer(struct tutti_shmem_caller here, const struct shmem
     char *to = how->puts ? shmem_mapped(remote) : how->local;
     const char *from = how->puts ? how->local : shmem_mapped(remote);
     const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
-    cu_result result = shmem_submit_copy(&scope.outlet, to, from, &how->shape);
+    cu_result result = tutti_access_copy(&scope.outlet, to, from, &how->shape);
     if (scope.from_host)
         unfinished = !how->blocking;
     shmem_gpu_scope_end(&scope, result, scope.from_host && how->blocking);
@@ -18,10 +18,10 @@ static void gpu_path_transfer(struct tutti_shmem_caller here, const struct shmem
 
 /* The one that returns a value on a stream, a get, has to wait for it. */
 static uint64_t gpu_path_atomic(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                                const struct shmem_atomic *how)
+                                const struct tutti_atomic *how)
 {
     const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
-    shmem_gpu_scope_end(&scope, shmem_submit_atomic(&scope.outlet, shmem_mapped(remote), how),
+    shmem_gpu_scope_end(&scope, tutti_access_atomic(&scope.outlet, shmem_mapped(remote), how),
                         scope.from_host || how->fetches);
     return how->fetches ? shmem_gpu_answer() : 0;
 }
@@ -66,9 +66,9 @@ void shmem_gpu_reduce(struct tutti_shmem_caller here, nvshmem_team_t team,
     const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(here);
     shmem_gpu_scope_end(
         &scope,
-        shmem_gpu_scope_request(&scope,
-                                (struct shmem_kernel_request){SHMEM_REDUCE, .reduction = reduction},
-                                reduction.count),
+        shmem_gpu_scope_request(
+            &scope, (struct tutti_access_request){TUTTI_ACCESS_REDUCE, .reduction = reduction},
+            reduction.count),
         false);
     shmem_gpu_barrier(here, team);
 }

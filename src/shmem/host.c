@@ -15,7 +15,7 @@ static void host_heap_transfer(struct tutti_shmem_caller here, const struct shme
 }
 
 static uint64_t host_heap_atomic(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                                 const struct shmem_atomic *how)
+                                 const struct tutti_atomic *how)
 {
     (void)here;
     return tutti_shmem_apply(how->op, shmem_mapped(remote), how->size, how->value, how->expected);
@@ -85,7 +85,8 @@ static tutti_status host_heap_serve(const struct shmem_rma_request *request, cha
             tutti_shmem_apply(request->op, at, request->size, request->value, request->expected);
         memcpy(data, &found, sizeof(found));
     } else {
-        const struct shmem_shape shape = shmem_rma_request_shape(request, request->stride, gets);
+        const struct tutti_copy_shape shape =
+            shmem_rma_request_shape(request, request->stride, gets);
         shmem_copy_on_cpu(gets ? data : at, gets ? at : data, &shape);
     }
     return TUTTI_OK;

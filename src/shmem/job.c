@@ -2,7 +2,6 @@
 #include "shmem/job.h"
 
 #include "shmem/gpu.h"
-#include "shmem/rma_helper.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -137,7 +136,7 @@ void tutti_shmem_start(const char *call, const struct tutti_id *id, int pe, int 
 static void release_heap(const char *call)
 {
     shmem_modules_withdraw();
-    shmem_rma_helper_stop();
+    shmem_gpu_stop_helper();
     shmem_unregister_all(call);
     shmem_segments_unmap();
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FINALIZE, 0, 0);

@@ -36,7 +36,7 @@ struct shmem_path {
     void (*transfer)(struct tutti_shmem_caller here, const struct shmem_remote *remote,
                      const struct shmem_transfer *transfer);
     uint64_t (*atomic)(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                       const struct shmem_atomic *atomic);
+                       const struct tutti_atomic *atomic);
     /* Completes all that has gone this way, to whichever PE. */
     void (*quiet)(struct tutti_shmem_caller here);
 };

@@ -106,7 +106,7 @@ static struct shmem_rma_request remote_path_address(const struct shmem_remote *r
 static void remote_path_transfer(struct tutti_shmem_caller here, const struct shmem_remote *remote,
                                  const struct shmem_transfer *how)
 {
-    const struct shmem_shape *shape = &how->shape;
+    const struct tutti_copy_shape *shape = &how->shape;
     struct shmem_rma_op rma_op = {
         remote_path_address(remote, how->puts ? SHMEM_PUT : SHMEM_GET, shape->size), how->local,
         .local_stride = how->puts ? shape->from_stride : shape->to_stride};
@@ -121,7 +121,7 @@ static void remote_path_transfer(struct tutti_shmem_caller here, const struct sh
 /* The one that returns a value on a stream, a get, has to wait for that. */
 static uint64_t remote_path_atomic(struct tutti_shmem_caller here,
                                    const struct shmem_remote *remote,
-                                   const struct shmem_atomic *how)
+                                   const struct tutti_atomic *how)
 {
     uint64_t found = 0;
     struct shmem_rma_op rma_op = {remote_path_address(remote, SHMEM_UPDATE, how->size),

@@ -144,7 +144,7 @@ static void send_part(const struct shmem_rma_op *part, _Atomic int *unanswered)
         return;
     out_packet->request.slot = slot;
     if (puts) {
-        const struct shmem_shape shape =
+        const struct tutti_copy_shape shape =
             shmem_rma_request_shape(&part->request, part->local_stride, true);
         shmem_copy_on_cpu(out_packet->data, part->local, &shape);
     }
@@ -173,7 +173,7 @@ static bool take_answer(const struct packet *packet, size_t bytes)
     if (number >= SLOTS || !(transport.slots_taken >> number & 1))
         return false;
     const struct shmem_rma_op *part = &transport.slots[number].part;
-    const struct shmem_shape shape =
+    const struct tutti_copy_shape shape =
         shmem_rma_request_shape(&part->request, part->local_stride, false);
     if (bytes != (part->request.verb == SHMEM_PUT ? 0 : shmem_rma_request_bytes(&part->request)))
         return false;

@@ -175,18 +175,18 @@ static cu_result queue_request(const struct stream_slot *slot, cu_stream stream,
     return tutti_cu.stream_mem_ops(stream, sizeof(ops) / sizeof(*ops), ops, 0);
 }
 
-static cu_result queue_part(const struct stream_slot *slot, const struct shmem_outlet *outlet,
+static cu_result queue_part(const struct stream_slot *slot, const struct tutti_access_queue *outlet,
                             const struct shmem_rma_op *part)
 {
     char *data = (char *)(uintptr_t)(slot->device_control + offsetof(struct control, data));
     const bool puts = part->request.verb == SHMEM_PUT;
-    const struct shmem_shape shape =
+    const struct tutti_copy_shape shape =
         shmem_rma_request_shape(&part->request, part->local_stride, puts);
-    cu_result result = puts ? shmem_submit_copy(outlet, data, part->local, &shape) : 0;
+    cu_result result = puts ? tutti_access_copy(outlet, data, part->local, &shape) : 0;
     if (!result)
         result = queue_request(slot, outlet->stream, &part->request);
     if (!result && part->request.verb == SHMEM_GET)
-        result = shmem_submit_copy(outlet, part->local, data, &shape);
+        result = tutti_access_copy(outlet, part->local, data, &shape);
     return result;
 }
 

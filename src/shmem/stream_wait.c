@@ -89,6 +89,6 @@ void shmem_stream_wait(struct tutti_shmem_caller here,
                            : queue_native_waits(scope.outlet.stream, condition, native_wait);
     if (!result && !native_wait.enough)
         result = shmem_gpu_scope_request(
-            &scope, (struct shmem_kernel_request){SHMEM_AWAIT, .await = *condition}, 1);
+            &scope, (struct tutti_access_request){TUTTI_ACCESS_WAIT, .wait = *condition}, 1);
     shmem_gpu_scope_end(&scope, result, false);
 }

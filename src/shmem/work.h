@@ -2,23 +2,12 @@
 #ifndef TUTTI_SHMEM_WORK_H
 #define TUTTI_SHMEM_WORK_H
 
-#include "nvshmem/memory.h"
+#include "cuda/access.h"
 
-/* Elements of `size` bytes. Strides are in elements. */
-struct shmem_shape {
-    size_t count;
-    unsigned size;
-    ptrdiff_t to_stride, from_stride;
-};
-
-static inline bool shmem_is_contiguous(const struct shmem_shape *shape)
+static inline void shmem_copy_on_cpu(char *to, const char *from,
+                                     const struct tutti_copy_shape *shape)
 {
-    return shape->to_stride == 1 && shape->from_stride == 1;
-}
-
-static inline void shmem_copy_on_cpu(char *to, const char *from, const struct shmem_shape *shape)
-{
-    if (shmem_is_contiguous(shape))
+    if (tutti_copy_is_contiguous(shape))
         memmove(to, from, shape->count * shape->size);
     else
         tutti_shmem_copy_strided((struct tutti_shmem_worker){0, 1}, to, from, shape->to_stride,
@@ -28,14 +17,7 @@ static inline void shmem_copy_on_cpu(char *to, const char *from, const struct sh
 struct shmem_transfer {
     void *local;
     bool puts, blocking;
-    struct shmem_shape shape;
-};
-
-struct shmem_atomic {
-    enum tutti_shmem_op op;
-    unsigned size;
-    uint64_t value, expected;
-    bool fetches; /* the caller wants what was there */
+    struct tutti_copy_shape shape;
 };
 
 enum {
@@ -73,11 +55,11 @@ static inline size_t shmem_rma_request_bytes(const struct shmem_rma_request *req
 }
 
 /* Between its data and the heap, or with `stride`, between its data and the caller's memory. */
-static inline struct shmem_shape shmem_rma_request_shape(const struct shmem_rma_request *request,
-                                                         ptrdiff_t stride, bool packs)
+static inline struct tutti_copy_shape
+shmem_rma_request_shape(const struct shmem_rma_request *request, ptrdiff_t stride, bool packs)
 {
-    return (struct shmem_shape){request->count, request->size, packs ? 1 : stride,
-                                packs ? stride : 1};
+    return (struct tutti_copy_shape){request->count, request->size, packs ? 1 : stride,
+                                     packs ? stride : 1};
 }
 
 /* A request of any length, with the caller's end of it. */

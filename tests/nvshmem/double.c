@@ -4,7 +4,7 @@
 #include "double/double.h"
 
 #include "cpu_arithmetic.h"
-#include "shmem/request.h"
+#include "cuda/access_kernel.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -24,7 +24,7 @@ EXPORT int doublePollingKernels(void);
 
 struct service {
     struct work work;
-    struct shmem_kernel_request request;
+    struct tutti_access_request request;
     unsigned threads;
     struct tutti_shmem_scan scan;
 };
@@ -56,35 +56,35 @@ static void reach_segment(const struct tutti_shmem_segment **segment,
 static bool attempt_service(struct work *work)
 {
     struct service *service = (struct service *)work;
-    struct shmem_kernel_request r = service->request;
+    struct tutti_access_request r = service->request;
     struct tutti_shmem_segment source, dest;
     bool done = true;
     REACH(r.alarm, sizeof(*r.alarm));
-    if (r.service == SHMEM_STRIDED) {
+    if (r.kind == TUTTI_ACCESS_STRIDED) {
         r.strided.to =
             reach_strided(r.strided.to, r.strided.to_stride, r.strided.count, r.strided.size);
         r.strided.from =
             reach_strided(r.strided.from, r.strided.from_stride, r.strided.count, r.strided.size);
-    } else if (r.service == SHMEM_ATOMIC) {
+    } else if (r.kind == TUTTI_ACCESS_ATOMIC) {
         REACH(r.atomic.at, r.atomic.size);
         REACH(r.atomic.result, sizeof(*r.atomic.result));
-    } else if (r.service == SHMEM_AWAIT) {
-        REACH(r.await.variables, r.await.count * r.await.size);
-        REACH(r.await.values, r.await.count * r.await.size);
-        REACH(r.await.status, r.await.count * sizeof(*r.await.status));
+    } else if (r.kind == TUTTI_ACCESS_WAIT) {
+        REACH(r.wait.variables, r.wait.count * r.wait.size);
+        REACH(r.wait.values, r.wait.count * r.wait.size);
+        REACH(r.wait.status, r.wait.count * sizeof(*r.wait.status));
     } else {
         reach_segment(&r.reduction.source, &r.reduction.team, &source);
         reach_segment(&r.reduction.dest, &r.reduction.team, &dest);
     }
     for (unsigned thread = service->threads; thread--;)
-        done &=
-            shmem_serve((struct tutti_shmem_worker){thread, service->threads}, &r, &service->scan);
+        done &= tutti_access_attempt((struct tutti_shmem_worker){thread, service->threads}, &r,
+                                     &service->scan);
     return done || tutti_shmem_load(r.alarm, sizeof(*r.alarm));
 }
 
 cu_result cuModuleGetFunction(cu_function *function, cu_module module, const char *name)
 {
-    if (strcmp(name, SHMEM_SERVICE_KERNEL) != 0)
+    if (strcmp(name, TUTTI_ACCESS_KERNEL) != 0)
         return base_cuModuleGetFunction(function, module, name);
     *function = (cu_function)(void *)&service_function;
     return require_context();
@@ -100,9 +100,9 @@ cu_result cuLaunchKernel(cu_function function, unsigned grid_x, unsigned grid_y,
     if (!grid_x || !block_x || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1)
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
     struct service *service = work_create(sizeof(*service), attempt_service);
-    service->request = *(struct shmem_kernel_request *)arguments[0];
+    service->request = *(struct tutti_access_request *)arguments[0];
     service->threads = grid_x * block_x;
-    polling_kernels += service->request.service == SHMEM_AWAIT;
+    polling_kernels += service->request.kind == TUTTI_ACCESS_WAIT;
     return stream_submit(stream, &service->work);
 }
 

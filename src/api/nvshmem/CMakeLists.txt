@@ -1,8 +1,12 @@
-set(core access.c checked_barrier.c collective.c failure.c gpu.c gpu_work.c heap.c host.c image.S
-    job.c modules.c register.c remote.c rma_helper.c rma_helper_image.S rma_transport.c segment.c
-    stream_slot.c stream_wait.c submit.c team.c wait.c)
+set(core access.c checked_barrier.c collective.c failure.c gpu.c gpu_work.c heap.c host.c
+    job.c modules.c register.c remote.c rma_transport.c segment.c
+    stream_slot.c stream_wait.c team.c wait.c)
 set(core_dir ${PROJECT_SOURCE_DIR}/src/shmem)
 list(TRANSFORM core PREPEND ${core_dir}/)
+set(cuda_dir ${PROJECT_SOURCE_DIR}/src/cuda)
+set(rma_dir ${PROJECT_SOURCE_DIR}/src/rma)
+list(APPEND core ${cuda_dir}/access.c ${cuda_dir}/access_image.S ${rma_dir}/helper.c
+    ${rma_dir}/helper_image.S)
 add_library(tutti_shmem OBJECT ${core} init.c memory.c mpi.c teams.c unimplemented.c)
 target_link_libraries(tutti_shmem PRIVATE tutti_base tutti_fast)
 if(TUTTI_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
@@ -25,23 +29,24 @@ if(TUTTI_KERNELS AND TUTTI_NVCC)
     string(REPLACE sm_ compute_ oldest ${oldest})
     list(JOIN machines , machines)
     file(GLOB headers ${PROJECT_SOURCE_DIR}/include/tutti/nvshmem/*)
-    set(image ${CMAKE_CURRENT_BINARY_DIR}/service.fatbin)
+    set(image ${CMAKE_CURRENT_BINARY_DIR}/access.fatbin)
     add_custom_command(OUTPUT ${image}
         COMMAND ${TUTTI_NVCC} --fatbin -std=c++17 -Wno-deprecated-gpu-targets -arch=${oldest}
             -code=${machines},${oldest} -I${PROJECT_SOURCE_DIR}/src
-            -I${PROJECT_SOURCE_DIR}/include/tutti -o ${image} ${core_dir}/service.cu
-        DEPENDS ${core_dir}/service.cu ${core_dir}/request.h ${headers}
+            -I${PROJECT_SOURCE_DIR}/include/tutti -o ${image} ${cuda_dir}/access_kernel.cu
+        DEPENDS ${cuda_dir}/access_kernel.cu ${cuda_dir}/access_kernel.h ${headers}
         COMMENT "Compiling NVSHMEM's kernel")
-    set_source_files_properties(${core_dir}/image.S PROPERTIES
+    set_source_files_properties(${cuda_dir}/access_image.S PROPERTIES
         COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${image}" OBJECT_DEPENDS ${image})
 endif()
 
 # It is not installed: the libraries carry it.
-add_executable(tutti-porter ${core_dir}/rma_helper_main.c ${core_dir}/submit.c ${core_dir}/image.S
-    ${PROJECT_SOURCE_DIR}/src/cuda/helper_gpu.c ${PROJECT_SOURCE_DIR}/src/cuda/memory.c)
+add_executable(tutti-porter ${rma_dir}/helper_main.c ${cuda_dir}/access.c
+    ${cuda_dir}/access_image.S
+    ${cuda_dir}/helper_gpu.c ${cuda_dir}/memory.c)
 target_link_libraries(tutti-porter PRIVATE tutti_base)
 set(rma_helper ${CMAKE_CURRENT_BINARY_DIR}/tutti-porter)
-set_source_files_properties(${core_dir}/rma_helper_image.S PROPERTIES
+set_source_files_properties(${rma_dir}/helper_image.S PROPERTIES
     COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${rma_helper}" OBJECT_DEPENDS ${rma_helper})
 add_dependencies(tutti_shmem tutti-porter)
 
