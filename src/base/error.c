@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static void append(tutti_error *err, const char *format, va_list args)
+const char *tutti_rank_noun = "rank";
+
+static void error_append_list(tutti_error *err, const char *format, va_list args)
 {
     size_t used = strlen(err->text);
     vsnprintf(err->text + used, sizeof(err->text) - used, format, args);
@@ -14,7 +16,7 @@ void tutti_error_append(tutti_error *err, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    append(err, format, args);
+    error_append_list(err, format, args);
     va_end(args);
 }
 
@@ -47,17 +49,21 @@ void tutti_error_append_ranks(tutti_error *err, const bool *chosen, int ranks)
     int count = 0;
     for (int rank = 0; rank < ranks; rank++)
         count += chosen[rank];
-    const char *before = count > 1 ? "ranks " : "rank ";
+    if (count)
+        tutti_error_append(err, "%s%s", tutti_rank_noun, count > 1 ? "s" : "");
+
+    const char *separator = " ";
     for (int rank = 0; rank < ranks; rank++) {
         if (!chosen[rank])
             continue;
-        int first = rank;
+
+        const int first = rank;
         while (rank + 1 < ranks && chosen[rank + 1])
             rank++;
-        tutti_error_append(err, "%s%d", before, first);
+        tutti_error_append(err, "%s%d", separator, first);
         if (rank > first)
             tutti_error_append(err, "-%d", rank);
-        before = ", ";
+        separator = ", ";
     }
 }
 

@@ -43,6 +43,10 @@ tutti_status tutti_error_prefix(tutti_error *err, const char *format, ...)
 void tutti_error_append(tutti_error *err, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 
+/* What messages call a member of a job: "rank", or "PE". An interface that has another word sets it
+ * before it makes a communicator. Each interface links its own copy. */
+extern const char *tutti_rank_noun;
+
 /* Appends "rank 3" or "ranks 0-2, 5". */
 void tutti_error_append_ranks(tutti_error *err, const bool *chosen, int ranks);
 

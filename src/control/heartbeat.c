@@ -22,7 +22,7 @@ enum kind {
 
 struct note {
     uint32_t kind;
-    struct tutti_failure_notice notice;
+    struct tutti_failure notice;
 };
 
 struct tutti_link {
@@ -35,13 +35,13 @@ struct tutti_link {
     struct tutti_link *next;
 };
 
-static void heartbeat_record_failure(struct tutti_heartbeat *heartbeat, const tutti_error *failure,
-                                     bool is_an_end, int64_t delay)
+static void heartbeat_record_failure(struct tutti_heartbeat *heartbeat,
+                                     struct tutti_failure failure, int64_t delay)
 {
     int64_t from = tutti_now() + delay;
-    if (heartbeat->heard.failure.status && heartbeat->confirmed_from <= from)
+    if (heartbeat->heard.error.status && heartbeat->confirmed_from <= from)
         return;
-    heartbeat->heard = (struct tutti_failure_notice){*failure, is_an_end};
+    heartbeat->heard = failure;
     heartbeat->confirmed_from = from;
 }
 
@@ -58,13 +58,16 @@ static struct tutti_link *add_link(struct tutti_heartbeat *heartbeat, int fd, in
     struct tutti_link *link = tutti_sys_alloc(sizeof(*link), &err);
     if (!link) {
         tutti_tcp_close(fd);
-        heartbeat_record_failure(heartbeat, &err, false, 0);
+        heartbeat_record_failure(
+            heartbeat,
+            (struct tutti_failure){.rank = heartbeat->address_book->rank_map->rank, .error = err},
+            0);
         return NULL;
     }
     *link = (struct tutti_link){fd, rank, .next = heartbeat->links};
     heartbeat->links = link;
     link_queue(link, opening, size);
-    if (heartbeat->told.failure.status)
+    if (heartbeat->told.error.status)
         link_queue(link, &(struct note){FAILURE, heartbeat->told}, sizeof(struct note));
     return link;
 }
@@ -92,7 +95,9 @@ static void heartbeat_on_peer_lost(struct tutti_heartbeat *heartbeat, int rank, 
         tutti_error_set(&err, TUTTI_E_REMOTE, 0, "rank %d (process %d at %s) exited or was killed",
                         rank, peer_address.pid, tutti_endpoint_print(&peer_address.endpoint).text);
         if (is_known)
-            heartbeat_record_failure(heartbeat, &err, true, provisional_delay);
+            heartbeat_record_failure(heartbeat,
+                                     (struct tutti_failure){TUTTI_CAUSE_DIED, rank, .error = err},
+                                     provisional_delay);
         return;
     }
     if (is_known) {
@@ -109,7 +114,8 @@ static void heartbeat_on_peer_lost(struct tutti_heartbeat *heartbeat, int rank, 
         tutti_address_book_explain(address_book, rank, strerror_r(errnum, words, sizeof(words)),
                                    &err);
     }
-    heartbeat_record_failure(heartbeat, &err, true, 0);
+    heartbeat_record_failure(heartbeat,
+                             (struct tutti_failure){TUTTI_CAUSE_CUT_OFF, rank, .error = err}, 0);
 }
 
 /* The other hosts in turn, each from the rank with the same local rank, so that links spread
@@ -143,16 +149,20 @@ static void link_forward(struct tutti_heartbeat *heartbeat)
         else if (status == TUTTI_E_REMOTE)
             heartbeat_on_peer_lost(heartbeat, rank, false, errno);
         else
-            heartbeat_record_failure(heartbeat, &err, false, 0);
+            heartbeat_record_failure(
+                heartbeat,
+                (struct tutti_failure){.rank = heartbeat->address_book->rank_map->rank,
+                                       .error = err},
+                0);
     }
-    heartbeat->is_linked |= !heartbeat->forward && !heartbeat->heard.failure.status;
+    heartbeat->is_linked |= !heartbeat->forward && !heartbeat->heard.error.status;
 }
 
 /* Returns whether the link lasts. What has arrived is read even if sending has failed. */
 static bool link_advance(struct tutti_heartbeat *heartbeat, struct tutti_link *link)
 {
     const int unsent = tutti_tcp_push(link->fd, link->out, link->queued, &link->sent);
-    tutti_error *failure = &link->in.notice.failure;
+    tutti_error *failure = &link->in.notice.error;
     int errnum;
     for (; !(errnum = tutti_tcp_pull(link->fd, &link->in, sizeof(link->in), &link->received));
          link->received = 0) {
@@ -160,7 +170,7 @@ static bool link_advance(struct tutti_heartbeat *heartbeat, struct tutti_link *l
         heartbeat->is_linked |= link == heartbeat->forward;
         tutti_text_make_printable(failure->text, sizeof(failure->text));
         if (link->in.kind == FAILURE && failure->status)
-            heartbeat_record_failure(heartbeat, failure, link->in.notice.is_an_end, 0);
+            heartbeat_record_failure(heartbeat, link->in.notice, 0);
         if (link->in.kind == GOODBYE)
             return false;
     }
@@ -192,7 +202,7 @@ bool tutti_heartbeat_advance(struct tutti_heartbeat *heartbeat)
     }
     if (!heartbeat->is_closing)
         link_forward(heartbeat);
-    return heartbeat->heard.failure.status && tutti_now() >= heartbeat->confirmed_from;
+    return heartbeat->heard.error.status && tutti_now() >= heartbeat->confirmed_from;
 }
 
 /* At once, since the process may be about to exit. */
@@ -203,10 +213,9 @@ static void heartbeat_broadcast(struct tutti_heartbeat *heartbeat, const struct 
     tutti_heartbeat_advance(heartbeat);
 }
 
-void tutti_heartbeat_announce(struct tutti_heartbeat *heartbeat,
-                              const struct tutti_failure_notice *notice)
+void tutti_heartbeat_announce(struct tutti_heartbeat *heartbeat, const struct tutti_failure *notice)
 {
-    if (heartbeat->told.failure.status || heartbeat->is_closing)
+    if (heartbeat->told.error.status || heartbeat->is_closing)
         return;
     heartbeat->told = *notice;
     heartbeat_broadcast(heartbeat, &(struct note){FAILURE, *notice});

@@ -8,15 +8,10 @@
 #define TUTTI_CONTROL_HEARTBEAT_H
 
 #include "control/address_book.h"
+#include "runtime/failure.h"
 
 enum {
     TUTTI_RPC_HEARTBEAT = UINT16_MAX
-};
-
-/* A communicator's failure, in the words for a rank that did not cause it. */
-struct tutti_failure_notice {
-    tutti_error failure;
-    uint32_t is_an_end;
 };
 
 struct tutti_heartbeat {
@@ -25,8 +20,8 @@ struct tutti_heartbeat {
     int passed;     /* ranks that have been tried for the forward link */
     bool is_linked; /* it has been, or no other host is left */
     bool is_closing;
-    struct tutti_failure_notice told; /* to every link, present and future */
-    struct tutti_failure_notice heard;
+    struct tutti_failure told; /* to every link, present and future */
+    struct tutti_failure heard;
     int64_t confirmed_from; /* when `heard` may be acted on */
 };
 
@@ -38,7 +33,7 @@ bool tutti_heartbeat_advance(struct tutti_heartbeat *heartbeat);
 
 /* Only the first counts. */
 void tutti_heartbeat_announce(struct tutti_heartbeat *heartbeat,
-                              const struct tutti_failure_notice *notice);
+                              const struct tutti_failure *notice);
 
 /* Says goodbye. The links go as their other ends hang up. */
 void tutti_heartbeat_say_goodbye(struct tutti_heartbeat *heartbeat);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "control/wait.h"
+#include "runtime/timing.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -90,11 +91,11 @@ static tutti_status node_rendezvous(struct tutti_node *node, struct tutti_rendez
         node->rpc ? tutti_rpc_address_book(node->rpc)->peer_addresses : NULL, err);
 }
 
-static void node_fail(struct tutti_node *node, const tutti_error *err, bool is_an_end);
+static void node_confirm_provisional(void *arg);
 
-static void node_on_failure_notice(void *node, const struct tutti_failure_notice *notice)
+static void node_on_failure_notice(void *node, const struct tutti_failure *notice)
 {
-    node_fail(node, &notice->failure, notice->is_an_end);
+    tutti_node_record_failure(node, notice);
 }
 
 tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
@@ -102,7 +103,11 @@ tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
                              tutti_error *err)
 {
     struct tutti_rendezvous_client client = {id, &node->rank_map, &node->settings, .stop = stop};
-    tutti_status status = tutti_rank_map_open(&node->rank_map, err);
+    pthread_mutex_init(&node->provisional_lock, NULL);
+    tutti_status status =
+        tutti_timer_open(&node->provisional_timer, node_confirm_provisional, node, err);
+    if (!status)
+        status = tutti_rank_map_open(&node->rank_map, err);
     if (!status)
         status = node_rendezvous(node, &client, hooks, err);
     if (status)
@@ -115,6 +120,7 @@ tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
 
 void tutti_node_leave(struct tutti_node *node)
 {
+    tutti_timer_close(&node->provisional_timer);
     if (node->rpc) {
         tutti_node_forward_failure(node);
         tutti_mailbox_close(&node->mailbox, node->rpc);
@@ -147,37 +153,36 @@ tutti_presence tutti_node_probe(struct tutti_node *node, int rank)
         presence = atomic_load(&entry->presence);
     }
     if (presence == TUTTI_RANK_DEAD && !tutti_node_failed(node)) {
-        tutti_error err;
-        tutti_error_set(&err, TUTTI_E_REMOTE, 0, "rank %d (process %d) exited or was killed",
-                        tutti_node_global_rank(node, rank), entry->pid);
-        tutti_node_end(node, &err);
+        struct tutti_failure death = {.cause = TUTTI_CAUSE_DIED,
+                                      .rank = tutti_node_global_rank(node, rank)};
+        tutti_error_set(&death.error, TUTTI_E_REMOTE, 0, "%s %d (process %d) exited or was killed",
+                        tutti_rank_noun, death.rank, entry->pid);
+        tutti_node_record_failure(node, &death);
     }
     return presence;
 }
 
 void tutti_node_suspect(struct tutti_node *node, int rank)
 {
-    const int64_t limit = tutti_now() + TUTTI_SECOND;
+    const int64_t limit = tutti_now() + TUTTI_DELAY(DYING);
     while (tutti_node_probe(node, rank) == TUTTI_RANK_PRESENT && !tutti_node_failed(node) &&
            tutti_now() < limit)
         tutti_sys_sleep(TUTTI_MS);
 }
 
 /* Another rank's system or CUDA error is a remote error. */
-static void put_for_others(const struct tutti_node *node, int rank, tutti_error *err)
+static void failure_put_for_others(struct tutti_failure *failure)
 {
-    if (err->status <= TUTTI_E_ARGUMENT) {
-        err->status = TUTTI_E_REMOTE;
-        tutti_error_prefix(err, "rank %d failed", tutti_node_global_rank(node, rank));
+    if (failure->error.status <= TUTTI_E_ARGUMENT) {
+        failure->error.status = TUTTI_E_REMOTE;
+        tutti_error_prefix(&failure->error, "%s %d failed", tutti_rank_noun, failure->rank);
     }
 }
 
 static void node_announce(struct tutti_node *node, int rank)
 {
-    const struct tutti_rank_shared *entry = &node->shared->ranks[rank];
-    struct tutti_failure_notice notice = {.is_an_end = entry->failure_is_an_end};
-    tutti_error_set(&notice.failure, entry->failure.status, 0, "%s", entry->failure.text);
-    put_for_others(node, rank, &notice.failure);
+    struct tutti_failure notice = node->shared->ranks[rank].failure;
+    failure_put_for_others(&notice);
     tutti_rpc_announce(node->rpc, &notice);
 }
 
@@ -188,52 +193,105 @@ void tutti_node_forward_failure(struct tutti_node *node)
         node_announce(node, failed_by - 1);
 }
 
-static void node_fail(struct tutti_node *node, const tutti_error *err, bool is_an_end)
+void tutti_node_record_failure(struct tutti_node *node, const struct tutti_failure *failure)
 {
-    uint32_t nobody = 0;
     if (atomic_flag_test_and_set(&node->failure_written)) {
         while (!tutti_node_failed(node)) /* another thread of this rank is about to */
             sched_yield();
         return;
     }
-    /* Each rank has its own text, so one that dies in mid-sentence blocks nobody. The exchange
-     * publishes it to the load in tutti_node_status(). */
-    node->shared->ranks[node->rank].failure = *err;
-    node->shared->ranks[node->rank].failure_is_an_end = is_an_end;
+
+    /* Each rank has its own record, so one that dies while it writes blocks nobody. Only the text
+     * up to its end is copied, since the record travels to other hosts. */
+    struct tutti_failure *own = &node->shared->ranks[node->rank].failure;
+    own->cause = failure->cause;
+    own->rank = failure->rank;
+    own->exit_status = failure->exit_status;
+    tutti_error_set(&own->error, failure->error.status, 0, "%s", failure->error.text);
+
     /* Other hosts are told first. A program that sees the failure may exit, and be blamed. */
     if (node->rpc && !tutti_node_failed(node))
         node_announce(node, node->rank);
+
+    /* Publishes the record to the load in tutti_node_failure(). */
+    uint32_t nobody = 0;
     atomic_compare_exchange_strong(&node->shared->failed_by, &nobody, node->rank + 1);
     tutti_node_wake(node);
 }
 
+/* Reaching for a dead rank's memory fails in many ways, and the death is the better explanation. */
+static void node_look_for_deaths(struct tutti_node *node)
+{
+    for (int rank = 0; rank < node->size; rank++)
+        tutti_node_probe(node, rank);
+}
+
 void tutti_node_fail(struct tutti_node *node, const tutti_error *err)
 {
-    /* Reaching for a dead rank's memory fails in many ways, and the death is the better
-     * explanation. */
-    for (int rank = 0; rank < node->size && err->status != TUTTI_E_USAGE; rank++)
-        tutti_node_probe(node, rank);
-    node_fail(node, err, false);
+    const struct tutti_failure failure = {
+        .cause = TUTTI_CAUSE_ERROR, .rank = node->rank_map.rank, .error = *err};
+
+    if (err->status != TUTTI_E_USAGE)
+        node_look_for_deaths(node);
+    tutti_node_record_failure(node, &failure);
 }
 
 void tutti_node_end(struct tutti_node *node, const tutti_error *err)
 {
-    node_fail(node, err, true);
+    const struct tutti_failure failure = {
+        .cause = TUTTI_CAUSE_ABORTED, .rank = node->rank_map.rank, .error = *err};
+    tutti_node_record_failure(node, &failure);
+}
+
+void tutti_node_fail_provisionally(struct tutti_node *node, const struct tutti_failure *failure)
+{
+    const int weakness = tutti_failure_weakness(failure);
+
+    pthread_mutex_lock(&node->provisional_lock);
+    if (!node->provisional.error.status || weakness < tutti_failure_weakness(&node->provisional)) {
+        node->provisional = *failure;
+        tutti_timer_set(&node->provisional_timer, weakness * TUTTI_DELAY(PROVISIONAL));
+    }
+    pthread_mutex_unlock(&node->provisional_lock);
+}
+
+static void node_confirm_provisional(void *arg)
+{
+    struct tutti_node *node = arg;
+
+    pthread_mutex_lock(&node->provisional_lock);
+    const struct tutti_failure failure = node->provisional;
+    pthread_mutex_unlock(&node->provisional_lock);
+
+    if (!tutti_failure_is_an_end(&failure))
+        node_look_for_deaths(node);
+    tutti_node_record_failure(node, &failure);
+}
+
+bool tutti_node_failure(const struct tutti_node *node, struct tutti_failure *failure)
+{
+    const int rank = (int)atomic_load(&node->shared->failed_by) - 1;
+    if (rank < 0)
+        return false;
+
+    *failure = node->shared->ranks[rank].failure;
+    if (rank != node->rank)
+        failure_put_for_others(failure);
+    return true;
 }
 
 bool tutti_node_was_ended(const struct tutti_node *node)
 {
     uint32_t failed_by = atomic_load(&node->shared->failed_by);
-    return failed_by && node->shared->ranks[failed_by - 1].failure_is_an_end;
+    return failed_by && tutti_failure_is_an_end(&node->shared->ranks[failed_by - 1].failure);
 }
 
 tutti_status tutti_node_status(const struct tutti_node *node, tutti_error *err)
 {
-    int rank = (int)atomic_load(&node->shared->failed_by) - 1;
-    if (rank < 0)
+    struct tutti_failure failure;
+    if (!tutti_node_failed(node) || !tutti_node_failure(node, &failure))
         return TUTTI_OK;
-    *err = node->shared->ranks[rank].failure;
-    if (rank != node->rank)
-        put_for_others(node, rank, err);
+
+    *err = failure.error;
     return err->status;
 }

@@ -8,6 +8,8 @@
 #include "base/types.h"
 #include "control/mailbox.h"
 #include "mem/segment.h"
+#include "runtime/failure.h"
+#include "runtime/service.h"
 
 #include <sched.h>
 #include <stdalign.h>
@@ -39,8 +41,7 @@ struct tutti_rank_shared {
     uint64_t process;
     int pid;
     cpu_set_t cpus;
-    tutti_error failure; /* written once, before the node's shared state names this rank */
-    bool failure_is_an_end;
+    struct tutti_failure failure; /* written once, before `failed_by` names this rank */
     /* A rank can be one split ahead of another, but not two. */
     struct tutti_split_key_slot split_keys[2];
     struct tutti_child_id_slot child_ids[TUTTI_MAX_RANKS]; /* by sender */
@@ -70,6 +71,10 @@ struct tutti_node {
     bool one_process;    /* holds the whole world */
     bool has_siblings;   /* another rank is in this process */
     atomic_flag failure_written;
+    /* A weak cause that waits for a better one, until the timer goes off. */
+    pthread_mutex_t provisional_lock;
+    struct tutti_failure provisional;
+    struct tutti_timer provisional_timer;
     uint32_t splits, child_ids_taken[TUTTI_MAX_RANKS];
 };
 
@@ -100,7 +105,16 @@ void tutti_node_suspect(struct tutti_node *node, int rank);
  * may. */
 void tutti_node_fail(struct tutti_node *node, const tutti_error *err);
 
-/* The same, for a rank that has gone or stopped it, which need not be anybody's mistake. */
+/* As tutti_node_fail(), with any cause. */
+void tutti_node_record_failure(struct tutti_node *node, const struct tutti_failure *failure);
+
+/* Records a weak cause after its delay, unless a better one comes first. Any thread may. */
+void tutti_node_fail_provisionally(struct tutti_node *node, const struct tutti_failure *failure);
+
+/* Copies the communicator's failure, and returns whether it has one. */
+bool tutti_node_failure(const struct tutti_node *node, struct tutti_failure *failure);
+
+/* As tutti_node_fail(), for this rank's abort of the communicator. */
 void tutti_node_end(struct tutti_node *node, const tutti_error *err);
 bool tutti_node_was_ended(const struct tutti_node *node);
 

@@ -262,7 +262,7 @@ void tutti_rpc_call_free(struct tutti_rpc *self, struct tutti_rpc_call **call)
     *call = NULL;
 }
 
-void tutti_rpc_announce(struct tutti_rpc *self, const struct tutti_failure_notice *notice)
+void tutti_rpc_announce(struct tutti_rpc *self, const struct tutti_failure *notice)
 {
     pthread_mutex_lock(&self->lock);
     tutti_heartbeat_announce(&self->heartbeat, notice);

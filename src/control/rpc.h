@@ -43,7 +43,7 @@ struct tutti_rpc_call {
 
 struct tutti_rpc;
 
-typedef void tutti_failure_notice_reader(void *arg, const struct tutti_failure_notice *notice);
+typedef void tutti_failure_notice_reader(void *arg, const struct tutti_failure *notice);
 
 /* Listens, and fills in `own`. The address book's entries must be filled in before the start. */
 tutti_status tutti_rpc_open(const struct tutti_rendezvous_client *client,
@@ -60,7 +60,7 @@ tutti_status tutti_rpc_start(struct tutti_rpc *rpc, tutti_failure_notice_reader 
 void tutti_rpc_close(struct tutti_rpc *rpc);
 
 /* The rest are for any thread. */
-void tutti_rpc_announce(struct tutti_rpc *rpc, const struct tutti_failure_notice *notice);
+void tutti_rpc_announce(struct tutti_rpc *rpc, const struct tutti_failure *notice);
 
 /* For TUTTI_RPC_ENGINES, this sets the handler's number to the next one. */
 void tutti_rpc_register(struct tutti_rpc *rpc, struct tutti_rpc_handler *handler);
