@@ -2,7 +2,8 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 
 target_sources(tutti_core PRIVATE
-    cuda/device.c cuda/fill_helper.c cuda/helper.c cuda/image.S cuda/memory.c cuda/topology.c
+    cuda/device.c cuda/gpu_helper.c cuda/helper.c cuda/helper_image.S cuda/image.S cuda/memory.c
+    cuda/topology.c
     engine/gpu/choice.c
     engine/gpu/common/cuda_worker.c engine/gpu/common/launch.c engine/gpu/common/op_signature.c
     engine/gpu/common/resources.c engine/gpu/common/share.c
@@ -15,9 +16,12 @@ target_sources(tutti_core PRIVATE
     engine/gpu/shared/post.c engine/gpu/shared/release.c engine/gpu/shared/replay.c
     engine/gpu/shared/resources.c engine/gpu/shared/staging.c engine/gpu/shared/stream.c)
 
-# The library looks for it in its own folder.
-add_executable(tutti-fill cuda/fill_helper_main.c cuda/helper_gpu.c)
-target_link_libraries(tutti-fill PRIVATE tutti_base)
-set_target_properties(tutti-fill PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TUTTI_LIB_DIR})
-add_dependencies(tutti_core tutti-fill)
-install(TARGETS tutti-fill RUNTIME DESTINATION lib/tutti)
+# The GPU helper is not installed: the libraries carry it. The layer that has its service adds
+# main() with target_sources().
+add_executable(tutti-helper cuda/helper_server.c cuda/memory.c)
+target_sources(tutti-helper PRIVATE cuda/helper_main.c)
+target_link_libraries(tutti-helper PRIVATE tutti_base)
+set(helper_program ${CMAKE_CURRENT_BINARY_DIR}/tutti-helper)
+set_source_files_properties(cuda/helper_image.S PROPERTIES
+    COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${helper_program}" OBJECT_DEPENDS ${helper_program})
+add_dependencies(tutti_core tutti-helper)

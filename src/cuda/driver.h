@@ -13,6 +13,7 @@
 
 typedef int cu_result;
 typedef unsigned long long cu_address;
+typedef unsigned long long cu_physical; /* memory of cuMemCreate(), apart from any address */
 typedef struct CUctx_st *cu_context;
 typedef struct CUstream_st *cu_stream;
 typedef struct CUevent_st *cu_event;
@@ -28,6 +29,11 @@ typedef struct {
 typedef struct {
     unsigned char bytes[64];
 } cu_ipc_handle;
+
+typedef struct {
+    int location_kind, device;
+    int flags;
+} cu_mem_access;
 
 enum {
     TUTTI_CU_MOST_MEM_OPS = 255 /* in a batch */
@@ -81,6 +87,9 @@ typedef struct {
     X(CU_MEMHOSTREGISTER_PORTABLE, 1)                           \
     X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                          \
     X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                    \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)              \
+    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                           \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                    \
     X(CU_STREAM_NON_BLOCKING, 1)                                \
     X(CU_EVENT_DISABLE_TIMING, 2)                               \
     X(CU_EVENT_RECORD_EXTERNAL, 1)                              \
@@ -131,6 +140,17 @@ enum {
     X(ipc_export, cuIpcGetMemHandle, (cu_ipc_handle * handle, cu_address base))                   \
     X(ipc_open, cuIpcOpenMemHandle_v2, (cu_address * base, cu_ipc_handle handle, unsigned flags)) \
     X(ipc_close, cuIpcCloseMemHandle, (cu_address base))                                          \
+    X(physical_release, cuMemRelease, (cu_physical physical))                                     \
+    X(address_reserve, cuMemAddressReserve,                                                       \
+      (cu_address * address, size_t size, size_t alignment, cu_address hint,                      \
+       unsigned long long flags))                                                                 \
+    X(address_free, cuMemAddressFree, (cu_address address, size_t size))                          \
+    X(mem_map, cuMemMap,                                                                          \
+      (cu_address address, size_t size, size_t offset, cu_physical physical,                      \
+       unsigned long long flags))                                                                 \
+    X(mem_unmap, cuMemUnmap, (cu_address address, size_t size))                                   \
+    X(mem_set_access, cuMemSetAccess,                                                             \
+      (cu_address address, size_t size, const cu_mem_access *access, size_t count))               \
     X(stream_create, cuStreamCreate, (cu_stream * stream, unsigned flags))                        \
     X(stream_destroy, cuStreamDestroy_v2, (cu_stream stream))                                     \
     X(stream_query, cuStreamQuery, (cu_stream stream))                                            \
@@ -165,8 +185,13 @@ enum {
        void **arguments, void **extra))
 
 /* The same for calls that an older driver lacks. They are NULL there. */
-#define TUTTI_CU_NEWER_CALLS(X)      \
-    X(launch_with, cuLaunchKernelEx, \
+#define TUTTI_CU_NEWER_CALLS(X)                                                              \
+    X(physical_retain, cuMemRetainAllocationHandle, (cu_physical * physical, void *address)) \
+    X(physical_export, cuMemExportToShareableHandle,                                         \
+      (void *file, cu_physical physical, int kind, unsigned long long flags))                \
+    X(physical_import, cuMemImportFromShareableHandle,                                       \
+      (cu_physical * physical, void *file, int kind))                                        \
+    X(launch_with, cuLaunchKernelEx,                                                         \
       (const cu_launch_config *config, cu_function function, void **arguments, void **extra))
 
 struct tutti_driver {

@@ -4,7 +4,6 @@
 
 #include "cuda/driver.h"
 
-typedef unsigned long long cu_physical;
 typedef struct CUgraphExec_st *cu_graph_exec;
 
 typedef struct {
@@ -13,10 +12,7 @@ typedef struct {
     uint64_t reserved[2];
 } cu_physical_properties;
 
-typedef struct {
-    int location_kind, device;
-    int flags;
-} cu_access;
+typedef cu_mem_access cu_access;
 
 /* X(name, value) */
 #define TEST_CU_CONSTANTS(X)                          \

@@ -204,7 +204,7 @@ static void close_engine(struct tutti_engine *engine)
 {
     struct gpu_engine *self = engine_of(engine);
     cuda_worker_stop(&self->worker);
-    tutti_fill_helper_stop(&self->nan_fill.fill_helper);
+    tutti_gpu_helper_close(&self->nan_fill.fill_helper);
     cuda_exports_close(&self->exports);
     if (self->resources) {
         gpu_replays_close(self);

@@ -21,7 +21,7 @@
 #ifndef TUTTI_ENGINE_GPU_SHARED_GPU_H
 #define TUTTI_ENGINE_GPU_SHARED_GPU_H
 
-#include "cuda/fill_helper.h"
+#include "cuda/gpu_helper.h"
 #include "engine/engine.h"
 #include "engine/gpu/common/cuda_worker.h"
 #include "engine/gpu/common/launch.h"

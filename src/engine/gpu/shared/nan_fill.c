@@ -94,13 +94,24 @@ static bool ask_worker(struct gpu_engine *self, bool has_other_way)
     return !atomic_compare_exchange_strong(&nan_fill->task, &task, WITHDRAWN) && !task;
 }
 
+static tutti_status start_helper(struct gpu_engine *self, tutti_error *err)
+{
+    const struct tutti_gpu_helper_options options = {.gpu = self->resources->base.device->uuid,
+                                                     .timeout = 10 * TUTTI_SECOND};
+    struct tutti_gpu_helper *helper = &self->nan_fill.fill_helper;
+
+    return helper->pid ? TUTTI_OK : tutti_gpu_helper_open(helper, &options, err);
+}
+
 static void ask_fill_helper(struct gpu_engine *self, const struct cuda_buffer *target, size_t bytes)
 {
     struct gpu_nan_fill *nan_fill = &self->nan_fill;
     tutti_error err;
     if (!nan_fill->fill_helper_has_failed &&
-        tutti_fill_helper_fill(&nan_fill->fill_helper, &self->resources->base.device->uuid,
-                               &target->handle, target->address - target->base, bytes, &err)) {
+        (start_helper(self, &err) ||
+         tutti_gpu_helper_fill(&nan_fill->fill_helper, &target->handle,
+                               target->address - target->base, bytes, &err))) {
+        tutti_gpu_helper_close(&nan_fill->fill_helper);
         tutti_error_prefix(&err, "rank %d can't fill a failed operation's output with NaNs",
                            self->rank);
         tutti_log_problem(NULL, err.text);
@@ -113,8 +124,7 @@ void gpu_nan_fill_prepare(struct gpu_engine *self)
     tutti_error ignored;
     if (!self->base.node->one_process && !self->nan_fill.fill_helper_has_failed &&
         cuda_worker_is_stuck(&self->worker))
-        tutti_fill_helper_start(&self->nan_fill.fill_helper, &self->resources->base.device->uuid,
-                                &ignored);
+        start_helper(self, &ignored);
 }
 
 void gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
