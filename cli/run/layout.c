@@ -61,6 +61,10 @@ tutti_status run_layout_choose(struct run_job *job, tutti_error *err)
     if (lacks_gpus && nodes_check_fit(job, node_ranks, err))
         return err->status;
 
+    if (job->virtual_gpus && job->ranks > job->virtual_gpus)
+        tutti_say("%d ranks have %s, so a rank that selects its local rank's device may find none",
+                  job->ranks, tutti_plural(job->virtual_gpus, "virtual GPU"));
+
     if (job->nodes > 1 && job->gpus.count)
         job->node_gpus = job->virtual_gpus ? job->virtual_gpus / job->nodes : node_ranks;
     if (asks_for_virtual || lacks_gpus)

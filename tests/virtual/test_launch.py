@@ -44,6 +44,10 @@ class Layouts(JobTest):
         places = self.places("-n 2 --nodes 2 --gpus 6")
         self.assertEqual(places, ["0/1 0/2 0,1,2 virtual", "0/1 1/2 3,4,5 virtual"])
 
+    def test_more_ranks_than_the_gpus_that_were_asked_for(self):
+        self.assertIn("4 ranks have 2 virtual GPUs", self.job("-n 4 --gpus 2", "true").stderr)
+        self.assertEqual(self.job("-n 2 --gpus 2", "true").stderr, "")
+
     def test_where_there_can_be_none_each_rank_is_a_node(self):
         for flags, ranks in [("-n 2 --no-preload", 2), ("-n 65", 65)]:
             result = self.job(flags, "sh", "-c", PLACE)
