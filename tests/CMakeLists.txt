@@ -3,6 +3,18 @@ function(add_skipped_test name reason)
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endfunction()
 
+# Gives a test what tests/support/support.py needs. The further arguments name other folders of
+# tests whose helpers it imports.
+function(set_python_environment test)
+    set(folders support ${ARGN})
+    list(TRANSFORM folders PREPEND ${PROJECT_SOURCE_DIR}/tests/)
+    list(JOIN folders : path)
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT PYTHONPATH=${path}
+        TEST_BUILD=${PROJECT_BINARY_DIR} TEST_CC=${CMAKE_C_COMPILER} TEST_CMAKE=${CMAKE_COMMAND}
+        TEST_SANITIZE=${TUTTI_SANITIZE}
+        TEST_KERNELS=$<AND:$<BOOL:${TUTTI_KERNELS}>,$<BOOL:${TUTTI_NVCC}>>)
+endfunction()
+
 # Runs test_TOPIC.py of the current folder for each topic, as FOLDER.TOPIC. USES names a folder of
 # tests whose helpers they import.
 function(add_python_tests)
@@ -11,10 +23,7 @@ function(add_python_tests)
     foreach(topic IN LISTS arg_UNPARSED_ARGUMENTS)
         add_test(NAME ${folder}.${topic} COMMAND Python3::Interpreter -B -m unittest -v test_${topic}
             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-        set_property(TEST ${folder}.${topic} PROPERTY ENVIRONMENT TEST_BUILD=${PROJECT_BINARY_DIR}
-            TEST_CC=${CMAKE_C_COMPILER} TEST_CMAKE=${CMAKE_COMMAND} TEST_SANITIZE=${TUTTI_SANITIZE}
-            TEST_KERNELS=$<AND:$<BOOL:${TUTTI_KERNELS}>,$<BOOL:${TUTTI_NVCC}>>
-            PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/${arg_USES})
+        set_python_environment(${folder}.${topic} ${arg_USES})
     endforeach()
 endfunction()
 if(TUTTI_COMMAND)
@@ -29,6 +38,7 @@ add_subdirectory(library)
 add_subdirectory(nvshmem)
 add_subdirectory(fuzz)
 if(TUTTI_COMMAND)
+    add_subdirectory(support)
     add_subdirectory(cli)
     add_subdirectory(frameworks)
     add_subdirectory(virtual)

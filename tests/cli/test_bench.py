@@ -59,9 +59,7 @@ class Layouts(CommandTest):
             self.assert_all_right(report, 1)
 
     def test_ranks_wrap_round_the_gpus(self):
-        # Empty buffers, since the fake library can't reach a GPU's.
-        line = "broadcast -t5 -b0 -e0 -c0"
-        report = self.report(line, "--lib", FAKE_NCCL, env={"gpus": 2})
+        report = self.report("broadcast -t5 -b8 -e8", "--lib", FAKE_NCCL, env={"gpus": 2})
         self.assertEqual([rank["device"] for rank in report["config"]["devices"]], [0, 1, 0, 1, 0])
         self.assertEqual(report["ranks_per_gpu"], 3)
 
@@ -197,10 +195,9 @@ class Libraries(CommandTest):
             self.assertEqual(report["set_for_sharing"], expected)
 
     def test_old_nccl_gets_a_host_for_each_process(self):
-        # The fake can't cross processes, so the run ends at its first operation.
-        env = {"gpus": 1, "FAKE_NCCL_FAULT": "error", "NCCL_NET": "mine"}
+        env = {"gpus": 1, "NCCL_NET": "mine"}
         arguments = ["bench", "reduce", "--np", 2, "-b8", "-e8", "--lib", FAKE_NCCL]
-        result = self.tutti(*arguments, env=env, status=1)
+        result = self.tutti(*arguments, env=env)
         self.assertIn("shares a GPU: NCCL_HOSTID=process-0 NCCL_SOCKET_IFNAME=lo\n", result.stdout)
         for rank in range(2):
             self.assertIn(f"rank {rank} is on host process-{rank}\n", result.stderr)

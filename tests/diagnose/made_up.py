@@ -1,6 +1,7 @@
 """A healthy server as files: two sockets, each with two PCIe switches that hold a GPU and a NIC."""
 
-from support import DRIVER, write
+from diagnosis import DRIVER
+from support import write
 
 GPUS = 4
 KERNEL = "6.8.0-45-generic"

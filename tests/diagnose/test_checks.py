@@ -3,7 +3,8 @@ releases must go on reading it."""
 
 import json
 
-from support import PASTES, Report, Test, data, judge, sample, snapshot, tutti
+from diagnosis import PASTES, Report, Test, data, judge, snapshot, tutti
+from support import sample
 
 NCCL, NVSHMEM = "libraries.nccl.copies.0", "libraries.nvshmem.copies.0"
 GPU, PORT, TORCH = "nvml.gpus.1", "rdma.ports.1", "programs.list.0"

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import made_up
-from support import BUILD, Report, Test, compile_c, environment, library, nccl, write
+from diagnosis import Report, Test, environment, nccl
+from support import BUILD, compile_c, library, write
 
 MAIN = """#include <stdio.h>
 const char *which(void), *ncclGetUniqueId(void);

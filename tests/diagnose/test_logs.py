@@ -7,7 +7,8 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from support import DATA, PASTES, SANITIZED, TUTTI, Test, data, explain, sample, tutti, write
+from diagnosis import DATA, PASTES, Test, data, explain, tutti
+from support import SANITIZED, TUTTI, sample, write
 
 RULES = Path(__file__).parents[2] / "cli/rules/logs"
 LOGS = [block.split("\n", 1) for block in data("logs.txt").split("\n== ")[1:]]

@@ -4,8 +4,9 @@ import json
 import sys
 
 import made_up
+from diagnosis import Report, Test, tutti
 from made_up import fill
-from support import Report, Test, tutti, write
+from support import write
 
 GPU = "sys/bus/pci/devices/0000:13:00.0"
 PORT = "sys/class/infiniband/mlx5_1/ports/1"

@@ -1,6 +1,7 @@
 """Several snapshots."""
 
-from support import Report, Test, snapshot, write
+from diagnosis import Report, Test, snapshot
+from support import write
 
 
 class Nodes(Test):

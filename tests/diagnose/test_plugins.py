@@ -3,7 +3,8 @@
 import json
 import subprocess
 
-from support import Test, compile_c, environment, judge, library, snapshot, write
+from diagnosis import Test, environment, judge, snapshot
+from support import compile_c, library, write
 from test_libraries import RPATH, Libraries
 
 COPY = "libraries.nvshmem.copies.0"

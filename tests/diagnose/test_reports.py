@@ -7,7 +7,8 @@ import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-from support import DATA, TUTTI, Test, data, environment, judge, snapshot, tutti, write
+from diagnosis import DATA, Test, data, environment, judge, snapshot, tutti
+from support import TUTTI, write
 
 HOSTILE = "\"'><script>alert(1)</script>&\x1b]0;title\x07\u009b2J\u202e\nok    forged"
 FIELDS = [

@@ -1,6 +1,7 @@
 """The output of nccl-tests and ibstat."""
 
-from support import PASTES, Test, data, explain, sample, tutti
+from diagnosis import PASTES, Test, data, explain, tutti
+from support import sample
 
 GIB = 1 << 30
 

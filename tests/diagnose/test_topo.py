@@ -2,7 +2,7 @@
 
 import re
 
-from support import Report, Test, data, tutti
+from diagnosis import Report, Test, data, tutti
 
 SMI, NCCL, HWLOC = data("smi.txt"), data("nccl.xml"), data("hwloc.xml")
 

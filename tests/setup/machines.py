@@ -2,7 +2,7 @@
 
 import json
 
-from support import Report
+from diagnosis import Report
 
 GPUS = {
     "K80": "3.7",

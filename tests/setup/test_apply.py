@@ -7,8 +7,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+from diagnosis import Test, environment, tutti
 from machines import machine
-from support import TUTTI, Test, environment, sample, tutti, write
+from support import TUTTI, sample, write
 
 FAKES = "python3 micromamba apt-get apt-mark dpkg dpkg-query dnf rpm curl install id sudo"
 TOOLS = "sh cat cp env flock grep ln mkdir mktemp mv rm sed sleep tail uname"

@@ -9,7 +9,8 @@ import unittest
 from pathlib import Path
 
 import programs
-from support import BUILD, CC, DRIVER, SANITIZED, Report, Test, environment, library, tutti, write
+from diagnosis import DRIVER, Report, Test, environment, tutti
+from support import BUILD, CC, SANITIZED, library, write
 
 SANITIZE = [f"-fsanitize={SANITIZED}"] if SANITIZED else []
 NVCC = shutil.which("nvcc")

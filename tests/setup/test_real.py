@@ -6,7 +6,8 @@ import subprocess
 import unittest
 
 import programs
-from support import TUTTI, Test, write
+from diagnosis import Test
+from support import TUTTI, write
 from test_apply import tree
 
 

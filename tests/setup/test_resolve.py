@@ -4,8 +4,9 @@ import json
 import subprocess
 import sys
 
+from diagnosis import Report, Test, data, tutti
 from machines import machine, plan, pytorch, versions
-from support import Report, Test, data, sample, tutti, write
+from support import sample, write
 
 TORCH_12 = {"programs": pytorch("12.8", "2.27.5", "3.3.20")}
 TORCH_13 = {"programs": pytorch("13.0", "2.28.9", "3.4.5")}

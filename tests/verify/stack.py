@@ -1,40 +1,29 @@
-"""A machine for verify and tune: the driver's double, and mocks of NVIDIA's NCCL and nvcc."""
+"""A machine for verify and tune: the driver's double, the fake NCCL and a mock of nvcc."""
 
-import json
 import os
-import unittest
 from pathlib import Path
 
-from support import BUILD, SANITIZED, CommandTest
+from support import (
+    BUILD,
+    FAKE_NVIDIA_NCCL,
+    ROOT,
+    SANITIZED,
+    CommandTest,
+    JsonReport,
+    finding_text,
+    write,
+)
 
 HERE = Path(__file__).parent.resolve()
 MOCKS = BUILD / "tests/verify"
 DRIVER = MOCKS / "driver"
-HEADERS = HERE.parent.parent / "include/tutti"
+HEADERS = ROOT / "include/tutti"
 KERNELS = os.environ["TEST_KERNELS"] == "1"
 CC = os.environ["TEST_CC"] + (f" -fsanitize={SANITIZED}" if SANITIZED else "")
 
-slow = unittest.skipIf(SANITIZED, "the build without sanitizers runs it")
 
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    path.chmod(0o755)
-    return path
-
-
-def words(finding):
-    return "\n".join([finding["summary"], *finding["evidence"], finding["fix"]])
-
-
-class Report(dict):
-    """`report.ids["copy-speed"]` is the first finding with that id."""
-
-    def __init__(self, text):
-        super().__init__(json.loads(text))
-        self.ids = {f["id"]: f for f in reversed(self["findings"])}
-        self.steps = {step["id"]: step for step in self.get("steps", [])}
+def write_program(path, content):
+    return write(path, content, 0o755)
 
 
 class StackTest(CommandTest):
@@ -62,8 +51,8 @@ class StackTest(CommandTest):
         }
 
     def nccl(self, name="nccl", version="2.28.9"):
-        """Installs the mock under that name, with a header, and returns its prefix."""
-        image = (MOCKS / "libnccl.so.2").read_bytes().replace(b"2.28.9", version.encode())
+        """Installs the fake under that name, with a header, and returns its prefix."""
+        image = FAKE_NVIDIA_NCCL.read_bytes().replace(b"2.28.9", version.encode())
         write(self.folder / name / "lib/libnccl.so.2", image)
         header = (HEADERS / "nccl.h").read_text()
         for macro, number in zip(["MINOR 32", "PATCH 3"], version.split(".")[1:]):
@@ -75,9 +64,9 @@ class StackTest(CommandTest):
         return self.tutti(*line.split(), *arguments, status=status, env=self.env | env).stdout
 
     def json(self, line, *arguments, **options):
-        return Report(self.text(line, *arguments, "--json", **options))
+        return JsonReport(self.text(line, *arguments, "--json", **options))
 
     def assert_finding(self, finding, status, *parts):
-        self.assertEqual(finding["status"], status, words(finding))
+        self.assertEqual(finding["status"], status, finding_text(finding))
         for part in parts:
-            self.assertIn(part, words(finding))
+            self.assertIn(part, finding_text(finding))

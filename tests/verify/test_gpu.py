@@ -5,8 +5,8 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from stack import Report, StackTest
-from support import TUTTI
+from stack import StackTest
+from support import TUTTI, JsonReport
 
 PYTHON = os.environ.get("TEST_PYTHON")
 STEPS = ["nccl-program", "nvshmem-program", "all-reduce", "pytorch"]
@@ -23,7 +23,7 @@ class Gpu(StackTest):
             text=True,
             check=False,
         )
-        report = Report(done.stdout)
+        report = JsonReport(done.stdout)
         for finding in report["findings"]:
             print(f"{finding['status']} {finding['id']}: {finding['summary']}")
             print("".join(f"    {line}\n" for line in finding["evidence"]), end="")

@@ -2,8 +2,8 @@
 
 import signal
 
-from stack import MOCKS, StackTest, slow
-from support import wait_until
+from stack import MOCKS, StackTest
+from support import not_sampled, wait_until
 
 TUNE = "tune -b 1K -e 1K"
 TREE = "NCCL_ALGO=allreduce:Tree"
@@ -20,14 +20,14 @@ class Nvidia(StackTest):
     def settings(self, path=None):
         return [line for line in (path or self.conf).read_text().splitlines() if line[0] != "#"]
 
-    @slow
+    @not_sampled
     def test_gains_are_combined_and_bad_settings_left_out(self):
         (self.folder / ".nccl.conf").write_text("NCCL_IB_TIMEOUT=22\n")
         effects = (
             f"{TREE}>0.5 NCCL_MAX_NCHANNELS=8>0.8 NCCL_MIN_NCHANNELS=8>crash "
-            "NCCL_PROTO=allreduce:LL>0.1 NCCL_PROTO=allreduce:LL>wrong"
+            "NCCL_PROTO=allreduce:LL>0.1 NCCL_PROTO=allreduce:LL>drop_rank"
         )
-        report = self.json(TUNE, "--html", "page.html", MOCK_NCCL=effects)
+        report = self.json(TUNE, "--html", "page.html", FAKE_NCCL_FAULT=effects)
         self.assertEqual(self.settings(), ["NCCL_IB_TIMEOUT=22", TREE, "NCCL_MAX_NCHANNELS=8"])
         self.assertIn(
             "# tutti-tune 1: NCCL_ALGO allreduce:Tree (2.50x for all_reduce of float, 1 KiB, "
@@ -49,7 +49,7 @@ class Nvidia(StackTest):
             "NCCL_PROTO=LL\nNCCL_MIN_NCHANNELS=2"
         )
         effects = f"{TREE}>0.5 NCCL_ALGO=allreduce:Ring>0.8 NCCL_PROTO=LL>3"
-        report = self.json(TUNE, MOCK_NCCL=effects, NCCL_CONF_FILE=self.conf, gpus=1)
+        report = self.json(TUNE, FAKE_NCCL_FAULT=effects, NCCL_CONF_FILE=self.conf, gpus=1)
         self.assertEqual(self.settings(), ["NCCL_PROTO=LL", "NCCL_MIN_NCHANNELS=2", TREE])
         self.assertAlmostEqual(report["confirmation"]["gain"], 2, delta=0.05)
         default = report["curves"][0]["series"][0]["points"][0]
@@ -63,20 +63,22 @@ class Nvidia(StackTest):
         ours = "# tutti-tune 1: TUTTI_A 1 (old)\nTUTTI_A=1\n"
         (self.folder / ".nccl.conf").write_text(f"NCCL_MAX_CTAS=2\nNCCL_PROTO=LL\n{ours}")
         self.conf.write_text("NCCL_MAX_CTAS=4\n")
-        report = self.json(TUNE, MOCK_NCCL=f"{TREE}>0.5")
+        report = self.json(TUNE, FAKE_NCCL_FAULT=f"{TREE}>0.5")
         self.assert_finding(report.ids["own-settings"], "info", "NCCL_PROTO")
         self.assertEqual(self.settings(), ["NCCL_MAX_CTAS=4", "NCCL_PROTO=LL", "TUTTI_A=1", TREE])
         self.assertIn(ours, self.conf.read_text())
 
     def test_defaults_are_best(self):
-        out = self.text(TUNE, MOCK_NCCL=f"{TREE}>1.5", **PINNED)
+        out = self.text(TUNE, FAKE_NCCL_FAULT=f"{TREE}>1.5", **PINNED)
         self.assertTrue(out.endswith("The defaults are best, so nothing was written.\n"), out)
         self.assertIn(f"0.67x  {TREE}", out)
         self.assertFalse(self.conf.exists())
 
-    @slow
+    @not_sampled
     def test_the_file_on_standard_output(self):
-        out = self.text(TUNE, "--output", "-", "--lib", "nccl", MOCK_NCCL=f"{TREE}>0.5", **PINNED)
+        out = self.text(
+            TUNE, "--output", "-", "--lib", "nccl", FAKE_NCCL_FAULT=f"{TREE}>0.5", **PINNED
+        )
         self.assertRegex(out, rf"\A# tutti-tune 1: .*\n{TREE}\n\Z")
         self.assertFalse(self.conf.exists())
 
@@ -85,19 +87,19 @@ class Nvidia(StackTest):
         self.assertEqual(report["verdict"]["status"], "failed")
         self.assertEqual(report.ids["default"]["cause"], "no-interface")
 
-    @slow
+    @not_sampled
     def test_a_hang_is_a_finding(self):
-        report = self.json(TUNE, "--timeout", 1, status=1, MOCK_NCCL=">hang")
+        report = self.json(TUNE, "--timeout", 1, status=1, FAKE_NCCL_FAULT="hang")
         self.assert_finding(report.ids["default"], "fail", "the default hung")
 
-    @slow
+    @not_sampled
     def test_the_budget_ends_a_run(self):
-        report = self.json(TUNE, "--budget", 1, "--timeout", 600, MOCK_NCCL=">hang")
+        report = self.json(TUNE, "--budget", 1, "--timeout", 600, FAKE_NCCL_FAULT="hang")
         self.assertEqual(report["verdict"]["status"], "undecided")
         self.assert_finding(report.ids["tuning"], "warn", "--budget")
 
     def test_an_interrupt_leaves_nothing(self):
-        process = self.start(*TUNE.split(), env=self.env | {"MOCK_NCCL": ">hang"})
+        process = self.start(*TUNE.split(), env=self.env | {"FAKE_NCCL_FAULT": "hang"})
         wait_until(lambda: list(self.scratch.glob("*/bench.log")))
         process.terminate()
         self.finish(process, -signal.SIGTERM)

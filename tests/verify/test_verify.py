@@ -6,8 +6,8 @@ import signal
 import subprocess
 import unittest
 
-from stack import CC, DRIVER, HEADERS, KERNELS, StackTest, slow, write
-from support import BUILD, LIBRARY, is_running, wait_until
+from stack import CC, DRIVER, HEADERS, KERNELS, StackTest, write_program
+from support import BUILD, LIBRARY, is_running, not_sampled, wait_until, write
 
 VERIFY = "verify -e 64K"
 PROGRAMS = "verify nccl-program nvshmem-program"
@@ -32,7 +32,7 @@ class NoGpu(StackTest):
         self.assertEqual(sizes, [16 << 2 * i for i in range(7)])
         self.assertRegex((self.folder / "page.html").read_text(), "(?s)PASSED</h1>.*<svg")
 
-    @slow
+    @not_sampled
     def test_a_moved_install_with_and_without_a_compiler(self):
         install = [os.environ["TEST_CMAKE"], "--install", BUILD, "--prefix", self.folder / "old"]
         subprocess.run(install, check=True, capture_output=True)
@@ -67,13 +67,15 @@ class NoGpu(StackTest):
 
     def test_a_failed_build_is_explained(self):
         error = "nccl.c:3:10: fatal error: nccl.h: No such file or directory"
-        compiler = write(self.folder / "cc", f'#!/bin/sh\necho "{error}" >&2; exit 1\n')
+        compiler = write_program(self.folder / "cc", f'#!/bin/sh\necho "{error}" >&2; exit 1\n')
         finding = self.json("verify nccl-program", status=1, CC=compiler).ids["nccl-program"]
         self.assert_finding(finding, "fail", "building a program", error, "the command was")
         self.assertEqual(finding["cause"], "nccl-header-missing")
 
     def test_unknown_output_is_shown_and_inert(self):
-        compiler = write(self.folder / "cc", "#!/bin/sh\nprintf 'odd\\033[2J\\0<b>'; exit 3\n")
+        compiler = write_program(
+            self.folder / "cc", "#!/bin/sh\nprintf 'odd\\033[2J\\0<b>'; exit 3\n"
+        )
         out = self.text("verify nccl-program --html page.html", status=1, CC=compiler)
         self.assertIn("exited with status 3", out)
         self.assertIn(r"odd\x1b[2J <b>", out)
@@ -83,7 +85,7 @@ class NoGpu(StackTest):
         """Its child would outlive it."""
         sleep = shutil.which("sleep")
         script = f"#!/bin/sh\n{sleep} 600 & echo $! >draft; {shutil.which('mv')} draft pid; wait\n"
-        return write(self.folder / "cc", script)
+        return write_program(self.folder / "cc", script)
 
     def test_an_interrupt_ends_every_process(self):
         process = self.start("verify", "nccl-program", env=self.env | {"CC": self.stuck_compiler()})
@@ -92,7 +94,7 @@ class NoGpu(StackTest):
         self.finish(process, -signal.SIGTERM)
         wait_until(lambda: not is_running(int((self.folder / "pid").read_text())))
 
-    @slow
+    @not_sampled
     def test_keep_leaves_the_programs_and_may_be_used_again(self):
         for _ in range(2):
             self.text("verify nccl-program --keep kept")
@@ -184,14 +186,14 @@ class Gpu(StackTest):
             self.assert_finding(finding, "fail", "no socket interface found", "NCCL_SOCKET_IFNAME")
             self.assertEqual(finding["cause"], "no-interface")
 
-    @slow
+    @not_sampled
     def test_wrong_values(self):
-        for finding in self.failures(MOCK_NCCL=">wrong"):
+        for finding in self.failures(FAKE_NCCL_FAULT="drop_rank"):
             self.assert_finding(finding, "fail", "wrong values")
 
-    @slow
+    @not_sampled
     def test_a_hang_is_a_finding(self):
-        report = self.json(f"{VERIFY} all-reduce --timeout 1", status=1, MOCK_NCCL=">hang")
+        report = self.json(f"{VERIFY} all-reduce --timeout 1", status=1, FAKE_NCCL_FAULT="hang")
         self.assert_finding(report.ids["all-reduce"], "fail", "hung", "--timeout")
 
 
@@ -200,7 +202,7 @@ class Python(StackTest):
 
     def verify(self, script, *flags, **options):
         probe = '[ "$1" = -B ] && printf "\\nsys.path:\\n" && exit'
-        python = write(self.folder / "python", f"#!/bin/sh\n{probe}\n{script}\n")
+        python = write_program(self.folder / "python", f"#!/bin/sh\n{probe}\n{script}\n")
         return self.json("verify pytorch --python", python, *flags, **options).ids["pytorch"]
 
     def test_ranks_that_share_a_gpu_are_hosts_of_their_own(self):
@@ -212,7 +214,7 @@ class Python(StackTest):
         finding = self.verify('[ "$RANK" = 0 ] && echo ok; exit 0', status=1)
         self.assert_finding(finding, "fail", "only 1 of 2 ranks")
 
-    @slow
+    @not_sampled
     def test_a_hang_is_a_finding_and_its_ranks_are_ended(self):
         script = f"echo $$ >>pids; exec {shutil.which('sleep')} 600"
         for seconds in 1, 5, 25:  # a busy machine may not have started both ranks in time

@@ -4,8 +4,8 @@ import json
 import shutil
 import unittest
 
-from stack import DRIVER, KERNELS, MOCKS, Report, StackTest, write
-from support import DOUBLE, LIBRARY, SANITIZED, TUTTI
+from stack import DRIVER, KERNELS, MOCKS, StackTest, write_program
+from support import DOUBLE, LIBRARY, SANITIZED, TUTTI, JsonReport, write
 
 MACHINE = DOUBLE / "machine"
 FAULTS = MOCKS / "libmock_faults.so"
@@ -43,7 +43,7 @@ class Skipped(VirtualTest):
         self.assert_finding(finding, "skip", "GPU0 takes only one process")
 
     def test_on_virtual_gpus(self):
-        report = Report(self.inside(f"verify {STEP}"))
+        report = JsonReport(self.inside(f"verify {STEP}"))
         self.assert_finding(report.ids[STEP], "skip", "already runs on virtual GPUs")
 
 
@@ -79,7 +79,7 @@ class Step(VirtualTest):
         script = f"""#!/bin/sh
             [ "$1" = -B ] && printf "\\nsys.path:\\n" && exit
             echo "device: {device}"; [ "$2 $LOCAL_WORLD_SIZE" = "2 2" ] && echo ok"""
-        return self.step("--python", write(self.folder / "python", script), **options)
+        return self.step("--python", write_program(self.folder / "python", script), **options)
 
     def test_pytorch_has_a_device_for_each_rank(self):
         self.assert_finding(self.python("cuda:$LOCAL_RANK GPU-$RANK"), "pass", "PyTorch")
@@ -90,7 +90,7 @@ class Step(VirtualTest):
         script = """#!/bin/sh
             [ "$1" = -B ] && printf "\\nsys.path:\\n" && exit
             [ -z "$TUTTI_VIRTUAL_GPUS" ] && [ "$LOCAL_RANK" = 0 ] && echo ok"""
-        python = write(self.folder / "python", script)
+        python = write_program(self.folder / "python", script)
         report = self.json("verify pytorch --lib tutti --python", python)
         self.assert_finding(report.ids["pytorch"], "pass", "2 ranks sharing 1 GPU")
 
@@ -115,9 +115,9 @@ class InsideAJob(VirtualTest):
             return {f["id"] for f in report["findings"] if f["status"] in ("fail", "warn")}
 
         self.env |= {"LD_PRELOAD": FAULTS, "MOCK_SPOIL": "nvmlDeviceGetName"}
-        self.assertEqual(alarms(Report(self.inside("topo"))), set())
+        self.assertEqual(alarms(JsonReport(self.inside("topo"))), set())
 
-        report = Report(self.inside("doctor -v"))
+        report = JsonReport(self.inside("doctor -v"))
         for check in ("nvlink", "acs", "iommu"):
             self.assert_finding(report.ids[check], "skip", "virtual GPUs")
         self.assertEqual(alarms(report), alarms(self.json("doctor")))
@@ -126,6 +126,6 @@ class InsideAJob(VirtualTest):
 
     @needs_kernels
     def test_the_sweep_is_not_held_to_the_marks_of_real_gpus(self):
-        report = Report(self.inside("verify all-reduce -e 64K", NCCL_HOME=self.nccl()))
+        report = JsonReport(self.inside("verify all-reduce -e 64K", NCCL_HOME=self.nccl()))
         parts = ["Tutti's NCCL", "4 ranks on virtual GPUs", "not judged"]
         self.assert_finding(report.ids["all-reduce"], "pass", *parts)

@@ -1,29 +1,17 @@
-"""What the tests of doctor, topo and explain share. CTest sets the TEST_* variables."""
+"""What the tests of doctor, topo and explain share."""
 
 import json
-import os
 import subprocess
-import tempfile
-import unittest
 from pathlib import Path
 
-BUILD = Path(os.environ["TEST_BUILD"]).resolve()
-SANITIZED = os.environ.get("TEST_SANITIZE", "")
-CC = os.environ.get("TEST_CC", "cc")
-TUTTI = BUILD / "bin/tutti"
+from support import BUILD, TUTTI, FolderTest, JsonReport, library
+
 DRIVER = BUILD / "tests/diagnose/driver"
 DATA = Path(__file__).parent / "data"
-ALARMS = ("fail", "warn")
 
 
 def data(name):
     return (DATA / name).read_text()
-
-
-def sample(rows, step, start=0):
-    """All rows of a long table; under a sanitizer, where each run costs several times as much, one
-    in `step`. The rows of a table share their code, and the fuzz targets read all the data."""
-    return list(rows)[start % step :: step] if SANITIZED else rows
 
 
 def environment(**variables):
@@ -43,43 +31,18 @@ def tutti(*arguments, text=b"", **variables):
     )
 
 
-class Report(dict):
-    """A JSON report. `report.ids["gpus"]` is that finding."""
+class Report(JsonReport):
+    """Runs the command with --json."""
 
     def __init__(self, *arguments, **options):
         done = tutti(*arguments, "--json", **options)
         assert done.returncode in (0, 1) and not done.stderr, done.stderr.decode()
-        super().__init__(json.loads(done.stdout))
-        self.findings = self["findings"]
-        self.ids = {f["id"]: f for f in reversed(self.findings)}
-        self.alarms = {f["id"]: f["status"] for f in self.findings if f["status"] in ALARMS}
+        super().__init__(done.stdout)
         assert done.returncode == ("fail" in self.alarms.values())
-
-    def text(self, finding):
-        f = self.ids[finding]
-        return "\n".join([f["summary"], *f["evidence"], f["fix"]])
 
 
 def explain(text, *flags):
     return Report("explain", "-", *flags, text=text)
-
-
-def write(path, content, mode=0o644):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
-    path.chmod(mode)
-    return path
-
-
-def compile_c(path, source, *flags):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    command = [CC, "-xc", "-", "-xnone", "-o", path, "-Wl,--no-as-needed", *flags]
-    subprocess.run(command, input=source, text=True, check=True)
-    return path
-
-
-def library(path, source, *flags):
-    return compile_c(path, source, "-shared", "-fPIC", f"-Wl,-soname,{path.name}", *flags)
 
 
 def nccl(folder, version, *functions):
@@ -95,12 +58,7 @@ def nccl(folder, version, *functions):
     return library(folder / "libnccl.so.2", source)
 
 
-class Test(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name).resolve()
-
+class Test(FolderTest):
     def assert_refused(self, done, words):
         self.assertEqual((done.returncode, done.stdout), (2, b""))
         self.assertIn(words, done.stderr.decode())

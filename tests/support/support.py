@@ -1,4 +1,6 @@
-"""What the tests of the command share. CTest sets the TEST_* variables."""
+"""What the tests in Python share. CTest sets the TEST_* variables and PYTHONPATH."""
+
+from __future__ import annotations
 
 import json
 import os
@@ -7,13 +9,18 @@ import subprocess
 import tempfile
 import time
 import unittest
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["TEST_BUILD"]).resolve()
 SANITIZED = os.environ.get("TEST_SANITIZE", "")
+CC = os.environ.get("TEST_CC", "cc")
 TUTTI = BUILD / "bin/tutti"
 LIBRARY = BUILD / "lib/tutti/libnccl.so.2"
-FAKE_NCCL = BUILD / "tests/cli/fake/libnccl.so.2"
+FAKE_NCCL = BUILD / "tests/support/fake_nccl/libnccl.so.2"
+FAKE_NVIDIA_NCCL = BUILD / "tests/support/fake_nvidia_nccl/libnccl.so.2"
 DOUBLE = BUILD / "tests/double"
 PATIENCE = 60  # seconds until a test counts as hung
 IDLE = "while :; do sleep 0.02; done"
@@ -24,9 +31,33 @@ REDUCTIONS = ["all_reduce", "reduce_scatter", "reduce"]
 BENCHMARKS = REDUCTIONS + COPIES
 
 
-def sample(cases, step):
-    """Under a sanitizer, which makes each case slow, only one in `step`."""
-    return list(cases)[:: step if SANITIZED else 1]
+ALARMS = ("fail", "warn")
+
+not_sampled = unittest.skipIf(SANITIZED, "the build without sanitizers runs it")
+
+
+def sample(cases: Iterable, step: int, start: int = 0) -> list:
+    """All cases of a long table. Under a sanitizer, which makes each slow, one in `step`."""
+    return list(cases)[start % step :: step] if SANITIZED else list(cases)
+
+
+def write(path: Path, content: str | bytes, mode: int = 0o644) -> Path:
+    """Makes the folder too. Text gets a newline at its end."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
+    path.chmod(mode)
+    return path
+
+
+def compile_c(path: Path, source: str, *flags: Any) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = [CC, "-xc", "-", "-xnone", "-o", path, "-Wl,--no-as-needed", *flags]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path
+
+
+def library(path: Path, source: str, *flags: Any) -> Path:
+    return compile_c(path, source, "-shared", "-fPIC", f"-Wl,-soname,{path.name}", *flags)
 
 
 def environment(gpus=0, **variables):
@@ -55,10 +86,33 @@ def await_file(name):
     return f"until [ -e {name} ]; do sleep 0.01; done"
 
 
-class CommandTest(unittest.TestCase):
+def finding_text(finding: dict) -> str:
+    return "\n".join([finding["summary"], *finding["evidence"], finding["fix"]])
+
+
+class JsonReport(dict):
+    """What a command prints with --json. `report.ids["gpus"]` is the first finding with that id."""
+
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(json.loads(text))
+        self.findings = self["findings"]
+        self.ids = {f["id"]: f for f in reversed(self.findings)}
+        self.alarms = {f["id"]: f["status"] for f in self.findings if f["status"] in ALARMS}
+        self.steps = {step["id"]: step for step in self.get("steps", []) if "id" in step}
+
+    def text(self, finding: str) -> str:
+        return finding_text(self.ids[finding])
+
+
+class FolderTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(tempfile.mkdtemp(prefix="tutti-")).resolve()
         self.addCleanup(shutil.rmtree, self.folder)
+
+
+class CommandTest(FolderTest):
+    def setUp(self):
+        super().setUp()
         self.program = TUTTI
 
     def stage(self, name="prefix", library=FAKE_NCCL):
