@@ -90,7 +90,7 @@ def wait_for(command: list[str], limit: float, environment: Mapping[str, str]) -
         try:
             output, errors = launcher.communicate(timeout=limit)
         except subprocess.TimeoutExpired:
-            # The launcher's keeper then stops the ranks in the way that is safe under MPS.
+            # The launcher's supervisor then stops the ranks in the way that is safe under MPS.
             launcher.kill()
             return Outcome(*drain(launcher), f"stopped at its limit of {limit:.0f} s")
     if not launcher.returncode:

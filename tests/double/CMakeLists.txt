@@ -1,6 +1,9 @@
 add_library(cuda_double SHARED
-    capture.c context.c copy_queues.c devices.c graph.c kernels.c links.c memory.c peer.c pools.c
-    queue.c stream.c transfer.c)
+    access.c capture.c context.c copy_queues.c devices.c graph.c kernels.c links.c memory.c peer.c
+    physical.c pools.c queue.c stream.c transfer.c)
+target_include_directories(cuda_double PRIVATE ${PROJECT_SOURCE_DIR}/include/tutti)
+target_compile_definitions(cuda_double PRIVATE TUTTI_NO_CUDA_HEADERS)
+set_source_files_properties(access.c PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(cuda_double PRIVATE test_reference tutti_virtual_table Threads::Threads)
 # Its calls to its own exports must not reach another driver in the same process.
 target_link_options(cuda_double PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL)

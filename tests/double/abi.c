@@ -58,7 +58,7 @@ SAME_FIELD(cu_physical_properties, kind, CUmemAllocationProp, type);
 SAME_FIELD(cu_physical_properties, location_kind, CUmemAllocationProp, location.type);
 SAME_FIELD(cu_physical_properties, device, CUmemAllocationProp, location.id);
 
-SAME_SIZE(cu_access, CUmemAccessDesc);
-SAME_FIELD(cu_access, location_kind, CUmemAccessDesc, location.type);
-SAME_FIELD(cu_access, device, CUmemAccessDesc, location.id);
-SAME_FIELD(cu_access, flags, CUmemAccessDesc, flags);
+SAME_SIZE(cu_mem_access, CUmemAccessDesc);
+SAME_FIELD(cu_mem_access, location_kind, CUmemAccessDesc, location.type);
+SAME_FIELD(cu_mem_access, device, CUmemAccessDesc, location.id);
+SAME_FIELD(cu_mem_access, flags, CUmemAccessDesc, flags);

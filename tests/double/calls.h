@@ -12,8 +12,6 @@ typedef struct {
     uint64_t reserved[2];
 } cu_physical_properties;
 
-typedef cu_mem_access cu_access;
-
 /* X(name, value) */
 #define TEST_CU_CONSTANTS(X)                          \
     X(CUDA_ERROR_INVALID_DEVICE, 101)                 \
@@ -42,9 +40,7 @@ typedef cu_mem_access cu_access;
     X(CU_MEMHOSTALLOC_PORTABLE, 1)                    \
     X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                   \
     X(CU_MEM_ATTACH_GLOBAL, 1)                        \
-    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)               \
-    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                 \
-    X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)
 
 enum {
 #define X(name, value) TEST_##name = (value),
@@ -63,20 +59,9 @@ enum {
     X(managed_alloc, cuMemAllocManaged, (cu_address * address, size_t size, unsigned flags)) \
     X(pool_alloc, cuMemAllocAsync, (cu_address * address, size_t size, cu_stream stream))    \
     X(pool_free, cuMemFreeAsync, (cu_address address, cu_stream stream))                     \
-    X(reserve, cuMemAddressReserve,                                                          \
-      (cu_address * address, size_t size, size_t alignment, cu_address hint,                 \
-       unsigned long long flags))                                                            \
-    X(unreserve, cuMemAddressFree, (cu_address address, size_t size))                        \
     X(physical_create, cuMemCreate,                                                          \
       (cu_physical * physical, size_t size, const cu_physical_properties *properties,        \
        unsigned long long flags))                                                            \
-    X(physical_release, cuMemRelease, (cu_physical physical))                                \
-    X(map, cuMemMap,                                                                         \
-      (cu_address address, size_t size, size_t offset, cu_physical physical,                 \
-       unsigned long long flags))                                                            \
-    X(unmap, cuMemUnmap, (cu_address address, size_t size))                                  \
-    X(set_access, cuMemSetAccess,                                                            \
-      (cu_address address, size_t size, const cu_access *access, size_t count))              \
     X(capture_begin, cuStreamBeginCapture_v2, (cu_stream stream, int mode))                  \
     X(capture_end, cuStreamEndCapture, (cu_stream stream, cu_graph * graph))                 \
     X(graph_destroy, cuGraphDestroy, (cu_graph graph))                                       \
@@ -86,10 +71,12 @@ enum {
     X(graph_launch, cuGraphLaunch, (cu_graph_exec exec, cu_stream stream))                   \
     X(graph_exec_destroy, cuGraphExecDestroy, (cu_graph_exec exec))
 
-/* What only the double has. The first makes the `nth` call from now fail, or none with 0, among the
- * calls that acquire something or queue work. It returns what was left of the previous count. */
-#define DOUBLE_CALLS(X)                     \
-    X(fail_call, doubleFailCall, (int nth)) \
-    X(live_objects, doubleLiveObjects, (void))
+/* What only the double has. doubleFailCall() makes the `nth` call from now fail, or none with 0,
+ * among the calls that acquire something or queue work. It returns what was left of the previous
+ * count. */
+#define DOUBLE_CALLS(X)                        \
+    X(fail_call, doubleFailCall, (int nth))    \
+    X(live_objects, doubleLiveObjects, (void)) \
+    X(polling_kernels, doublePollingKernels, (void))
 
 #endif

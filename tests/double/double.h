@@ -5,6 +5,7 @@
  *   devices.c      the GPUs, and which of them a process sees
  *   context.c      contexts and error texts
  *   memory.c       the address space, and sharing it between processes
+ *   physical.c     memory of cuMemCreate()
  *   pools.c        pools and arrays
  *   queue.c        the hardware queues, and the one thread that plays the GPU
  *   copy_queues.c  how waits hold up the copies of other streams
@@ -14,7 +15,8 @@
  *   graph.c        graphs, their launches, and user objects
  *   links.c        peer access between GPUs
  *   kernels.c      the library's kernels
- *   peer.c         the one among them that waits for other kernels */
+ *   peer.c         the kernel of the peer engine
+ *   access.c       the kernel of one-sided calls */
 #ifndef TUTTI_TESTS_DOUBLE_H
 #define TUTTI_TESTS_DOUBLE_H
 
@@ -74,6 +76,12 @@ extern _Thread_local int kernel_device;
 
 /* Where the CPU finds what the GPU sees at `address`. Aborts unless all of it is live. */
 void *memory_reach(cu_address address, size_t size, const char *access);
+
+size_t physical_size(cu_physical physical);
+/* The memfd behind it, or -1 if it can't be exported. */
+int physical_file(cu_physical physical);
+/* Takes a reference, which cuMemRelease() gives back. */
+cu_physical physical_retain(cu_physical physical);
 
 enum residence {
     PAGEABLE,

@@ -224,6 +224,7 @@ static const struct kernel {
     {"tutti_peer", peer_work},
     {"tutti_note", note_work},
     {"tutti_empty", empty_work},
+    {"tutti_access", access_work},
 };
 
 #define KERNEL_COUNT ((int)(sizeof(kernels) / sizeof(*kernels)))

@@ -27,4 +27,7 @@ void kernel_fill(uint64_t to, uint64_t bytes);
 struct work *peer_work(const struct grid *grid, const void *plan);
 struct work *note_work(const struct grid *grid, const void *note);
 
+/* access.c */
+struct work *access_work(const struct grid *grid, const void *request);
+
 #endif

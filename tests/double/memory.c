@@ -47,7 +47,8 @@ struct region {
     enum origin origin;
     cu_address base;
     size_t size;
-    char *view; /* NULL while a VMM range has no memory */
+    char *view;           /* NULL while a VMM range has no memory */
+    cu_physical physical; /* what a VMM range maps */
     bool accessible;
     int references;
     unsigned long long id;
@@ -504,8 +505,7 @@ cu_result cuIpcCloseMemHandle(cu_address base)
     return release_when_idle(base, BIT(IMPORTED));
 }
 
-/* A reserved range takes one mapping, of its whole size. Physical memory is no more than its size
- * and a serial number, and comes into being when it is mapped. */
+/* A reserved range takes one mapping, of its whole size. */
 cu_result cuMemAddressReserve(cu_address *address, size_t size, size_t alignment, cu_address hint,
                               unsigned long long flags)
 {
@@ -524,22 +524,6 @@ cu_result cuMemAddressFree(cu_address address, size_t size)
     return release_now(address, BIT(VMM));
 }
 
-cu_result cuMemCreate(cu_physical *physical, size_t size, const cu_physical_properties *properties,
-                      unsigned long long flags)
-{
-    if (!size || size % TEST_VMM_GRANULE || flags ||
-        properties->kind != TEST_CU_MEM_ALLOCATION_TYPE_PINNED)
-        return TUTTI_CUDA_ERROR_INVALID_VALUE;
-    static atomic_uint made; /* only a counter */
-    *physical = size | atomic_fetch_add(&made, 1) % TEST_VMM_GRANULE;
-    return require_device(properties->device);
-}
-
-cu_result cuMemRelease(cu_physical physical)
-{
-    return physical ? require_init() : TUTTI_CUDA_ERROR_INVALID_VALUE;
-}
-
 /* Takes the lock. */
 static struct region *enter_range(cu_address address, size_t size, bool mapped)
 {
@@ -552,21 +536,34 @@ cu_result cuMemMap(cu_address address, size_t size, size_t offset, cu_physical p
                    unsigned long long flags)
 {
     struct region *region = enter_range(address, size, false);
-    if (!region || offset || physical - physical % TEST_VMM_GRANULE != size || flags)
+    if (!region || offset || physical_size(physical) != size || flags)
         return leave(TEST_CUDA_ERROR_NOT_SUPPORTED);
-    region->view = map(-1, size);
+    region->view = map(physical_file(physical), size);
+    if (!region->view)
+        return leave(TUTTI_CUDA_ERROR_OUT_OF_MEMORY);
+    region->physical = physical_retain(physical);
     region->id = ++last_id;
-    return leave(region->view ? 0 : TUTTI_CUDA_ERROR_OUT_OF_MEMORY);
+    return leave(0);
 }
 
-cu_result cuMemSetAccess(cu_address address, size_t size, const cu_access *access, size_t count)
+cu_result cuMemRetainAllocationHandle(cu_physical *physical, void *address)
+{
+    pthread_mutex_lock(&lock);
+    const struct region *region = find((cu_address)address);
+    if (!region || region->origin != VMM || !region->view)
+        return leave(TUTTI_CUDA_ERROR_INVALID_VALUE);
+    *physical = physical_retain(region->physical);
+    return leave(0);
+}
+
+cu_result cuMemSetAccess(cu_address address, size_t size, const cu_mem_access *access, size_t count)
 {
     if (count && require_device(access->device))
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
     struct region *region = enter_range(address, size, true);
     if (!region || count != 1)
         return leave(TEST_CUDA_ERROR_NOT_SUPPORTED);
-    region->accessible = access->flags == TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    region->accessible = access->flags == TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     return leave(0);
 }
 
@@ -577,7 +574,7 @@ cu_result cuMemGetAccess(unsigned long long *flags, const struct cu_location *lo
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_lock(&lock);
     const struct region *region = find(address);
-    *flags = region && region->accessible ? TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
+    *flags = region && region->accessible ? TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
     return leave(0);
 }
 
@@ -587,6 +584,7 @@ cu_result cuMemUnmap(cu_address address, size_t size)
     if (!region)
         return leave(TEST_CUDA_ERROR_NOT_SUPPORTED);
     munmap(region->view, size);
+    cuMemRelease(region->physical);
     region->view = NULL;
     region->accessible = false;
     return leave(0);

@@ -5,7 +5,17 @@
 #include <string.h>
 
 enum {
-    MOST_MEM_OPS = 255
+    MOST_MEM_OPS = 255,
+    WAIT_VALUE_32 = 1,
+    WAIT_VALUE_64 = TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_64,
+};
+
+/* The flags of a wait. */
+enum {
+    WAIT_AT_LEAST,
+    WAIT_EQUAL,
+    WAIT_AND,
+    WAIT_NOR,
 };
 
 struct mem_ops {
@@ -16,20 +26,35 @@ struct mem_ops {
 
 static size_t width_of(const cu_mem_op *op)
 {
-    switch (op->flags ? 0 : op->operation) {
-    case TUTTI_CU_STREAM_MEM_OP_WRITE_VALUE_32:
-        return sizeof(uint32_t);
-    case TUTTI_CU_STREAM_MEM_OP_WRITE_VALUE_64:
-    case TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_64:
-        return sizeof(uint64_t);
-    default:
-        double_abort("stream operation %u with flags %u is not modelled", op->operation, op->flags);
+    const bool waits = op->operation == WAIT_VALUE_32 || op->operation == WAIT_VALUE_64;
+
+    if (op->flags <= (waits ? WAIT_NOR : 0)) {
+        if (op->operation == WAIT_VALUE_32 ||
+            op->operation == TUTTI_CU_STREAM_MEM_OP_WRITE_VALUE_32)
+            return sizeof(uint32_t);
+        if (op->operation == WAIT_VALUE_64 ||
+            op->operation == TUTTI_CU_STREAM_MEM_OP_WRITE_VALUE_64)
+            return sizeof(uint64_t);
     }
+    double_abort("stream operation %u with flags %u is not modelled", op->operation, op->flags);
 }
 
-static bool has_reached(_Atomic uint64_t *flag, uint64_t value)
+static bool wait_is_over(const cu_mem_op *op, void *flag)
 {
-    return (int64_t)(atomic_load_explicit(flag, memory_order_acquire) - value) >= 0;
+    const unsigned unused = 64 - 8 * width_of(op);
+    const uint64_t value = op->value << unused;
+    uint64_t word;
+
+    if (op->operation == WAIT_VALUE_32)
+        word = (uint64_t)atomic_load_explicit((_Atomic uint32_t *)flag, memory_order_acquire) << 32;
+    else
+        word = atomic_load_explicit((_Atomic uint64_t *)flag, memory_order_acquire);
+
+    const bool is_over[] = {[WAIT_AT_LEAST] = (int64_t)(word - value) >= 0,
+                            [WAIT_EQUAL] = word == value,
+                            [WAIT_AND] = word & value,
+                            [WAIT_NOR] = ~(word | value) >> unused};
+    return is_over[op->flags];
 }
 
 /* A write releases the stream's earlier work to whoever acquires the flag, be it a wait in
@@ -44,7 +69,7 @@ static bool attempt_mem_ops(struct work *work)
             atomic_store_explicit((_Atomic uint32_t *)flag, op->value, memory_order_release);
         else if (op->operation == TUTTI_CU_STREAM_MEM_OP_WRITE_VALUE_64)
             atomic_store_explicit((_Atomic uint64_t *)flag, op->value, memory_order_release);
-        else if (!has_reached(flag, op->value))
+        else if (!wait_is_over(op, flag))
             return false;
     }
     return true;

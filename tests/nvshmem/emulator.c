@@ -2,7 +2,7 @@
  * nvshmem/gpu.cuh, on a heap in host memory. It runs the protocols, but not a GPU's memory model.
  */
 #include "call.h"
-#include "cpu_arithmetic.h"
+#include "reference/shmem_arithmetic.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -155,35 +155,31 @@ static void bind_more(void)
 #undef X
 }
 
-/* In the double, plain memory stands for cuMemCreate()'s. */
-static cu_address create_buffer(size_t size, bool on_double)
+static cu_address create_buffer(size_t size)
 {
     cu_physical_properties properties = {
-        TEST_CU_MEM_ALLOCATION_TYPE_PINNED, 1, TEST_CU_MEM_LOCATION_TYPE_DEVICE, 0, {0}};
-    cu_access access = {TEST_CU_MEM_LOCATION_TYPE_DEVICE, 0,
-                        TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+        TEST_CU_MEM_ALLOCATION_TYPE_PINNED, 1, TUTTI_CU_MEM_LOCATION_TYPE_DEVICE, 0, {0}};
+    cu_mem_access access = {TUTTI_CU_MEM_LOCATION_TYPE_DEVICE, 0,
+                            TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     cu_address address;
     cu_physical physical;
-    if (on_double) {
-        CHECK(!tutti_cu.mem_alloc(&address, size));
-        return address;
-    }
     CHECK(!tutti_cu.context_device(&access.device));
     properties.device = access.device;
     CHECK(!more.physical_create(&physical, size, &properties, 0) &&
-          !more.reserve(&address, size, 0, 0, 0) && !more.map(address, size, 0, physical, 0) &&
-          !more.set_access(address, size, &access, 1));
+          !tutti_cu.address_reserve(&address, size, 0, 0, 0) &&
+          !tutti_cu.mem_map(address, size, 0, physical, 0) &&
+          !tutti_cu.mem_set_access(address, size, &access, 1) &&
+          !tutti_cu.physical_release(physical));
     return address;
 }
 
 static void test_own_buffers(void)
 {
-    const bool on_double = dlsym(rig.driver, "doubleLiveObjects");
     const size_t size = TEST_VMM_GRANULE;
     if (rig.layout) /* it is refused there */
         return;
     bind_more();
-    char *own = (char *)(uintptr_t)create_buffer(size, on_double);
+    char *own = (char *)(uintptr_t)create_buffer(size);
     char *buffer = nvshmemx_buffer_register_symmetric(own, size, 0);
     check_symmetric(buffer, size);
     store_word(buffer, 4, 1 + rig.pe);
@@ -192,8 +188,8 @@ static void test_own_buffers(void)
     CHECK(load_word(buffer + 4, 4) == (unsigned)rig.pes);
     CHECK(nvshmemx_buffer_unregister_symmetric(rig.dest, size) == NVSHMEMX_ERROR_INVALID_VALUE);
     CHECK(!nvshmemx_buffer_unregister_symmetric(buffer, size) && !nvshmem_ptr(buffer, rig.next));
-    if (on_double)
-        CHECK(!tutti_cu.mem_free((uintptr_t)own));
+    CHECK(!tutti_cu.mem_unmap((uintptr_t)own, size) &&
+          !tutti_cu.address_free((uintptr_t)own, size));
 }
 
 /* Each replay adds to the next PE's word, and sums the words. */

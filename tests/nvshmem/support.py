@@ -25,7 +25,7 @@ SANITIZE = os.environ.get("TEST_SANITIZE")
 PATHS = [f"-I{ROOT}/include/tutti", f"-L{LIB}"]
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-DOUBLE = {"LD_LIBRARY_PATH": PROGRAMS / "double"}
+DOUBLE = {"LD_LIBRARY_PATH": BUILD / "tests/double"}
 REAL_GPU = {k: v for k, v in os.environ.items() if k.startswith(("CUDA_", "LD_LIB", "TUTTI_"))}
 
 # What examples/ring.* and halo.* print on four PEs.

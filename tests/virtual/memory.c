@@ -110,8 +110,8 @@ void scenario_pools(char **arguments)
 void scenario_mappings(char **arguments)
 {
     const cu_physical_properties properties = {.kind = 1, .location_kind = 1, .device = 1};
-    const cu_access both[] = {{1, 1, TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
-                              {1, 0, TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
+    const cu_mem_access both[] = {{1, 1, TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                                  {1, 0, TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
     const size_t size = 8 * MIB;
     cu_physical physical, too_much;
     cu_address address;
@@ -126,7 +126,7 @@ void scenario_mappings(char **arguments)
     EXPECT_EQUAL(device_of((void *)address), 1);
 
     /* The owner keeps its right when a peer loses its own. */
-    SUCCEED(cuMemSetAccess(address, size, &(cu_access){1, 0, 0}, 1));
+    SUCCEED(cuMemSetAccess(address, size, &(cu_mem_access){1, 0, 0}, 1));
     SUCCEED(cuMemsetD8Async(address, 0, size, NULL));
     SUCCEED(cuStreamSynchronize(NULL));
 

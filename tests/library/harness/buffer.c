@@ -36,18 +36,18 @@ static void *alloc_pageable(size_t size)
 static cu_address alloc_vmm(size_t size)
 {
     cu_physical_properties properties = {.kind = TEST_CU_MEM_ALLOCATION_TYPE_PINNED,
-                                         .location_kind = TEST_CU_MEM_LOCATION_TYPE_DEVICE,
+                                         .location_kind = TUTTI_CU_MEM_LOCATION_TYPE_DEVICE,
                                          .device = gpu_current()};
-    cu_access access = {.location_kind = TEST_CU_MEM_LOCATION_TYPE_DEVICE,
-                        .device = gpu_current(),
-                        .flags = TEST_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    cu_mem_access access = {.location_kind = TUTTI_CU_MEM_LOCATION_TYPE_DEVICE,
+                            .device = gpu_current(),
+                            .flags = TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     cu_physical physical;
     cu_address address;
-    require_cu(test_cu.reserve(&address, size, 0, 0, 0));
+    require_cu(tutti_cu.address_reserve(&address, size, 0, 0, 0));
     require_cu(test_cu.physical_create(&physical, size, &properties, 0));
-    require_cu(test_cu.map(address, size, 0, physical, 0));
-    require_cu(test_cu.physical_release(physical));
-    require_cu(test_cu.set_access(address, size, &access, 1));
+    require_cu(tutti_cu.mem_map(address, size, 0, physical, 0));
+    require_cu(tutti_cu.physical_release(physical));
+    require_cu(tutti_cu.mem_set_access(address, size, &access, 1));
     return address;
 }
 
@@ -103,8 +103,8 @@ void buffer_free(struct buffer *buffer)
         free(buffer->base);
         break;
     case MEMORY_VMM:
-        require_cu(test_cu.unmap(address, buffer->size));
-        require_cu(test_cu.unreserve(address, buffer->size));
+        require_cu(tutti_cu.mem_unmap(address, buffer->size));
+        require_cu(tutti_cu.address_free(address, buffer->size));
         break;
     case MEMORY_POOL:
         require_cu(test_cu.pool_free(address, NULL));

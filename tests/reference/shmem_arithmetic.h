@@ -1,6 +1,6 @@
-/* What reduce.h needs of a GPU, by the reference. */
-#ifndef TUTTI_TESTS_NVSHMEM_CPU_ARITHMETIC_H
-#define TUTTI_TESTS_NVSHMEM_CPU_ARITHMETIC_H
+/* What nvshmem/reduce.h needs of a GPU, by the reference. */
+#ifndef TUTTI_TESTS_SHMEM_ARITHMETIC_H
+#define TUTTI_TESTS_SHMEM_ARITHMETIC_H
 
 #include "nvshmem/memory.h"
 #include "reference/arithmetic.h"
