@@ -1,14 +1,20 @@
-"""Prints the microseconds of a training step so small that launching its kernels is all its time."""
+"""Times a training step so small that launching its kernels is all its time.
+
+For each line of its input it runs a batch of steps, and prints the microseconds of one.
+"""
 
 import os
+import signal
+import sys
 import time
 
 import torch
 
-LAYERS, WIDTH, STEPS, BATCHES = 16, 64, 25, 40
+LAYERS, WIDTH, STEPS, LIMIT_SECONDS = 16, 64, 10, 300
 
 
 def main() -> None:
+    signal.alarm(LIMIT_SECONDS)
     # The autograd thread and this one take turns, and moving between cores would add noise.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-2:])
     layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)]
@@ -16,16 +22,14 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.cuda().parameters(), lr=0.01)
     inputs = torch.randn(WIDTH, WIDTH, device="cuda")
 
-    times = []
-    for _ in range(BATCHES):
+    for _ in sys.stdin:
         start = time.perf_counter()
         for _ in range(STEPS):
             optimizer.zero_grad()
             model(inputs).square().mean().backward()
             optimizer.step()
         torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) / STEPS)
-    print(1e6 * min(times))
+        print(1e6 * (time.perf_counter() - start) / STEPS, flush=True)
 
 
 if __name__ == "__main__":

@@ -33,14 +33,29 @@ static void stack_pop(void)
     virtual_device_choose(stack_height ? stack[--stack_height % STACK_DEPTH] : 0);
 }
 
+/* (int *device). PyTorch makes this call and the next several times for each kernel, so they do
+ * without virtual_forward(). */
+int virtual_get_device(struct virtual_call *call)
+{
+    int *device = call->arguments[0].pointer;
+    int result = ((int (*)(int *))(void *)call->real)(device);
+
+    if (!result)
+        *device = virtual_card_device(*device);
+    return result;
+}
+
 /* (int device) */
 int virtual_set_device(struct virtual_call *call)
 {
     const int device = call->arguments[0].number;
-    int result = virtual_init_device(call);
+    int result =
+        virtual_context_result(((int (*)(int))(void *)call->real)(virtual_device_card(device)));
 
-    if (!result)
+    if (!result) {
+        virtual_device_activate(device);
         virtual_device_choose(device);
+    }
     return result;
 }
 

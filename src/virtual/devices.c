@@ -12,6 +12,7 @@ enum {
 };
 
 struct virtual_devices virtual_devices;
+struct virtual_progress virtual_progress;
 
 /* The lock guards what the driver was told, and the writing of virtual_devices. No driver call is
  * made with it, since the driver holds a lock of its own when it asks for the list. */
@@ -20,13 +21,7 @@ static struct virtual_selection selection;
 static bool has_selected;
 static char card_list[(VIRTUAL_MAX_GPUS + 1) * VIRTUAL_UUID_TEXT];
 
-/* The release store in devices_publish() pairs with the acquire load in
- * virtual_devices_have_started(), and publishes virtual_devices. */
-static atomic_bool started;
-
 static _Atomic uint64_t active_devices; /* a bit for each; guards no data */
-
-static atomic_bool runtime_is_used; /* guards no data */
 
 static _Thread_local int thread_device;
 static _Thread_local bool thread_has_chosen;
@@ -120,23 +115,7 @@ static void devices_publish(struct virtual_table *table, const struct virtual_uu
                 devices->list[device].card_mask |= virtual_device_bit(other);
         }
     }
-    atomic_store_explicit(&started, true, memory_order_release);
-}
-
-bool virtual_devices_have_started(void)
-{
-    return atomic_load_explicit(&started, memory_order_acquire);
-}
-
-void virtual_runtime_note_use(void)
-{
-    if (!virtual_runtime_is_used())
-        atomic_store(&runtime_is_used, true);
-}
-
-bool virtual_runtime_is_used(void)
-{
-    return atomic_load(&runtime_is_used);
+    atomic_store_explicit(&virtual_progress.has_started, true, memory_order_release);
 }
 
 bool virtual_devices_start(void)

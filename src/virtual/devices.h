@@ -7,6 +7,8 @@
 
 #include "virtual/job.h"
 
+#include <stdatomic.h>
+
 struct virtual_device {
     int index;
     int card;
@@ -33,12 +35,30 @@ void virtual_driver_start_end(int result);
 /* Whether the real driver runs. It is not started here. */
 bool virtual_devices_start(void);
 
-/* Notes, and tells, that the program has called a shared runtime. */
-void virtual_runtime_note_use(void);
-bool virtual_runtime_is_used(void);
+/* How far the program has come. Every call asks, so the questions are inline. */
+extern struct virtual_progress {
+    atomic_bool has_started;
+    atomic_bool runtime_is_used; /* guards no data */
+} virtual_progress;
 
-/* The same as virtual_devices_start(), if an earlier call has found that it does. */
-bool virtual_devices_have_started(void);
+/* Whether an earlier virtual_devices_start() has found that the driver runs. */
+static inline bool virtual_devices_have_started(void)
+{
+    /* Pairs with the release store in devices_publish(), which publishes virtual_devices. */
+    return atomic_load_explicit(&virtual_progress.has_started, memory_order_acquire);
+}
+
+/* Whether the program has called a shared runtime. */
+static inline bool virtual_runtime_is_used(void)
+{
+    return atomic_load(&virtual_progress.runtime_is_used);
+}
+
+static inline void virtual_runtime_note_use(void)
+{
+    if (!virtual_runtime_is_used())
+        atomic_store(&virtual_progress.runtime_is_used, true);
+}
 
 static inline bool virtual_device_exists(int device)
 {

@@ -17,12 +17,12 @@ virtual_handler virtual_get_count, virtual_get_ordinal, virtual_get_attribute, v
     virtual_get_properties, virtual_refuse;
 
 /* contexts.c */
-virtual_handler virtual_set_device, virtual_init_device, virtual_set_valid_devices,
-    virtual_reset_device, virtual_primary_retain, virtual_primary_release, virtual_primary_reset,
-    virtual_primary_get_state, virtual_context_create, virtual_context_destroy,
-    virtual_context_set_current, virtual_context_get_current, virtual_context_push,
-    virtual_context_pop, virtual_context_get_device, virtual_green_create,
-    virtual_green_get_context;
+virtual_handler virtual_get_device, virtual_set_device, virtual_init_device,
+    virtual_set_valid_devices, virtual_reset_device, virtual_primary_retain,
+    virtual_primary_release, virtual_primary_reset, virtual_primary_get_state,
+    virtual_context_create, virtual_context_destroy, virtual_context_set_current,
+    virtual_context_get_current, virtual_context_push, virtual_context_pop,
+    virtual_context_get_device, virtual_green_create, virtual_green_get_context;
 
 /* peers.c */
 virtual_handler virtual_can_access_peer, virtual_get_peer_attribute, virtual_get_peer_atomics,

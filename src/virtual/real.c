@@ -1,5 +1,6 @@
 #include "virtual/real.h"
 
+#include "base/hash.h"
 #include "virtual/modules.h"
 
 #include <dlfcn.h>
@@ -14,7 +15,7 @@
 #endif
 
 enum {
-    CALLER_CACHE_SIZE = 16
+    CALLER_CACHE_SIZE = 256 /* places in the program from which a thread calls a local runtime */
 };
 
 struct virtual_driver virtual_driver;
@@ -99,7 +100,7 @@ virtual_entry *virtual_real_find(enum virtual_api api, const char *name, const v
     return found;
 }
 
-virtual_entry *virtual_real_of(struct virtual_function *function, const void *caller)
+virtual_entry *virtual_real_resolve(struct virtual_function *function, const void *caller)
 {
     static _Thread_local struct cached {
         const struct virtual_function *function;
@@ -107,16 +108,12 @@ virtual_entry *virtual_real_of(struct virtual_function *function, const void *ca
         virtual_entry *real;
     } cache[CALLER_CACHE_SIZE];
 
-    virtual_entry *real = atomic_load_explicit(&function->real, memory_order_relaxed);
-    if (real)
-        return real;
-
-    uintptr_t key = (uintptr_t)caller + (uintptr_t)function / sizeof(*function);
+    const uint64_t key = tutti_hash_pair((uintptr_t)caller, (uintptr_t)function);
     struct cached *cached = &cache[key % CALLER_CACHE_SIZE];
     if (cached->function == function && cached->caller == caller)
         return cached->real;
 
-    real = virtual_real_find(function->api, function->name, caller);
+    virtual_entry *real = virtual_real_find(function->api, function->name, caller);
     if (real && real == function_find_global(function->api, function->name))
         atomic_store_explicit(&function->real, real, memory_order_relaxed);
     else if (real)

@@ -20,8 +20,15 @@ const char *virtual_runtime_version(enum virtual_api api);
  * are loaded if need be, but a runtime is not. Libraries that are found stay loaded. */
 virtual_entry *virtual_real_find(enum virtual_api api, const char *name, const void *caller);
 
-/* The same for a row of the tables, which remembers the answer. */
-virtual_entry *virtual_real_of(struct virtual_function *function, const void *caller);
+/* Like virtual_real_find() for a row of the tables. It remembers the answer. */
+virtual_entry *virtual_real_resolve(struct virtual_function *function, const void *caller);
+
+static inline virtual_entry *virtual_real_of(struct virtual_function *function, const void *caller)
+{
+    virtual_entry *real = atomic_load_explicit(&function->real, memory_order_relaxed);
+
+    return real ? real : virtual_real_resolve(function, caller);
+}
 
 /* What a call returns if NVIDIA's library has no such function. */
 int virtual_missing_error(enum virtual_api api);

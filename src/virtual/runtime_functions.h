@@ -13,7 +13,7 @@
     X(cudaGetLastError, virtual_get_last_error, BEFORE_START)                                   \
     X(cudaPeekAtLastError, virtual_peek_last_error, BEFORE_START)                               \
     /* Devices */                                                                               \
-    X(cudaGetDevice, virtual_forward, DEVICE_OUT(0))                                            \
+    X(cudaGetDevice, virtual_get_device, DEVICE_OUT(0))                                         \
     X(cudaSetDevice, virtual_set_device, DEVICE(0))                                             \
     X(cudaInitDevice, virtual_init_device, DEVICE(0))                                           \
     X(cudaSetValidDevices, virtual_set_valid_devices)                                           \

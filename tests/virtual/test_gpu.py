@@ -83,7 +83,10 @@ int main()
         cudaMemcpy(&result, value, sizeof(int), cudaMemcpyDefault);
         sum += result;
     }
-    printf("%d %d %d\n", count, sum, cudaMemcpyToSymbol(factor, &sum, sizeof(int)));
+    // The last device begins a new value, and the first contradicts it.
+    cudaMemcpyToSymbol(factor, &sum, sizeof(int));
+    cudaSetDevice(0);
+    printf("%d %d %d\n", count, sum, cudaMemcpyToSymbol(factor, &count, sizeof(int)));
 }
 """
 
