@@ -1,6 +1,10 @@
 # What the library and the command both use.
-file(GLOB base_sources CONFIGURE_DEPENDS base/*.c runtime/*.c)
-add_library(tutti_base STATIC ${base_sources} cuda/driver.c cuda/program_device.c)
+add_library(tutti_base STATIC
+    base/config.c base/dl.c base/error.c base/log.c base/parse.c base/settings.c base/sys.c
+    base/types.c base/worker.c
+    runtime/control_lock.c runtime/service.c runtime/stall.c runtime/status.c runtime/timing.c
+    runtime/wait.c
+    cuda/driver.c cuda/program_device.c)
 target_include_directories(tutti_base PUBLIC . ${PROJECT_SOURCE_DIR}/include/tutti)
 target_compile_definitions(tutti_base PUBLIC TUTTI_NO_CUDA_HEADERS)
 target_link_libraries(tutti_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -36,10 +40,19 @@ endif()
 add_subdirectory(net)
 
 # Everything below the two interfaces. Each of them links its own copy.
-file(GLOB core_sources CONFIGURE_DEPENDS mem/*.c control/*.c engine/*.c engine/host/*.c
-    engine/network/*.c comm/*.c)
-add_library(tutti_core OBJECT ${core_sources})
-target_link_libraries(tutti_core PUBLIC tutti_reduce tutti_ucx tutti_base PRIVATE tutti_fast)
+add_library(tutti_core OBJECT
+    mem/host_heap.c mem/segment.c
+    control/backoff.c control/heartbeat.c control/node.c control/query.c control/rank_map.c
+    control/rendezvous_client.c control/rendezvous_server.c control/rendezvous_state.c control/rpc.c
+    control/split.c
+    engine/op.c engine/select.c
+    engine/host/adaptive_copy.c engine/host/channel.c engine/host/collective.c engine/host/direct.c
+    engine/host/engine.c engine/host/move.c engine/host/peer_map.c engine/host/staged.c
+    engine/network/collective.c engine/network/diagnose.c engine/network/engine.c
+    engine/network/link.c engine/network/pair.c engine/network/plan.c engine/network/round.c
+    comm/async.c comm/comm.c comm/group.c comm/handle.c comm/launch.c comm/op_counts.c
+    comm/op_waits.c comm/watchdog.c)
+target_link_libraries(tutti_core PUBLIC tutti_reduce tutti_launcher PRIVATE tutti_fast)
 include(cuda/cuda.cmake)
 
 add_subdirectory(launcher)

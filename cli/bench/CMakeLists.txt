@@ -2,7 +2,7 @@ add_library(tutti_bench STATIC benchmarks.c collectives.c compare.c device.c job
     library.c measure.c sync.c one_sided.c options.c page.c pattern.c report.c series.c sharing.c
     shmem.c sweep.c shared_state.c values.c worker.c
     link/link.c link/port.c link/session.c link/traffic.c link/verdict.c)
-target_link_libraries(tutti_bench PUBLIC tutti_report tutti_launcher tutti_ucx)
+target_link_libraries(tutti_bench PUBLIC tutti_report tutti_launcher tutti_net)
 
 # Relative, so that an install can be moved; out of bin/, so that they shadow nobody's nccl-tests.
 file(MAKE_DIRECTORY ${TUTTI_LIB_DIR}/bin)

@@ -198,7 +198,7 @@ static void run_launched(struct bench_job *job)
 static tutti_status prepare(struct bench_job *job, tutti_error *err)
 {
     struct bench_options *options = &job->options;
-    if (tutti_launcher_open(&job->launcher, err) ||
+    if (tutti_launcher_open(&job->launcher, "tutti bench", err) ||
         bench_options_finish(options, &job->launcher, err) ||
         tutti_host_identity(&job->host, err) ||
         bench_report_open(&job->report, options, &job->library, &job->launcher, err) ||

@@ -44,6 +44,14 @@ tutti_status tutti_error_prefix(tutti_error *err, const char *format, ...)
     return err->status;
 }
 
+struct tutti_rank_name tutti_rank_name(int rank)
+{
+    struct tutti_rank_name name;
+
+    snprintf(name.text, sizeof(name.text), "%s %d", tutti_rank_noun, rank);
+    return name;
+}
+
 void tutti_error_append_ranks(tutti_error *err, const bool *chosen, int ranks)
 {
     int count = 0;

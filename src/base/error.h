@@ -47,6 +47,13 @@ void tutti_error_append(tutti_error *err, const char *format, ...)
  * before it makes a communicator. Each interface links its own copy. */
 extern const char *tutti_rank_noun;
 
+struct tutti_rank_name {
+    char text[24];
+};
+
+/* "rank 3" or "PE 3". */
+struct tutti_rank_name tutti_rank_name(int rank);
+
 /* Appends "rank 3" or "ranks 0-2, 5". */
 void tutti_error_append_ranks(tutti_error *err, const bool *chosen, int ranks);
 

@@ -1,12 +1,10 @@
 #include "base/settings.h"
 
 #include "base/config.h"
+#include "base/parse.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdbool.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -27,21 +25,6 @@ static bool parse_word(const char *text, const char *words, uint64_t *value)
     return false;
 }
 
-static bool parse_number(const char *text, uint64_t *value)
-{
-    static const char suffixes[] = "KMG";
-    char *end;
-    if (!isdigit((unsigned char)*text))
-        return false;
-    errno = 0;
-    *value = strtoull(text, &end, 10);
-    if (errno || !*end)
-        return !errno;
-    const char *suffix = strchr(suffixes, toupper((unsigned char)*end));
-    return suffix && !end[1] &&
-           !__builtin_mul_overflow(*value, 1ULL << (10 * (suffix - suffixes + 1)), value);
-}
-
 /* The message leaves the bad value out: it is the user's text, and may hold anything. */
 tutti_status tutti_setting_read(tutti_setting_id id, uint64_t *value, tutti_error *err)
 {
@@ -53,7 +36,8 @@ tutti_status tutti_setting_read(tutti_setting_id id, uint64_t *value, tutti_erro
         if (!parse_word(text, row->words, value))
             return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "%s must be one of %s", row->name,
                               row->words);
-    } else if (!parse_number(text, value) || *value < row->smallest || *value > row->largest) {
+    } else if (!tutti_parse_amount(text, value) || *value < row->smallest ||
+               *value > row->largest) {
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "%s must be a number from %" PRIu64 " to %" PRIu64, row->name,
                           row->smallest, row->largest);

@@ -58,6 +58,17 @@ tutti_status tutti_sys_map(int fd, size_t offset, size_t size, void **base, tutt
     return TUTTI_OK;
 }
 
+tutti_status tutti_sys_map_uninherited(int fd, size_t offset, size_t size, void **base,
+                                       tutti_error *err)
+{
+    if (tutti_sys_map(fd, offset, size, base, err))
+        return TUTTI_E_SYSTEM;
+
+    madvise(*base, size, MADV_DONTDUMP);
+    madvise(*base, size, MADV_DONTFORK);
+    return TUTTI_OK;
+}
+
 tutti_status tutti_sys_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,
                               tutti_error *err)
 {

@@ -40,6 +40,12 @@ tutti_status tutti_sys_memfd(const char *label, int *fd, tutti_error *err);
 tutti_status tutti_sys_resize(int fd, size_t size, tutti_error *err);
 tutti_status tutti_sys_map(int fd, size_t offset, size_t size, void **base, tutti_error *err);
 
+/* The mapping is also left out of core dumps, which would fill in its untouched pages, and out of
+ * children of fork(), such as a data loader's workers, which would keep the memory after the job.
+ */
+tutti_status tutti_sys_map_uninherited(int fd, size_t offset, size_t size, void **base,
+                                       tutti_error *err);
+
 /* The thread blocks all signals, which are the program's. With a NULL `thread` it is detached. */
 tutti_status tutti_sys_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,
                               tutti_error *err);

@@ -26,13 +26,18 @@ void tutti_worker_wake(struct tutti_worker *worker)
     tutti_sys_futex_wake(&worker->wakeups);
 }
 
+void tutti_worker_ask_to_stop(struct tutti_worker *worker)
+{
+    atomic_store(&worker->is_stopping, true);
+    tutti_worker_wake(worker);
+}
+
 void tutti_worker_stop(struct tutti_worker *worker)
 {
     if (!worker->is_started)
         return;
 
-    atomic_store(&worker->is_stopping, true);
-    tutti_worker_wake(worker);
+    tutti_worker_ask_to_stop(worker);
     pthread_join(worker->thread, NULL);
     worker->is_started = false;
 }

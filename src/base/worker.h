@@ -28,6 +28,9 @@ tutti_status tutti_worker_start(struct tutti_worker *worker, const char *name,
 /* Ends the worker's current or next sleep, which then sees what the caller wrote before. */
 void tutti_worker_wake(struct tutti_worker *worker);
 
+/* For a worker that sleeps in a way of its own, and must be woken in that way next. */
+void tutti_worker_ask_to_stop(struct tutti_worker *worker);
+
 /* Waits until `run` has returned. Does nothing to a worker that was not started. */
 void tutti_worker_stop(struct tutti_worker *worker);
 
@@ -36,7 +39,7 @@ bool tutti_worker_sleep(struct tutti_worker *worker, int64_t ns);
 
 static inline bool tutti_worker_is_stopping(const struct tutti_worker *worker)
 {
-    /* Pairs with the store in tutti_worker_stop(). */
+    /* Pairs with the store in tutti_worker_ask_to_stop(). */
     return atomic_load_explicit(&worker->is_stopping, memory_order_acquire);
 }
 

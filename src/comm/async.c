@@ -1,83 +1,71 @@
 #include "comm/async.h"
 
-#include "base/clock.h"
 #include "comm/handle.h"
+#include "comm/watchdog.h"
+#include "runtime/timing.h"
 
 #include <stdlib.h>
 
 tutti_status tutti_async_drain(struct tutti_async_call *async_call, tutti_error *err)
 {
     (void)err;
-    tutti_comm_drain(async_call->comm);
+    tutti_watchdog_drain(async_call->comm);
     return TUTTI_OK;
 }
 
 tutti_status tutti_async_finalize(struct tutti_async_call *async_call, tutti_error *err)
 {
-    tutti_comm_drain(async_call->comm);
+    tutti_watchdog_drain(async_call->comm);
     /* A peer that has finished first and gone is no failure of this call. */
     return async_call->comm->failure_matters ? tutti_node_status(&async_call->comm->node, err)
                                              : TUTTI_OK;
 }
 
 /* A rank that goes before it has said hello to the new communicator is missed only by the old one.
- * The first rank, whose rendezvous server the others hear from, asks after those of other hosts in
- * turn. */
-static tutti_status check_rank_list(const struct tutti_async_call *async_call,
-                                    struct tutti_ping *ping, int *next_pinged, tutti_error *err)
+ */
+static tutti_status async_await_child(const struct tutti_async_call *async_call,
+                                      struct tutti_comm *child, tutti_error *err)
 {
-    struct tutti_node *node = &async_call->comm->node;
-    const struct tutti_rank_list *rank_list = &async_call->rank_list;
-    tutti_status status = tutti_stop_check(&async_call->comm->aborted, err);
-    if (!ping->call)
-        *next_pinged = (*next_pinged + 1) % rank_list->size;
-    for (int place = 0; place < rank_list->size && !status; place++) {
-        if (tutti_rank_map_is_local(&node->rank_map, rank_list->ranks[place]) ||
-            (!rank_list->own && place == *next_pinged))
-            status = tutti_split_check_rank(node, rank_list->ranks[place], ping, err);
+    struct tutti_comm *parent = async_call->comm;
+    const struct tutti_wait_limit limit = {.stop = &parent->aborted};
+    struct tutti_member_watch watch = {0};
+    tutti_status status = TUTTI_OK;
+
+    while (!status && atomic_load(&child->state) == TUTTI_COMM_JOINING) {
+        tutti_sys_futex_wait(&child->state, TUTTI_COMM_JOINING, TUTTI_DELAY(LIMIT_CHECK));
+        if (atomic_load(&child->has_joined))
+            continue;
+        status = tutti_wait_limit_check(&limit, err);
+        if (!status)
+            status = tutti_member_watch_check(&watch, &parent->node, &async_call->rank_list, err);
     }
-    ping->next = 0;
+    tutti_member_watch_end(&watch);
+
+    if (!status && atomic_load(&child->state) == TUTTI_COMM_REFUSED)
+        status = tutti_comm_status(child, err);
     return status;
 }
 
-static tutti_status await_child(const struct tutti_async_call *async_call, struct tutti_comm *child,
-                                tutti_error *err)
+static tutti_status async_join_child(struct tutti_async_call *async_call, const struct tutti_id *id,
+                                     tutti_error *err)
 {
-    /* One that has just left may have been let in first, so the failure stays provisional for a
-     * little time. */
-    const int64_t period = 50 * TUTTI_MS, timeout = 10 * period;
-    struct tutti_ping ping = {0};
-    bool gave_up = false;
-    int next_pinged = 0;
-    for (int64_t provisional_for = 0; child->state == TUTTI_COMM_JOINING && !gave_up;) {
-        tutti_sys_futex_wait(&child->state, TUTTI_COMM_JOINING, period);
-        gave_up = !child->has_joined && check_rank_list(async_call, &ping, &next_pinged, err) &&
-                  (async_call->comm->aborted || (provisional_for += period) >= timeout);
-    }
-    tutti_ping_end(async_call->comm->node.rpc, &ping);
-    if (gave_up)
-        return TUTTI_E_REMOTE;
-    return child->state == TUTTI_COMM_REFUSED ? tutti_comm_status(child, err) : TUTTI_OK;
-}
-
-tutti_status tutti_async_shrink(struct tutti_async_call *async_call, tutti_error *err)
-{
-    struct tutti_comm *parent = async_call->comm, *child;
-    struct tutti_id id;
+    const struct tutti_comm *parent = async_call->comm;
+    const struct tutti_rank_list *rank_list = &async_call->rank_list;
+    struct tutti_comm_options *options = &async_call->options;
+    struct tutti_comm *child;
     tutti_error ignored;
-    if (parent->revoked)
-        tutti_comm_drain(parent);
-    tutti_status status =
-        tutti_split_share_id(&parent->node, &async_call->rank_list, &parent->aborted, &id, err);
-    if (status)
-        return status;
-    status = tutti_comm_create(&id, async_call->rank_list.own, async_call->rank_list.size,
-                               parent->device, &async_call->options, &child, err);
-    if (status) {
-        tutti_id_withdraw(&id, err);
-        return status;
+
+    options->init_call = async_call->name;
+    options->has_job_rank = true;
+    options->job_rank = tutti_wait_scope_job_rank(&parent->node.scope, parent->node.rank_map.rank);
+    options->default_timeout = parent->options.default_timeout;
+    if (tutti_comm_create(id, rank_list->own, rank_list->size, parent->device, options, &child,
+                          err)) {
+        tutti_id_withdraw(id, err);
+        return err->status;
     }
-    status = await_child(async_call, child, err);
+
+    tutti_status status = async_await_child(async_call, child, err);
     if (!status) /* pairs with the program's polling, or its look at the parent's status */
         __atomic_store_n(async_call->child, child, __ATOMIC_RELEASE);
     else if (!tutti_handle_enter(child, &ignored))
@@ -85,13 +73,38 @@ tutti_status tutti_async_shrink(struct tutti_async_call *async_call, tutti_error
     return status;
 }
 
-tutti_status tutti_async_split(struct tutti_async_call *async_call, tutti_error *err)
+static tutti_status async_form_child(struct tutti_async_call *async_call, bool is_split,
+                                     tutti_error *err)
 {
     struct tutti_comm *parent = async_call->comm;
-    tutti_status status =
-        tutti_split_exchange_keys(&parent->node, async_call->color, async_call->key,
-                                  &parent->aborted, &async_call->rank_list, err);
-    return status || async_call->color < 0 ? status : tutti_async_shrink(async_call, err);
+    const bool takes_part = !is_split || async_call->color >= 0;
+    struct tutti_waiter waiter;
+    const struct tutti_wait_limit limit = {.stop = &parent->aborted, .waiter = &waiter};
+    tutti_status status = TUTTI_OK;
+    struct tutti_id id;
+
+    tutti_wait_begin(&waiter, &parent->node.scope,
+                     &(struct tutti_wait_call){.name = async_call->name});
+    if (is_split)
+        status = tutti_split_exchange_keys(&parent->split, async_call->color, async_call->key,
+                                           &limit, &async_call->rank_list, err);
+    if (!status && takes_part && atomic_load(&parent->revoked))
+        tutti_watchdog_drain(parent);
+    if (!status && takes_part)
+        status = tutti_split_share_id(&parent->split, &async_call->rank_list, &limit, &id, err);
+    tutti_wait_end(&waiter);
+
+    return status || !takes_part ? status : async_join_child(async_call, &id, err);
+}
+
+tutti_status tutti_async_shrink(struct tutti_async_call *async_call, tutti_error *err)
+{
+    return async_form_child(async_call, false, err);
+}
+
+tutti_status tutti_async_split(struct tutti_async_call *async_call, tutti_error *err)
+{
+    return async_form_child(async_call, true, err);
 }
 
 static void async_await_earlier(const struct tutti_async_call *async_call)

@@ -4,11 +4,11 @@
 #define TUTTI_COMM_ASYNC_H
 
 #include "comm/comm.h"
-#include "control/split.h"
 
 struct tutti_async_call {
     tutti_status (*run)(struct tutti_async_call *async_call, tutti_error *err);
     struct tutti_comm *comm;
+    const char *name; /* static: the program's call */
     /* For a split or a shrink. */
     int color, key;
     struct tutti_rank_list rank_list;

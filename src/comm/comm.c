@@ -1,16 +1,119 @@
 #include "comm/comm.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "comm/handle.h"
+#include "comm/watchdog.h"
 #include "cuda/memory.h"
 #include "cuda/program_device.h"
+#include "launcher/variables.h"
+#include "runtime/control_lock.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static atomic_uint created; /* only a counter */
 
-static void describe_rank(struct tutti_comm *comm, int rank, int size, int device)
+/* ---- Joining ---- */
+
+/* The operation counts come first in the segment, and then the engines' part. */
+static size_t engines_offset(int ranks_here, int ranks_in_all)
+{
+    return tutti_round_up(tutti_op_counts_bytes(ranks_here, ranks_in_all), TUTTI_PAGE);
+}
+
+static size_t comm_shared_bytes(int ranks_here, int ranks_in_all)
+{
+    return engines_offset(ranks_here, ranks_in_all) + tutti_engines_shared_bytes(ranks_here);
+}
+
+static char *comm_engines_area(const struct tutti_comm *comm)
+{
+    return comm->node.upper_area + engines_offset(comm->node.size, comm->node.rank_map.size);
+}
+
+static tutti_status comm_set_up(struct tutti_node *node, void *arg, tutti_error *err)
+{
+    struct tutti_comm *comm = arg;
+
+    tutti_op_counts_open(&comm->op_counts, node, node->upper_area);
+    tutti_op_waits_open(&comm->op_waits, &comm->op_counts);
+    if (tutti_split_open(&comm->split, node, err))
+        return TUTTI_E_SYSTEM;
+    return tutti_engines_open_host(&comm->engines, node, comm_engines_area(comm),
+                                   comm->physical_device, err);
+}
+
+static tutti_status comm_join(struct tutti_comm *comm, tutti_error *err)
+{
+    const struct tutti_node_hooks hooks = {comm_shared_bytes, comm_set_up, comm};
+    const struct tutti_wait_call call = {.name = comm->options.init_call,
+                                         .object = "the maker of the unique id"};
+    struct tutti_waiter waiter;
+    const struct tutti_wait_limit limit = {.stop = &comm->close_mode, .waiter = &waiter};
+
+    tutti_wait_begin(&waiter, &comm->node.scope, &call);
+    tutti_status status =
+        tutti_node_join(&comm->node, &comm->id, comm->options.job_rank, &hooks, &limit, err);
+    tutti_wait_end(&waiter);
+    return status;
+}
+
+static void comm_start(struct tutti_comm *comm)
+{
+    struct tutti_node *node = &comm->node;
+
+    atomic_store(&comm->has_joined, true);
+    tutti_wait_scope_connect(&node->scope, &comm->op_waits.peers, node->job_ranks,
+                             node->has_siblings);
+    tutti_engines_open_cuda(&comm->engines, node, comm_engines_area(comm), comm->physical_device);
+    tutti_watchdog_start(comm);
+    tutti_log_info("%s: rank %d of %d has joined; engines: %s, %s",
+                   tutti_wait_scope_title(&node->scope).text, node->rank_map.rank,
+                   node->rank_map.size, tutti_comm_engine_name(comm, TUTTI_MEMORY_HOST),
+                   tutti_comm_engine_name(comm, TUTTI_MEMORY_CUDA));
+
+    atomic_store(&comm->state, TUTTI_COMM_READY);
+    tutti_sys_futex_wake(&comm->state);
+}
+
+/* Gives back all but the watchdog's timer and the wait scope. */
+static void comm_leave(struct tutti_comm *comm)
+{
+    tutti_engines_close(&comm->engines);
+    tutti_op_waits_close(&comm->op_waits);
+    tutti_split_close(&comm->split);
+    tutti_node_leave(&comm->node);
+}
+
+static void comm_refuse(struct tutti_comm *comm)
+{
+    /* Read first: the program also aborts a communicator once it sees the refusal. */
+    const bool gave_up = atomic_load(&comm->close_mode);
+
+    if (gave_up)
+        tutti_error_set(&comm->refusal, TUTTI_E_REMOTE, 0, "%s ended or aborted during init",
+                        tutti_rank_name(comm->node.rank_map.rank).text);
+    atomic_store(&comm->state, TUTTI_COMM_REFUSED);
+    tutti_sys_futex_wake(&comm->state);
+
+    if (gave_up || comm->refusal.status == TUTTI_E_SYSTEM)
+        tutti_id_withdraw(&comm->id, &comm->refusal);
+    comm_leave(comm);
+}
+
+static void *comm_run_init(void *arg)
+{
+    struct tutti_comm *comm = arg;
+
+    if (comm_join(comm, &comm->refusal))
+        comm_refuse(comm);
+    else
+        comm_start(comm);
+    tutti_handle_leave(comm);
+    return NULL;
+}
+
+static void comm_describe_rank(struct tutti_comm *comm, int rank, int size, int device)
 {
     struct tutti_node *node = &comm->node;
     node->rank_map.rank = rank;
@@ -24,6 +127,29 @@ static void describe_rank(struct tutti_comm *comm, int rank, int size, int devic
         memset(&node->cpus, 0xff, sizeof(node->cpus)); /* more cores than the set can hold */
 }
 
+static tutti_status comm_open_scope(struct tutti_comm *comm, tutti_error *err)
+{
+    const struct tutti_comm_options *options = &comm->options;
+    const struct tutti_rank_map *rank_map = &comm->node.rank_map;
+    struct tutti_comm_record record = {
+        .id = comm->id.key,
+        .rank = rank_map->rank,
+        .size = rank_map->size,
+        .job_rank = options->job_rank < 0 ? rank_map->rank : options->job_rank,
+    };
+
+    snprintf(record.name, sizeof(record.name), "%s", options->name);
+    return tutti_wait_scope_open(&comm->node.scope, &record, options->default_timeout, err);
+}
+
+static void comm_destroy(struct tutti_comm *comm)
+{
+    tutti_timer_close(&comm->watchdog);
+    tutti_wait_scope_close(&comm->node.scope);
+    free(comm->scalings);
+    tutti_handle_recycle(comm);
+}
+
 tutti_status tutti_comm_create(const struct tutti_id *id, int rank, int size, int device,
                                const struct tutti_comm_options *options, struct tutti_comm **out,
                                tutti_error *err)
@@ -31,22 +157,36 @@ tutti_status tutti_comm_create(const struct tutti_id *id, int rank, int size, in
     struct tutti_comm *comm = tutti_handle_create(err);
     if (!comm)
         return TUTTI_E_SYSTEM;
+
     comm->id = *id;
     comm->options = *options;
+    if (!options->has_job_rank)
+        comm->options.job_rank = tutti_variables_rank();
+    comm->serial = atomic_fetch_add(&created, 1);
     tutti_log_forget();
-    comm->serial = created++;
-    describe_rank(comm, rank, size, device);
-    tutti_status status = tutti_settings_read(&comm->node.settings, err);
-    if (!status)
-        status = tutti_sys_thread(&comm->watchdog, "tutti-watchdog", tutti_watchdog_run, comm, err);
-    tutti_handle_leave(comm);
-    if (status) {
+    comm_describe_rank(comm, rank, size, device);
+
+    /* The thread takes over this one's entry of the handle. */
+    if (tutti_settings_read(&comm->node.settings, err) || comm_open_scope(comm, err) ||
+        tutti_timer_open(&comm->watchdog, tutti_watchdog_poll, comm, err) ||
+        tutti_sys_thread(NULL, "tutti-init", comm_run_init, comm, err)) {
         tutti_handle_shut(comm);
-        tutti_handle_recycle(comm);
-    } else {
-        *out = comm;
+        tutti_handle_leave(comm);
+        comm_destroy(comm);
+        return err->status;
     }
-    return status;
+
+    *out = comm;
+    return TUTTI_OK;
+}
+
+/* ---- In use ---- */
+
+const char *tutti_comm_engine_name(const struct tutti_comm *comm, tutti_memory memory)
+{
+    const struct tutti_engine *engine = comm->engines.for_memory[memory];
+
+    return engine ? engine->name : "none";
 }
 
 tutti_status tutti_comm_status(struct tutti_comm *comm, tutti_error *err)
@@ -81,37 +221,39 @@ tutti_status tutti_comm_require_usable(struct tutti_comm *comm, tutti_error *err
     return tutti_node_status(&comm->node, err);
 }
 
-void tutti_comm_drain(struct tutti_comm *comm)
-{
-    tutti_watchdog_command(comm, &comm->draining, true);
-    while (comm->draining)
-        tutti_sys_futex_wait(&comm->draining, true, TUTTI_SECOND);
-}
-
 void tutti_comm_revoke(struct tutti_comm *comm)
 {
     tutti_error err;
-    tutti_error_set(&err, TUTTI_E_USAGE, 0, "rank %d revoked the communicator",
-                    comm->node.rank_map.rank);
+    tutti_error_set(&err, TUTTI_E_USAGE, 0, "%s revoked the communicator",
+                    tutti_rank_name(comm->node.rank_map.rank).text);
     comm->revoked = true;
     tutti_node_end(&comm->node, &err);
 }
 
 void tutti_comm_close(struct tutti_comm *comm, tutti_close_mode close_mode)
 {
-    bool first = tutti_handle_shut(comm);
-    if (first) {
-        comm->aborted = close_mode == TUTTI_ABORT;
-        tutti_watchdog_command(comm, &comm->close_mode, close_mode);
-    }
-    tutti_handle_leave(comm);
-    if (!first)
+    if (!tutti_handle_shut(comm)) {
+        tutti_handle_leave(comm);
         return;
+    }
+
+    atomic_store(&comm->aborted, close_mode == TUTTI_ABORT);
+    atomic_store(&comm->close_mode, close_mode);
+    tutti_watchdog_wake(comm);
+    tutti_control_lock();
+    tutti_control_wake();
+    tutti_control_unlock();
+
+    tutti_handle_leave(comm);
     tutti_handle_drain(comm);
-    tutti_watchdog_command(comm, &comm->unreferenced, true);
-    pthread_join(comm->watchdog, NULL);
-    free(comm->scalings);
-    tutti_handle_recycle(comm);
+    if (atomic_load(&comm->state) == TUTTI_COMM_READY) {
+        tutti_watchdog_drain(comm);
+        tutti_timer_close(&comm->watchdog);
+        tutti_log_info("%s: rank %d has left", tutti_wait_scope_title(&comm->node.scope).text,
+                       comm->node.rank_map.rank);
+        comm_leave(comm);
+    }
+    comm_destroy(comm);
 }
 
 static tutti_memory memory_of(const void *buffer)

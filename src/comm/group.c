@@ -116,12 +116,14 @@ static tutti_status poll_init(const struct init *init, bool *joining, tutti_erro
     if (init->comm->state == TUTTI_COMM_JOINING)
         *joining = true;
     else if (init->comm->state == TUTTI_COMM_REFUSED && tutti_comm_status(init->comm, err))
-        status = tutti_error_prefix(err, "rank %d", init->comm->node.rank_map.rank);
+        status =
+            tutti_error_prefix(err, "%s", tutti_rank_name(init->comm->node.rank_map.rank).text);
     tutti_handle_leave(init->comm);
     return status;
 }
 
-/* Ends at any refusal, since the others may be waiting for that rank. A cause beats its echoes. */
+/* Ends at any refusal, since the others may be waiting for that rank. Reports the first real error,
+ * and not the ones that it caused on other ranks. */
 static tutti_status await_inits(const struct init *inits, size_t count, tutti_error *err)
 {
     tutti_status status = TUTTI_OK;

@@ -3,7 +3,7 @@
 #ifndef TUTTI_COMM_HANDLE_H
 #define TUTTI_COMM_HANDLE_H
 
-#include "comm/comm.h"
+#include "comm/state.h"
 
 /* Zeroed, open and entered. NULL on failure, which is a TUTTI_E_SYSTEM. */
 struct tutti_comm *tutti_handle_create(tutti_error *err);

@@ -1,26 +1,31 @@
 #include "comm/launch.h"
 
 #include "comm/handle.h"
-#include "control/wait.h"
+#include "control/backoff.h"
 
 #include <stdlib.h>
 
-/* A send to oneself can only meet a receive of the same launch. */
-static tutti_status check_self_sends(const struct tutti_task *tasks, size_t count, tutti_error *err)
+/* Each task needs an engine, and a send to oneself can only meet a receive of the same launch. */
+static tutti_status tasks_check(const struct tutti_task *tasks, size_t count, tutti_error *err)
 {
     for (const struct tutti_task *task = tasks; task < tasks + count; task++) {
         long unmatched = 0;
-        if (task->op.call.kind < TUTTI_SEND || task->op.peer != task->comm->node.rank_map.rank)
+
+        if (!task->comm->engines.for_memory[task->memory]) {
+            tutti_node_fail(&task->comm->node, &task->comm->engines.refusal);
+            return tutti_node_status(&task->comm->node, err);
+        }
+        if (!tutti_call_is_pair(&task->op.call) || task->op.peer != task->comm->node.rank_map.rank)
             continue;
         for (const struct tutti_task *other = tasks; other < tasks + count; other++) {
-            if (other->comm == task->comm && other->op.call.kind >= TUTTI_SEND &&
+            if (other->comm == task->comm && tutti_call_is_pair(&other->op.call) &&
                 other->op.peer == task->op.peer && other->memory == task->memory)
                 unmatched += other->op.call.kind == TUTTI_SEND ? 1 : -1;
         }
         if (unmatched)
             return tutti_fail(err, TUTTI_E_USAGE, 0,
-                              "a send of rank %d to itself needs its recv in the same group",
-                              task->op.peer);
+                              "a send of %s to itself needs its recv in the same group",
+                              tutti_rank_name(task->op.peer).text);
     }
     return TUTTI_OK;
 }
@@ -29,7 +34,7 @@ static bool has_one_stream_lane(const struct tutti_task *tasks, size_t count)
 {
     const struct tutti_task *first = NULL;
     for (const struct tutti_task *task = tasks; task < tasks + count; task++) {
-        if (!task->comm->engines[task->memory]->ops->stream_ordered)
+        if (!task->comm->engines.for_memory[task->memory]->ops->stream_ordered)
             continue;
         if (!first)
             first = task;
@@ -46,9 +51,10 @@ static void start_all(struct tutti_task *tasks, size_t count)
         struct tutti_op *op = &task->op;
         op->call.number =
             tutti_op_counts_enter(&task->comm->op_counts, tutti_op_lane(op), task->memory);
-        op->engine = task->comm->engines[task->memory];
+        op->engine = task->comm->engines.for_memory[task->memory];
         op->alone = alone;
         op->may_pace = alone && task->comm->options.blocking;
+        tutti_comm_slot_count(&task->comm->node.scope.slot->started);
         op->engine->ops->start(op);
         task->next_unfinished = task + 1 < tasks + count ? task + 1 : NULL;
     }
@@ -82,13 +88,13 @@ static struct pass step_all(struct tutti_task **unfinished)
     return pass;
 }
 
-/* Tells each watchdog the first operation of its communicator that is unfinished. */
+/* Each communicator gets a wait record for its first operation that is unfinished. */
 static void show_blocked(struct tutti_task *unfinished)
 {
     const struct tutti_comm *shown = NULL;
     for (struct tutti_task *task = unfinished; task; task = task->next_unfinished) {
         if (task->comm != shown)
-            tutti_stall_detector_block(&task->comm->detector, &task->op);
+            tutti_op_waits_block(&task->comm->op_waits, &task->op, task->comm->current_call);
         shown = task->comm;
     }
 }
@@ -102,29 +108,29 @@ static void hide_blocked(const struct launch *launch)
 {
     for (size_t i = 0; i < launch->count; i++) {
         if (!i || launch->tasks[i].comm != launch->tasks[i - 1].comm)
-            tutti_stall_detector_block(&launch->tasks[i].comm->detector, NULL);
+            tutti_op_waits_unblock(&launch->tasks[i].comm->op_waits);
     }
 }
 
 /* Without `may_sleep`, returns where it would otherwise go to sleep. */
 static void advance_all(struct launch *launch, bool may_sleep)
 {
-    struct tutti_wait wait = {0};
+    struct tutti_backoff backoff = {0};
     bool shown = false;
-    while (launch->unfinished && (may_sleep || !wait.nap)) {
+    while (launch->unfinished && (may_sleep || !backoff.nap)) {
         struct pass pass = step_all(&launch->unfinished);
         if (pass.moved) {
-            wait = (struct tutti_wait){0};
+            backoff = (struct tutti_backoff){0};
             if (shown)
                 hide_blocked(launch);
             shown = false;
             continue;
         }
-        if (wait.nap && !shown)
+        if (backoff.nap && !shown)
             show_blocked(launch->unfinished);
-        shown = wait.nap;
+        shown = backoff.nap;
         if (launch->unfinished)
-            tutti_wait_pause(&wait, &launch->unfinished->comm->node, pass.will_be_woken);
+            tutti_backoff_pause(&backoff, &launch->unfinished->comm->node, pass.will_be_woken);
     }
 }
 
@@ -133,8 +139,10 @@ static tutti_status launch_complete(struct launch *launch, tutti_error *err)
     struct tutti_task *const end = launch->tasks + launch->count;
     tutti_status status = TUTTI_OK;
     advance_all(launch, true);
-    for (struct tutti_task *task = launch->tasks; task < end; task++)
+    for (struct tutti_task *task = launch->tasks; task < end; task++) {
         task->op.engine->ops->finish(&task->op);
+        tutti_comm_slot_count(&task->comm->node.scope.slot->finished);
+    }
     for (struct tutti_task *task = launch->tasks; task < end && !status; task++) {
         /* A host operation that is done has its result, whatever has happened since. */
         if (!task->done || task->op.engine->ops->stream_ordered)
@@ -187,7 +195,7 @@ static tutti_status launch_without_blocking(const struct tutti_task *tasks, size
 
 tutti_status tutti_launch(struct tutti_task *tasks, size_t count, tutti_error *err)
 {
-    tutti_status status = check_self_sends(tasks, count, err);
+    tutti_status status = tasks_check(tasks, count, err);
     if (status || !count)
         return status;
     if (!tasks->comm->options.blocking)

@@ -34,14 +34,16 @@ static void op_counts_check_lane(const struct tutti_op_counts *op_counts, int la
     const int rank = node->rank_map.rank;
     if ((host_lead > 0 && cuda_lead < 0) || (host_lead < 0 && cuda_lead > 0))
         tutti_error_set(&err, TUTTI_E_USAGE, 0,
-                        "%s %" PRIu32 ": rank %d passed host memory; rank %d passed CUDA memory",
-                        noun, their_count + (host_lead < 0 ? host_lead : cuda_lead) + 1,
-                        host_lead > 0 ? rank : peer, host_lead > 0 ? peer : rank);
+                        "%s %" PRIu32 ": %s passed host memory; %s passed CUDA memory", noun,
+                        their_count + (host_lead < 0 ? host_lead : cuda_lead) + 1,
+                        tutti_rank_name(host_lead > 0 ? rank : peer).text,
+                        tutti_rank_name(host_lead > 0 ? peer : rank).text);
     else if (peer_has_left && (host_lead > 0 || cuda_lead > 0))
         tutti_error_set(&err, TUTTI_E_REMOTE, 0,
-                        "%s %" PRIu32 ": rank %d waits for rank %d, which has destroyed its "
+                        "%s %" PRIu32 ": %s waits for %s, which has destroyed its "
                         "communicator",
-                        noun, their_count + 1, rank, peer);
+                        noun, their_count + 1, tutti_rank_name(rank).text,
+                        tutti_rank_name(peer).text);
     else
         return;
     tutti_node_fail(node, &err);
@@ -64,11 +66,11 @@ struct tutti_peer_op_counts tutti_op_counts_read(const struct tutti_op_counts *o
                                          row[tutti_lane(true, other)]};
 }
 
-bool tutti_peer_op_counts_lag(const struct tutti_peer_op_counts *theirs,
-                              const struct tutti_stall *stall)
+bool tutti_peer_op_counts_lag(const struct tutti_peer_op_counts *theirs, int lane, uint32_t number)
 {
-    const uint64_t count = stall->call.kind == TUTTI_SEND   ? theirs->receives
-                           : stall->call.kind == TUTTI_RECV ? theirs->sends
-                                                            : theirs->collectives;
-    return (int32_t)(stall->call.number - (uint32_t)count - (uint32_t)(count >> 32)) > 0;
+    uint64_t count = theirs->collectives;
+
+    if (lane)
+        count = tutti_lane_receives(lane) ? theirs->sends : theirs->receives;
+    return (int32_t)(number - (uint32_t)count - (uint32_t)(count >> 32)) > 0;
 }

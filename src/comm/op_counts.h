@@ -6,12 +6,6 @@
 
 #include "engine/engine.h"
 
-typedef enum {
-    TUTTI_MEMORY_HOST,
-    TUTTI_MEMORY_CUDA,
-    TUTTI_MEMORY_COUNT
-} tutti_memory;
-
 /* Both counts in one word, so that they are read together. Written by one rank and read by the
  * watchdogs. They guard no data. */
 typedef _Atomic uint64_t tutti_op_count;
@@ -44,9 +38,9 @@ struct tutti_peer_op_counts {
 struct tutti_peer_op_counts tutti_op_counts_read(const struct tutti_op_counts *op_counts,
                                                  int local_rank, int other);
 
-/* Whether a rank with these counts has yet to make its call for the stall's operation. */
-bool tutti_peer_op_counts_lag(const struct tutti_peer_op_counts *theirs,
-                              const struct tutti_stall *stall);
+/* Whether a rank with these counts has yet to make its call for the operation that the other has as
+ * `number` in `lane`. */
+bool tutti_peer_op_counts_lag(const struct tutti_peer_op_counts *theirs, int lane, uint32_t number);
 
 /* Fails the communicator if one of this rank's operations can never meet that of `peer` of the
  * world. */

@@ -1,234 +1,282 @@
 #include "control/heartbeat.h"
 
-#include "base/clock.h"
-#include "base/sys.h"
-#include "net/tcp.h"
+#include "runtime/control_lock.h"
+#include "runtime/timing.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A rank may exit right after its last operation, whose data this one has yet to read. It may also
- * have exited because of another's failure, which is the better explanation. */
-static const int64_t provisional_delay = 250 * TUTTI_MS;
-
-/* Each goes out once at most. */
-enum kind {
-    WELCOME,
-    FAILURE,
-    GOODBYE,
-    KINDS
+/* Each goes out once at most on a link. */
+enum note_kind {
+    NOTE_WELCOME,
+    NOTE_FAILURE,
+    NOTE_GOODBYE,
 };
 
 struct note {
     uint32_t kind;
-    struct tutti_failure notice;
+    struct tutti_failure notice; /* only in NOTE_FAILURE */
 };
 
-struct tutti_link {
-    int fd, rank;
+struct heartbeat_link {
+    struct tutti_session session;
+    struct tutti_heartbeat *heartbeat;
+    int rank;
     bool is_known; /* to the other end, which therefore owes a goodbye */
-    struct note in;
-    size_t received;
-    char out[sizeof(struct tutti_frame) + KINDS * sizeof(struct note)];
-    size_t queued, sent;
-    struct tutti_link *next;
+    int errnum;    /* why its connection has failed, or 0 */
+    struct heartbeat_link *next;
 };
 
-static void heartbeat_record_failure(struct tutti_heartbeat *heartbeat,
-                                     struct tutti_failure failure, int64_t delay)
+static void link_send(struct heartbeat_link *link, enum note_kind kind)
 {
-    int64_t from = tutti_now() + delay;
-    if (heartbeat->heard.error.status && heartbeat->confirmed_from <= from)
+    const struct note note = {kind, link->heartbeat->told};
+
+    tutti_session_send(&link->session, &note,
+                       kind == NOTE_FAILURE ? sizeof(note) : sizeof(note.kind));
+}
+
+static void heartbeat_broadcast(struct tutti_heartbeat *heartbeat, enum note_kind kind)
+{
+    for (struct heartbeat_link *link = heartbeat->links; link; link = link->next)
+        link_send(link, kind);
+}
+
+static void heartbeat_fail(struct tutti_heartbeat *heartbeat, const tutti_error *err)
+{
+    const struct tutti_failure failure = {.rank = heartbeat->rpc->rank_map->rank, .error = *err};
+
+    heartbeat->on_failure(heartbeat->arg, &failure, false);
+}
+
+static void heartbeat_describe_silence(const struct tutti_rpc *rpc, int rank, const char *host,
+                                       tutti_error *err)
+{
+    tutti_error_set(err, TUTTI_E_REMOTE, 0, "the host of ");
+    tutti_rank_map_append_host(rpc->rank_map, rpc->rank_map->host_of[rank], err);
+    tutti_error_append(err,
+                       " (%s) is dead or cut off: it has not answered %s through interface %s for "
+                       "%d s",
+                       host, tutti_rank_name(rpc->rank_map->rank).text, rpc->interface.name,
+                       rpc->silence);
+}
+
+/* A rank that hangs up before it knows of the link may just have left. */
+static void heartbeat_on_peer_lost(struct tutti_heartbeat *heartbeat,
+                                   const struct heartbeat_link *link)
+{
+    const struct tutti_rpc *rpc = heartbeat->rpc;
+    struct tutti_peer_address peer = rpc->peer_addresses[link->rank];
+    struct tutti_failure failure = {.cause = TUTTI_CAUSE_CUT_OFF, .rank = link->rank};
+    const bool has_hung_up = tutti_socket_is_hang_up(link->errnum);
+
+    if (has_hung_up && !link->is_known)
         return;
-    heartbeat->heard = failure;
-    heartbeat->confirmed_from = from;
-}
+    peer.endpoint.port = 0;
+    const struct tutti_endpoint_text host = tutti_endpoint_print(&peer.endpoint);
 
-static void link_queue(struct tutti_link *link, const void *bytes, size_t size)
-{
-    memcpy(link->out + link->queued, bytes, size);
-    link->queued += size;
-}
-
-static struct tutti_link *add_link(struct tutti_heartbeat *heartbeat, int fd, int rank,
-                                   const void *opening, size_t size)
-{
-    tutti_error err;
-    struct tutti_link *link = tutti_sys_alloc(sizeof(*link), &err);
-    if (!link) {
-        tutti_tcp_close(fd);
-        heartbeat_record_failure(
-            heartbeat,
-            (struct tutti_failure){.rank = heartbeat->address_book->rank_map->rank, .error = err},
-            0);
-        return NULL;
-    }
-    *link = (struct tutti_link){fd, rank, .next = heartbeat->links};
-    heartbeat->links = link;
-    link_queue(link, opening, size);
-    if (heartbeat->told.error.status)
-        link_queue(link, &(struct note){FAILURE, heartbeat->told}, sizeof(struct note));
-    return link;
-}
-
-void tutti_heartbeat_accept(struct tutti_heartbeat *heartbeat, int fd, int rank)
-{
-    struct tutti_link *link =
-        add_link(heartbeat, fd, rank, &(struct note){.kind = WELCOME}, sizeof(struct note));
-    if (!link)
-        return;
-    link->is_known = true;
-    if (heartbeat->is_closing)
-        link_queue(link, &(struct note){.kind = GOODBYE}, sizeof(struct note));
-}
-
-static void heartbeat_on_peer_lost(struct tutti_heartbeat *heartbeat, int rank, bool is_known,
-                                   int errnum)
-{
-    const struct tutti_address_book *address_book = heartbeat->address_book;
-    struct tutti_peer_address peer_address = address_book->peer_addresses[rank];
-    char words[128];
-    tutti_error err;
-    peer_address.endpoint.port = 0;
-    if (tutti_tcp_is_hang_up(errnum)) {
-        tutti_error_set(&err, TUTTI_E_REMOTE, 0, "rank %d (process %d at %s) exited or was killed",
-                        rank, peer_address.pid, tutti_endpoint_print(&peer_address.endpoint).text);
-        if (is_known)
-            heartbeat_record_failure(heartbeat,
-                                     (struct tutti_failure){TUTTI_CAUSE_DIED, rank, .error = err},
-                                     provisional_delay);
+    if (has_hung_up) {
+        failure.cause = TUTTI_CAUSE_DIED;
+        tutti_error_set(&failure.error, TUTTI_E_REMOTE, 0,
+                        "%s (process %d at %s) exited or was killed",
+                        tutti_rank_name(link->rank).text, peer.pid, host.text);
+    } else if (link->is_known && !tutti_errnum_is_lack(link->errnum)) {
+        heartbeat_describe_silence(rpc, link->rank, host.text, &failure.error);
+    } else if (tutti_rpc_explain_errno(rpc, link->rank, link->errnum, &failure.error) ==
+               TUTTI_E_SYSTEM) {
+        heartbeat_fail(heartbeat, &failure.error);
         return;
     }
-    if (is_known) {
-        tutti_error_set(&err, TUTTI_E_REMOTE, 0, "the host of ");
-        tutti_rank_map_append_host(address_book->rank_map, address_book->rank_map->host_of[rank],
-                                   &err);
-        tutti_error_append(&err,
-                           " (%s) is dead or cut off: it has not answered rank %d through "
-                           "interface %s for %d s",
-                           tutti_endpoint_print(&peer_address.endpoint).text,
-                           address_book->rank_map->rank, address_book->interface.name,
-                           address_book->silence);
-    } else {
-        tutti_address_book_explain(address_book, rank, strerror_r(errnum, words, sizeof(words)),
-                                   &err);
-    }
-    heartbeat_record_failure(heartbeat,
-                             (struct tutti_failure){TUTTI_CAUSE_CUT_OFF, rank, .error = err}, 0);
+    heartbeat->on_failure(heartbeat->arg, &failure, has_hung_up);
 }
 
-/* The other hosts in turn, each from the rank with the same local rank, so that links spread
- * out. */
-static int next_candidate(struct tutti_heartbeat *heartbeat)
+/* The other hosts in turn, each from the rank with the same local rank, so that links spread out.
+ * Returns -1 once all have been tried. */
+static int heartbeat_next_candidate(struct tutti_heartbeat *heartbeat)
 {
-    const struct tutti_rank_map *rank_map = heartbeat->address_book->rank_map;
-    int index = heartbeat->passed++;
+    const struct tutti_rank_map *rank_map = heartbeat->rpc->rank_map;
+    const int local_rank = tutti_rank_map_local_rank(rank_map, rank_map->rank);
+    int index = heartbeat->passed;
+
     for (int step = 1; step < rank_map->hosts; step++) {
-        int host = (rank_map->host + step) % rank_map->hosts,
-            ranks = tutti_rank_map_ranks_on(rank_map, host);
-        if (index < ranks)
-            return tutti_rank_map_rank(
-                rank_map, host,
-                (tutti_rank_map_local_rank(rank_map, rank_map->rank) + index) % ranks);
+        const int host = (rank_map->host + step) % rank_map->hosts;
+        const int ranks = tutti_rank_map_ranks_on(rank_map, host);
+        if (index < ranks) {
+            heartbeat->passed++;
+            return tutti_rank_map_rank(rank_map, host, (local_rank + index) % ranks);
+        }
         index -= ranks;
     }
-    heartbeat->passed--;
     return -1;
 }
 
-static void link_forward(struct tutti_heartbeat *heartbeat)
+static void link_on_message(struct tutti_session *session, struct tutti_message *message);
+static void link_on_close(struct tutti_session *session, int errnum);
+
+/* NULL on failure, which becomes the communicator's. */
+static struct heartbeat_link *link_create(struct tutti_heartbeat *heartbeat, int rank)
 {
-    const struct tutti_frame frame =
-        tutti_address_book_frame(heartbeat->address_book, TUTTI_RPC_HEARTBEAT, 0);
-    for (int rank, fd; !heartbeat->forward && (rank = next_candidate(heartbeat)) >= 0;) {
-        tutti_error err;
-        tutti_status status = tutti_address_book_dial(heartbeat->address_book, rank, &fd, &err);
-        if (!status)
-            heartbeat->forward = add_link(heartbeat, fd, rank, &frame, sizeof(frame));
-        else if (status == TUTTI_E_REMOTE)
-            heartbeat_on_peer_lost(heartbeat, rank, false, errno);
-        else
-            heartbeat_record_failure(
-                heartbeat,
-                (struct tutti_failure){.rank = heartbeat->address_book->rank_map->rank,
-                                       .error = err},
-                0);
+    tutti_error err;
+
+    struct heartbeat_link *link = tutti_sys_alloc(sizeof(*link), &err);
+    if (!link) {
+        heartbeat_fail(heartbeat, &err);
+        return NULL;
     }
-    heartbeat->is_linked |= !heartbeat->forward && !heartbeat->heard.error.status;
+
+    *link = (struct heartbeat_link){
+        .session = {.on_message = link_on_message, .on_close = link_on_close},
+        .heartbeat = heartbeat,
+        .rank = rank,
+        .next = heartbeat->links,
+    };
+    heartbeat->links = link;
+    return link;
 }
 
-/* Returns whether the link lasts. What has arrived is read even if sending has failed. */
-static bool link_advance(struct tutti_heartbeat *heartbeat, struct tutti_link *link)
+static void heartbeat_link_forward(struct tutti_heartbeat *heartbeat)
 {
-    const int unsent = tutti_tcp_push(link->fd, link->out, link->queued, &link->sent);
-    tutti_error *failure = &link->in.notice.error;
-    int errnum;
-    for (; !(errnum = tutti_tcp_pull(link->fd, &link->in, sizeof(link->in), &link->received));
-         link->received = 0) {
-        link->is_known = true;
-        heartbeat->is_linked |= link == heartbeat->forward;
-        tutti_text_make_printable(failure->text, sizeof(failure->text));
-        if (link->in.kind == FAILURE && failure->status)
-            heartbeat_record_failure(heartbeat, link->in.notice, 0);
-        if (link->in.kind == GOODBYE)
-            return false;
+    const int rank = heartbeat_next_candidate(heartbeat);
+    struct heartbeat_link *link = rank < 0 ? NULL : link_create(heartbeat, rank);
+    tutti_error err;
+
+    heartbeat->forward = link;
+    if (link && tutti_rpc_session_open(heartbeat->rpc, &link->session, rank, TUTTI_RPC_HEARTBEAT,
+                                       NULL, 0, &err))
+        heartbeat_fail(heartbeat, &err);
+    else if (link && heartbeat->told.error.status)
+        link_send(link, NOTE_FAILURE);
+
+    if (!link || !tutti_session_is_open(&link->session))
+        heartbeat->is_linked = true;
+}
+
+/* Deals with the links that have closed. That needs the ranks' addresses, so it waits for the
+ * start. */
+static void heartbeat_advance(struct tutti_heartbeat *heartbeat)
+{
+    struct heartbeat_link **place = &heartbeat->links;
+
+    if (!heartbeat->has_started && !heartbeat->is_closing)
+        return;
+
+    while (*place) {
+        struct heartbeat_link *link = *place;
+        if (tutti_session_is_open(&link->session)) {
+            place = &link->next;
+            continue;
+        }
+
+        *place = link->next;
+        if (link == heartbeat->forward)
+            heartbeat->forward = NULL;
+        if (link->errnum && !heartbeat->is_closing)
+            heartbeat_on_peer_lost(heartbeat, link);
+        free(link);
     }
-    /* Only the first call to fail is told why. */
-    if (unsent && unsent != EAGAIN)
-        errnum = unsent;
-    if (errnum != EAGAIN)
-        heartbeat_on_peer_lost(heartbeat, link->rank, link->is_known, errnum);
-    return errnum == EAGAIN;
+
+    if (!heartbeat->forward && !heartbeat->is_closing)
+        heartbeat_link_forward(heartbeat);
 }
 
-static void link_drop(struct tutti_heartbeat *heartbeat, struct tutti_link **place)
+static void link_on_close(struct tutti_session *session, int errnum)
 {
-    struct tutti_link *link = *place;
-    *place = link->next;
-    if (link == heartbeat->forward)
-        heartbeat->forward = NULL;
-    tutti_tcp_close(link->fd);
-    free(link);
+    struct heartbeat_link *link = (struct heartbeat_link *)session;
+
+    link->errnum = errnum;
+    heartbeat_advance(link->heartbeat);
 }
 
-bool tutti_heartbeat_advance(struct tutti_heartbeat *heartbeat)
+static void link_on_message(struct tutti_session *session, struct tutti_message *message)
 {
-    for (struct tutti_link **place = &heartbeat->links; *place;) {
-        if (link_advance(heartbeat, *place))
-            place = &(*place)->next;
-        else
-            link_drop(heartbeat, place);
+    struct heartbeat_link *link = (struct heartbeat_link *)session;
+    struct tutti_heartbeat *heartbeat = link->heartbeat;
+    struct note note = {.kind = NOTE_GOODBYE};
+
+    memcpy(&note, message->bytes, tutti_min(message->size, sizeof(note)));
+    if (note.kind == NOTE_GOODBYE) {
+        tutti_session_close(session);
+        heartbeat_advance(heartbeat);
+        return;
     }
-    if (!heartbeat->is_closing)
-        link_forward(heartbeat);
-    return heartbeat->heard.error.status && tutti_now() >= heartbeat->confirmed_from;
+
+    link->is_known = true;
+    heartbeat->is_linked |= link == heartbeat->forward;
+    tutti_text_make_printable(note.notice.error.text, sizeof(note.notice.error.text));
+    if (note.kind == NOTE_FAILURE && note.notice.error.status)
+        heartbeat->on_failure(heartbeat->arg, &note.notice, false);
 }
 
-/* At once, since the process may be about to exit. */
-static void heartbeat_broadcast(struct tutti_heartbeat *heartbeat, const struct note *note)
+static void heartbeat_on_request(struct tutti_rpc_handler *handler,
+                                 const struct tutti_rpc_request *request)
 {
-    for (struct tutti_link *link = heartbeat->links; link; link = link->next)
-        link_queue(link, note, sizeof(*note));
-    tutti_heartbeat_advance(heartbeat);
+    struct tutti_heartbeat *heartbeat = (struct tutti_heartbeat *)handler;
+
+    struct heartbeat_link *link = link_create(heartbeat, request->from);
+    if (!link)
+        return;
+    link->is_known = true;
+    tutti_session_accept(&link->session, request->session);
+
+    if (heartbeat->told.error.status)
+        link_send(link, NOTE_FAILURE);
+    link_send(link, heartbeat->is_closing ? NOTE_GOODBYE : NOTE_WELCOME);
+}
+
+void tutti_heartbeat_open(struct tutti_heartbeat *heartbeat, struct tutti_rpc *rpc)
+{
+    heartbeat->handler = (struct tutti_rpc_handler){.on_request = heartbeat_on_request,
+                                                    .number = TUTTI_RPC_HEARTBEAT};
+    heartbeat->rpc = rpc;
+    tutti_rpc_register(rpc, &heartbeat->handler);
+}
+
+tutti_status tutti_heartbeat_start(struct tutti_heartbeat *heartbeat,
+                                   const struct tutti_wait_limit *limit, tutti_error *err)
+{
+    tutti_status status = TUTTI_OK;
+
+    if (!heartbeat->rpc)
+        return TUTTI_OK;
+
+    tutti_control_lock();
+    heartbeat->has_started = true;
+    heartbeat_advance(heartbeat);
+    while (!heartbeat->is_linked && !status) {
+        tutti_wait_set_peer(limit->waiter, heartbeat->forward->rank);
+        tutti_control_sleep(TUTTI_DELAY(LIMIT_CHECK));
+        status = heartbeat->is_linked ? TUTTI_OK : tutti_wait_limit_check(limit, err);
+    }
+    tutti_control_unlock();
+    return status;
 }
 
 void tutti_heartbeat_announce(struct tutti_heartbeat *heartbeat, const struct tutti_failure *notice)
 {
-    if (heartbeat->told.error.status || heartbeat->is_closing)
-        return;
-    heartbeat->told = *notice;
-    heartbeat_broadcast(heartbeat, &(struct note){FAILURE, *notice});
-}
-
-void tutti_heartbeat_say_goodbye(struct tutti_heartbeat *heartbeat)
-{
-    heartbeat->is_closing = true;
-    heartbeat_broadcast(heartbeat, &(struct note){.kind = GOODBYE});
+    tutti_control_lock();
+    if (!heartbeat->told.error.status && !heartbeat->is_closing) {
+        heartbeat->told = *notice;
+        heartbeat_broadcast(heartbeat, NOTE_FAILURE);
+    }
+    tutti_control_unlock();
 }
 
 void tutti_heartbeat_close(struct tutti_heartbeat *heartbeat)
 {
-    while (heartbeat->links)
-        link_drop(heartbeat, &heartbeat->links);
+    const int64_t deadline = tutti_now() + TUTTI_DELAY(GOODBYE);
+
+    if (!heartbeat->rpc)
+        return;
+
+    tutti_control_lock();
+    heartbeat->is_closing = true;
+    heartbeat_advance(heartbeat);
+    heartbeat_broadcast(heartbeat, NOTE_GOODBYE);
+    while (heartbeat->links && tutti_now() < deadline)
+        tutti_control_sleep(TUTTI_DELAY(LIMIT_CHECK));
+
+    for (struct heartbeat_link *link = heartbeat->links; link; link = link->next)
+        tutti_session_close(&link->session);
+    heartbeat_advance(heartbeat);
+    tutti_rpc_unregister(heartbeat->rpc, &heartbeat->handler);
+    tutti_control_unlock();
 }

@@ -1,11 +1,27 @@
 #include "control/node.h"
 
-#include "base/clock.h"
-#include "control/wait.h"
+#include "control/backoff.h"
+#include "net/file.h"
+#include "runtime/control_lock.h"
 #include "runtime/timing.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
+
+_Static_assert((int)TUTTI_STATUS_COMMS <= (int)TUTTI_SERVICE_MOST_MUTEXES,
+               "each communicator's death can be seen");
+
+/* ---- Joining and leaving ---- */
+
+/* What a rank holds while it joins. */
+struct join {
+    const struct tutti_node_hooks *hooks;
+    struct tutti_rendezvous_client client;
+    int segment_file; /* or -1 */
+    struct tutti_file_offer segment_offer;
+    struct tutti_endpoint endpoint;
+};
 
 static size_t node_shared_bytes(int size)
 {
@@ -13,33 +29,124 @@ static size_t node_shared_bytes(int size)
         sizeof(struct tutti_node_shared) + size * sizeof(struct tutti_rank_shared), TUTTI_PAGE);
 }
 
+/* The host's first rank may not be offering it yet. If that has gone, the rendezvous fails. */
+static tutti_status join_fetch_segment(struct join *join, tutti_error *err)
+{
+    const struct tutti_file_address offer = {join->client.first_on_host, join->client.key};
+    struct tutti_file_request request = {0};
+    int64_t pause = 50 * TUTTI_US, ask_again = 0;
+    tutti_status status = TUTTI_IN_PROGRESS;
+
+    tutti_control_lock();
+    for (;;) {
+        if (tutti_now() >= ask_again)
+            status = tutti_file_fetch(&request, &offer, &join->segment_file, err);
+        if (status == TUTTI_E_REMOTE) {
+            pause = (int64_t)tutti_min(2 * pause, TUTTI_DELAY(LIMIT_CHECK));
+            ask_again = tutti_now() + pause;
+            status = TUTTI_IN_PROGRESS;
+        }
+        if (status == TUTTI_IN_PROGRESS && tutti_rendezvous_check(&join->client, err))
+            status = err->status;
+        if (status != TUTTI_IN_PROGRESS)
+            break;
+        tutti_control_sleep(request.is_under_way ? TUTTI_DELAY(LIMIT_CHECK) : pause);
+    }
+    tutti_control_unlock();
+
+    tutti_file_request_cancel(&request);
+    return status;
+}
+
+static tutti_status node_open_segment(struct tutti_node *node, struct join *join, tutti_error *err)
+{
+    const uint64_t key = join->client.key;
+    const size_t size =
+        node_shared_bytes(node->size) + join->hooks->shared_bytes(node->size, node->rank_map.size);
+
+    if (node->rank) {
+        if (join_fetch_segment(join, err))
+            return err->status;
+    } else if (tutti_segment_create_file(size, &join->segment_file, err) ||
+               tutti_file_offer_open(&join->segment_offer, join->segment_file, key, err)) {
+        return TUTTI_E_SYSTEM;
+    }
+    return tutti_segment_open(key, join->segment_file, size, &node->segment, err);
+}
+
 static void node_init_own_rank(struct tutti_node *node)
 {
     node->shared = (struct tutti_node_shared *)node->segment->base;
     node->upper_area = node->segment->base + node_shared_bytes(node->size);
-    node->agreed = &node->agreed_config.settings;
 
     struct tutti_rank_shared *self = &node->shared->ranks[node->rank];
-    pthread_mutexattr_t robust;
-    pthread_mutexattr_init(&robust);
-    pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&self->life, &robust);
-    pthread_mutexattr_destroy(&robust);
-    pthread_mutex_lock(&self->life);
+    tutti_service_hold_mutex(&self->life);
     self->process = node->segment->process;
     self->pid = getpid();
     self->cpus = node->cpus;
 }
 
+static void node_on_heartbeat_failure(void *node, const struct tutti_failure *failure,
+                                      bool is_provisional)
+{
+    if (is_provisional)
+        tutti_node_fail_provisionally(node, failure);
+    else
+        tutti_node_record_failure(node, failure);
+}
+
+static tutti_status node_set_up(struct tutti_node *node, struct join *join, tutti_error *err)
+{
+    const struct tutti_rank_map *rank_map = &node->rank_map;
+
+    node->rank = tutti_rank_map_local_rank(rank_map, rank_map->rank);
+    node->size = tutti_rank_map_ranks_on(rank_map, rank_map->host);
+    node->agreed_config = join->client.agreed_config;
+    node->agreed = &node->agreed_config.settings;
+    if (node_open_segment(node, join, err))
+        return err->status;
+    node_init_own_rank(node);
+
+    tutti_status status = tutti_rpc_listen(&node->rpc, join->client.key, &join->endpoint, err);
+    if (!status && tutti_node_spans_hosts(node)) {
+        node->heartbeat.on_failure = node_on_heartbeat_failure;
+        node->heartbeat.arg = node;
+        tutti_heartbeat_open(&node->heartbeat, &node->rpc);
+    }
+    if (!status)
+        status = join->hooks->set_up(node, join->hooks->arg, err);
+
+    /* Publishes this rank's part of the segment to the load in node_read_ranks(). */
+    atomic_store(&node->shared->ranks[node->rank].presence, TUTTI_RANK_PRESENT);
+    return status;
+}
+
+static tutti_status node_rendezvous(struct tutti_node *node, struct join *join, tutti_error *err)
+{
+    const _Atomic uint32_t *stop = join->client.limit.stop;
+
+    tutti_status status = tutti_rendezvous_enter(&join->client, err);
+    if (!status)
+        status = node_set_up(node, join, err);
+    if (!status)
+        status = tutti_rendezvous_finish(&join->client, &join->endpoint, err);
+    tutti_rendezvous_leave(&join->client, status && !atomic_load(stop) ? err : NULL);
+
+    tutti_file_offer_close(&join->segment_offer);
+    if (join->segment_file >= 0)
+        close(join->segment_file);
+    return status;
+}
+
 static void node_read_ranks(struct tutti_node *node)
 {
     cpu_set_t cpus;
+
     CPU_ZERO(&cpus);
-    node->one_process = node->rank_map.hosts == 1;
+    node->one_process = !tutti_node_spans_hosts(node);
     for (int rank = 0; rank < node->size; rank++) {
         const struct tutti_rank_shared *entry = &node->shared->ranks[rank];
-        (void)atomic_load(&entry->presence); /* pairs with the store in set_up() */
+        (void)atomic_load(&entry->presence); /* pairs with the store in node_set_up() */
         CPU_OR(&cpus, &cpus, &entry->cpus);
         node->one_process &= tutti_node_is_same_process(node, rank);
         node->has_siblings |= rank != node->rank && tutti_node_is_same_process(node, rank);
@@ -47,96 +154,88 @@ static void node_read_ranks(struct tutti_node *node)
     node->oversubscribed = CPU_COUNT(&cpus) < node->size;
 }
 
-static tutti_status set_up(struct tutti_node *node, const struct tutti_rendezvous_client *client,
-                           const struct tutti_node_hooks *hooks,
-                           struct tutti_peer_address *peer_address, tutti_error *err)
+/* A launcher numbers processes, so its numbers are of no use where one has several ranks. */
+static void node_read_job_ranks(struct tutti_node *node)
 {
-    const struct tutti_rank_map *rank_map = &node->rank_map;
-    node->rank = tutti_rank_map_local_rank(rank_map, rank_map->rank);
-    node->size = tutti_rank_map_ranks_on(rank_map, rank_map->host);
-    const struct tutti_neighbours neighbours = {client->neighbours, node->rank, node->size,
-                                                client->stop, client->conn.fd};
-    tutti_status status = tutti_segment_open(&neighbours,
-                                             node_shared_bytes(node->size) +
-                                                 hooks->shared_bytes(node->size, rank_map->size),
-                                             &node->segment, err);
-    if (status)
-        return status;
-    node_init_own_rank(node);
-    if (rank_map->hosts > 1)
-        status = tutti_rpc_open(client, peer_address, &node->rpc, err);
-    if (node->rpc)
-        tutti_mailbox_open(&node->mailbox, node->rpc);
-    if (!status)
-        status = hooks->set_up(node, hooks->arg, err);
-    /* Publishes this rank's part of the segment to the load in node_read_ranks(). */
-    atomic_store(&node->shared->ranks[node->rank].presence, TUTTI_RANK_PRESENT);
-    return status;
-}
+    bool is_taken[TUTTI_MAX_WORLD] = {false};
 
-static tutti_status node_rendezvous(struct tutti_node *node, struct tutti_rendezvous_client *client,
-                                    const struct tutti_node_hooks *hooks, tutti_error *err)
-{
-    struct tutti_report report = {.agreed_config = {node->settings, node->uses_gpu}};
-    tutti_status status =
-        tutti_rendezvous_enter(client, node_shared_bytes(2) + hooks->shared_bytes(2, 2), err);
-    if (status)
-        return status;
-    status = set_up(node, client, hooks, &report.peer_address, err);
-    if (status)
-        tutti_error_set(&report.verdict, status, 0, "%s", err->text);
-    const bool called_off = status == TUTTI_E_REMOTE && !node->segment;
-    return tutti_rendezvous_finish(
-        client, called_off ? NULL : &report,
-        node->rpc ? tutti_rpc_address_book(node->rpc)->peer_addresses : NULL, err);
+    for (int rank = 0; rank < node->rank_map.size; rank++) {
+        const int32_t job_rank = node->rpc.peer_addresses[rank].job_rank;
+        if (job_rank < 0 || job_rank >= TUTTI_MAX_WORLD || is_taken[job_rank]) {
+            free(node->job_ranks);
+            node->job_ranks = NULL;
+            return;
+        }
+        is_taken[job_rank] = true;
+        node->job_ranks[rank] = job_rank;
+    }
 }
 
 static void node_confirm_provisional(void *arg);
 
-static void node_on_failure_notice(void *node, const struct tutti_failure *notice)
+static tutti_status node_open(struct tutti_node *node, struct tutti_process_address *process,
+                              tutti_error *err)
 {
-    tutti_node_record_failure(node, notice);
+    const int silence = (int)node->settings.value[TUTTI_SET_NET_SILENCE_SECONDS];
+
+    node->job_ranks = tutti_sys_alloc(node->rank_map.size * sizeof(*node->job_ranks), err);
+    if (!node->job_ranks ||
+        tutti_timer_open(&node->provisional_timer, node_confirm_provisional, node, err) ||
+        tutti_rank_map_open(&node->rank_map, err))
+        return TUTTI_E_SYSTEM;
+    return tutti_rpc_open(&node->rpc, &node->rank_map, silence, process, err);
 }
 
-tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
-                             const struct tutti_node_hooks *hooks, tutti_stop *stop,
-                             tutti_error *err)
+tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id, int job_rank,
+                             const struct tutti_node_hooks *hooks,
+                             const struct tutti_wait_limit *limit, tutti_error *err)
 {
-    struct tutti_rendezvous_client client = {id, &node->rank_map, &node->settings, .stop = stop};
-    pthread_mutex_init(&node->provisional_lock, NULL);
-    tutti_status status =
-        tutti_timer_open(&node->provisional_timer, node_confirm_provisional, node, err);
-    if (!status)
-        status = tutti_rank_map_open(&node->rank_map, err);
-    if (!status)
-        status = node_rendezvous(node, &client, hooks, err);
-    if (status)
-        return status;
-    node->agreed_config = client.reply.agreed_config;
+    const struct tutti_hello hello = {
+        .rank = node->rank_map.rank,
+        .size = node->rank_map.size,
+        .build = node_shared_bytes(2) + hooks->shared_bytes(2, 2),
+        .peer_address = {.pid = getpid(), .job_rank = job_rank},
+        .agreed_config = {node->settings, node->uses_gpu},
+    };
+    struct join join = {
+        .hooks = hooks,
+        .client = {.id = id, .hello = hello, .rank_map = &node->rank_map, .limit = *limit},
+        .segment_file = -1,
+    };
+
+    if (node_open(node, &join.client.hello.peer_address.process, err))
+        return TUTTI_E_SYSTEM;
+    join.client.peer_addresses = node->rpc.peer_addresses;
+    if (node_rendezvous(node, &join, err))
+        return err->status;
+
     node_read_ranks(node);
-    return node->rpc ? tutti_rpc_start(node->rpc, node_on_failure_notice, node, stop, err)
-                     : TUTTI_OK;
+    node_read_job_ranks(node);
+    return tutti_heartbeat_start(&node->heartbeat, limit, err);
 }
 
 void tutti_node_leave(struct tutti_node *node)
 {
-    tutti_timer_close(&node->provisional_timer);
-    if (node->rpc) {
+    if (node->segment)
         tutti_node_forward_failure(node);
-        tutti_mailbox_close(&node->mailbox, node->rpc);
-        tutti_rpc_close(node->rpc);
-    }
+    tutti_heartbeat_close(&node->heartbeat);
+    tutti_timer_close(&node->provisional_timer);
+    tutti_rpc_close(&node->rpc);
+
     if (node->segment) {
         struct tutti_rank_shared *self = &node->shared->ranks[node->rank];
         /* Pairs with the loads in tutti_node_probe(): who sees it sees all that this rank did. */
         atomic_store(&self->presence, TUTTI_RANK_LEFT);
-        pthread_mutex_unlock(&self->life);
+        tutti_service_release_mutex(&self->life);
         tutti_segment_release(node->segment);
     }
-    node->rpc = NULL;
     node->segment = NULL;
     tutti_rank_map_close(&node->rank_map);
+    free(node->job_ranks);
+    node->job_ranks = NULL;
 }
+
+/* ---- Failures ---- */
 
 tutti_presence tutti_node_probe(struct tutti_node *node, int rank)
 {
@@ -155,8 +254,8 @@ tutti_presence tutti_node_probe(struct tutti_node *node, int rank)
     if (presence == TUTTI_RANK_DEAD && !tutti_node_failed(node)) {
         struct tutti_failure death = {.cause = TUTTI_CAUSE_DIED,
                                       .rank = tutti_node_global_rank(node, rank)};
-        tutti_error_set(&death.error, TUTTI_E_REMOTE, 0, "%s %d (process %d) exited or was killed",
-                        tutti_rank_noun, death.rank, entry->pid);
+        tutti_error_set(&death.error, TUTTI_E_REMOTE, 0, "%s (process %d) exited or was killed",
+                        tutti_rank_name(death.rank).text, entry->pid);
         tutti_node_record_failure(node, &death);
     }
     return presence;
@@ -175,7 +274,7 @@ static void failure_put_for_others(struct tutti_failure *failure)
 {
     if (failure->error.status <= TUTTI_E_ARGUMENT) {
         failure->error.status = TUTTI_E_REMOTE;
-        tutti_error_prefix(&failure->error, "%s %d failed", tutti_rank_noun, failure->rank);
+        tutti_error_prefix(&failure->error, "%s failed", tutti_rank_name(failure->rank).text);
     }
 }
 
@@ -183,24 +282,18 @@ static void node_announce(struct tutti_node *node, int rank)
 {
     struct tutti_failure notice = node->shared->ranks[rank].failure;
     failure_put_for_others(&notice);
-    tutti_rpc_announce(node->rpc, &notice);
+    tutti_heartbeat_announce(&node->heartbeat, &notice);
 }
 
 void tutti_node_forward_failure(struct tutti_node *node)
 {
     uint32_t failed_by = atomic_load(&node->shared->failed_by);
-    if (failed_by && node->rpc)
+    if (failed_by && tutti_node_spans_hosts(node))
         node_announce(node, failed_by - 1);
 }
 
-void tutti_node_record_failure(struct tutti_node *node, const struct tutti_failure *failure)
+static void node_write_failure(struct tutti_node *node, const struct tutti_failure *failure)
 {
-    if (atomic_flag_test_and_set(&node->failure_written)) {
-        while (!tutti_node_failed(node)) /* another thread of this rank is about to */
-            sched_yield();
-        return;
-    }
-
     /* Each rank has its own record, so one that dies while it writes blocks nobody. Only the text
      * up to its end is copied, since the record travels to other hosts. */
     struct tutti_failure *own = &node->shared->ranks[node->rank].failure;
@@ -210,13 +303,22 @@ void tutti_node_record_failure(struct tutti_node *node, const struct tutti_failu
     tutti_error_set(&own->error, failure->error.status, 0, "%s", failure->error.text);
 
     /* Other hosts are told first. A program that sees the failure may exit, and be blamed. */
-    if (node->rpc && !tutti_node_failed(node))
+    if (tutti_node_spans_hosts(node) && !tutti_node_failed(node))
         node_announce(node, node->rank);
 
     /* Publishes the record to the load in tutti_node_failure(). */
     uint32_t nobody = 0;
     atomic_compare_exchange_strong(&node->shared->failed_by, &nobody, node->rank + 1);
     tutti_node_wake(node);
+}
+
+void tutti_node_record_failure(struct tutti_node *node, const struct tutti_failure *failure)
+{
+    tutti_control_lock();
+    if (!node->has_written_failure)
+        node_write_failure(node, failure);
+    node->has_written_failure = true;
+    tutti_control_unlock();
 }
 
 /* Reaching for a dead rank's memory fails in many ways, and the death is the better explanation. */
@@ -245,23 +347,23 @@ void tutti_node_end(struct tutti_node *node, const tutti_error *err)
 
 void tutti_node_fail_provisionally(struct tutti_node *node, const struct tutti_failure *failure)
 {
-    const int weakness = tutti_failure_weakness(failure);
+    const int64_t delay = tutti_failure_delay(failure);
 
-    pthread_mutex_lock(&node->provisional_lock);
-    if (!node->provisional.error.status || weakness < tutti_failure_weakness(&node->provisional)) {
+    tutti_control_lock();
+    if (!node->provisional.error.status || delay < tutti_failure_delay(&node->provisional)) {
         node->provisional = *failure;
-        tutti_timer_set(&node->provisional_timer, weakness * TUTTI_DELAY(PROVISIONAL));
+        tutti_timer_set(&node->provisional_timer, delay);
     }
-    pthread_mutex_unlock(&node->provisional_lock);
+    tutti_control_unlock();
 }
 
 static void node_confirm_provisional(void *arg)
 {
     struct tutti_node *node = arg;
 
-    pthread_mutex_lock(&node->provisional_lock);
+    tutti_control_lock();
     const struct tutti_failure failure = node->provisional;
-    pthread_mutex_unlock(&node->provisional_lock);
+    tutti_control_unlock();
 
     if (!tutti_failure_is_an_end(&failure))
         node_look_for_deaths(node);

@@ -6,10 +6,8 @@
 #include "base/settings.h"
 #include "base/sys.h"
 #include "base/types.h"
-#include "control/mailbox.h"
+#include "control/heartbeat.h"
 #include "mem/segment.h"
-#include "runtime/failure.h"
-#include "runtime/service.h"
 
 #include <sched.h>
 #include <stdalign.h>
@@ -20,21 +18,8 @@ typedef enum {
     TUTTI_RANK_DEAD,
 } tutti_presence;
 
-/* A rank's part in a split. The store of `round` publishes the rest to the load in split.c. */
-struct tutti_split_key_slot {
-    _Atomic uint32_t round;
-    int color, key;
-};
-
-/* The id of a new communicator, from its first rank. Published like a split key. */
-struct tutti_child_id_slot {
-    _Atomic uint32_t round;
-    struct tutti_id id;
-};
-
 struct tutti_rank_shared {
-    /* A robust mutex, held by the thread that joined. The kernel marks it when that thread dies,
-     * which needs no descriptor or process id and is not inherited by fork(). */
+    /* The service thread of the rank's process holds it: see tutti_service_hold_mutex(). */
     alignas(TUTTI_LINE) pthread_mutex_t life;
     _Atomic uint32_t presence;
     /* Constant once the communicator has formed. */
@@ -42,9 +27,6 @@ struct tutti_rank_shared {
     int pid;
     cpu_set_t cpus;
     struct tutti_failure failure; /* written once, before `failed_by` names this rank */
-    /* A rank can be one split ahead of another, but not two. */
-    struct tutti_split_key_slot split_keys[2];
-    struct tutti_child_id_slot child_ids[TUTTI_MAX_RANKS]; /* by sender */
 };
 
 struct tutti_node_shared {
@@ -62,37 +44,36 @@ struct tutti_node {
     struct tutti_settings settings;      /* this rank's own */
     const struct tutti_settings *agreed; /* rank 0's, for whatever all ranks must choose alike */
     struct tutti_agreed_config agreed_config;
-    /* Only if the world has other hosts. */
-    struct tutti_rpc *rpc;
-    struct tutti_mailbox mailbox;
+    struct tutti_wait_scope scope;
+    int32_t *job_ranks; /* by rank of the world; NULL unless each has one of its own */
+    struct tutti_rpc rpc;
+    struct tutti_heartbeat heartbeat; /* open only if there are several hosts */
     bool uses_gpu;
     cpu_set_t cpus;
     bool oversubscribed; /* more ranks than cores */
     bool one_process;    /* holds the whole world */
     bool has_siblings;   /* another rank is in this process */
-    atomic_flag failure_written;
-    /* A weak cause that waits for a better one, until the timer goes off. */
-    pthread_mutex_t provisional_lock;
+    /* Under the control lock. A weak cause waits for a better one until the timer goes off. */
+    bool has_written_failure;
     struct tutti_failure provisional;
     struct tutti_timer provisional_timer;
-    uint32_t splits, child_ids_taken[TUTTI_MAX_RANKS];
 };
 
 /* The layers above. */
 struct tutti_node_hooks {
     size_t (*shared_bytes)(int ranks_here, int ranks_in_all);
-    /* Called in mid-join, with the world known and the segment mapped, but the other ranks perhaps
-     * not yet in it. */
+    /* Called in mid-join, with the world and the agreed settings known and the segment mapped, but
+     * the other ranks perhaps not yet in it. */
     tutti_status (*set_up)(struct tutti_node *node, void *arg, tutti_error *err);
     void *arg;
 };
 
-/* The caller has filled in the world's rank and size, and settings, uses_gpu and cpus. The calling
- * thread stands for the rank's life until it calls tutti_node_leave(), which it must do on failure
- * too. */
-tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
-                             const struct tutti_node_hooks *hooks, tutti_stop *stop,
-                             tutti_error *err);
+/* The caller has filled in the world's rank and size, and settings, uses_gpu and cpus, and has
+ * opened the scope. `job_rank` may be -1, and the limit's waiter has begun. The rank must leave
+ * after a failure too. */
+tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id, int job_rank,
+                             const struct tutti_node_hooks *hooks,
+                             const struct tutti_wait_limit *limit, tutti_error *err);
 void tutti_node_leave(struct tutti_node *node);
 
 /* Finds out whether `rank` has died, and fails the communicator if so. */
@@ -127,9 +108,14 @@ tutti_status tutti_node_status(const struct tutti_node *node, tutti_error *err);
 
 static inline bool tutti_node_failed(const struct tutti_node *node)
 {
-    /* Sequentially consistent, like the exchange in tutti_node_fail(): a rank that announces work
-     * on its peers' buffers and then sees no failure is seen by whoever fails later. */
+    /* Sequentially consistent, like the exchange in node_write_failure(): a rank that announces
+     * work on its peers' buffers and then sees no failure is seen by whoever fails later. */
     return atomic_load(&node->shared->failed_by) != 0;
+}
+
+static inline bool tutti_node_spans_hosts(const struct tutti_node *node)
+{
+    return node->rank_map.hosts > 1;
 }
 
 /* The world's number for a rank of the node. */

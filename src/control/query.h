@@ -12,8 +12,9 @@ struct tutti_ping {
 };
 
 /* Fails once `rank` is known to have gone or to be out of reach. */
-tutti_status tutti_ping(struct tutti_rpc *rpc, struct tutti_ping *ping, int rank, tutti_error *err);
-void tutti_ping_end(struct tutti_rpc *rpc, struct tutti_ping *ping);
+tutti_status tutti_ping(const struct tutti_rpc *rpc, struct tutti_ping *ping, int rank,
+                        tutti_error *err);
+void tutti_ping_end(struct tutti_ping *ping);
 
 enum {
     TUTTI_HOST_QUERY_WIDTH = 16 /* questions at a time */
@@ -33,8 +34,8 @@ typedef void tutti_answer_reader(void *arg, int host, const void *answer, size_t
 /* Has `read` take each answer that has come, and returns true at the end of each round. A rank
  * that does not answer soon is passed over, and the next round asks another. With a `rank` other
  * than -1, only its host is asked. */
-bool tutti_query_hosts(struct tutti_rpc *rpc, struct tutti_host_query *host_query, int handler,
+bool tutti_query_hosts(const struct tutti_rpc *rpc, struct tutti_host_query *query, int handler,
                        int rank, tutti_answer_reader *read, void *arg);
-void tutti_query_hosts_end(struct tutti_rpc *rpc, struct tutti_host_query *host_query);
+void tutti_query_hosts_end(struct tutti_host_query *query);
 
 #endif

@@ -26,8 +26,8 @@ tutti_status tutti_rank_map_arrange(struct tutti_rank_map *rank_map, tutti_error
             return tutti_fail(err, TUTTI_E_INTERNAL, 0, "the hosts are numbered out of order");
         if (counts[host] == TUTTI_MAX_RANKS)
             return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
-                              "rank %d is one too many for its host, which takes %d ranks", rank,
-                              TUTTI_MAX_RANKS);
+                              "%s is one too many for its host, which takes %d %ss",
+                              tutti_rank_name(rank).text, TUTTI_MAX_RANKS, tutti_rank_noun);
         rank_map->hosts += host == rank_map->hosts;
         rank_map->place_of[rank] = counts[host]++;
     }

@@ -1,16 +1,17 @@
 #include "control/rendezvous_state.h"
 
-#include "base/sys.h"
-#include "base/types.h"
-
 #include <stdlib.h>
 #include <string.h>
+
+_Static_assert(sizeof(struct tutti_reply) + TUTTI_MAX_WORLD * sizeof(struct tutti_peer_address) <=
+                   TUTTI_MESSAGE_BYTES,
+               "the last reply is one message");
 
 tutti_status tutti_rendezvous_state_open(struct tutti_rendezvous_state *state, tutti_error *err)
 {
     state->reply.maker = -1;
     state->reply.agreed_config.uses_gpu = true;
-    return tutti_sys_random(state->reply.name, sizeof(state->reply.name), err);
+    return tutti_sys_random(&state->reply.key, sizeof(state->reply.key), err);
 }
 
 void tutti_rendezvous_state_close(struct tutti_rendezvous_state *state)
@@ -28,52 +29,57 @@ static tutti_status state_check_hello(const struct tutti_rendezvous_state *state
                                       const struct tutti_hello *hello, tutti_error *err)
 {
     const struct tutti_hello *first = &state->first;
+    const struct tutti_rank_name rank = tutti_rank_name(hello->rank);
+
     if (strcmp(hello->release, TUTTI_VERSION) != 0)
         return tutti_fail(err, TUTTI_E_USAGE, 0,
-                          "rank %d runs Tutti %s, but the unique id came from Tutti " TUTTI_VERSION,
-                          hello->rank, hello->release);
+                          "%s runs Tutti %s, but the unique id came from Tutti " TUTTI_VERSION,
+                          rank.text, hello->release);
     if (hello->rank < 0 || hello->rank >= hello->size || hello->size > TUTTI_MAX_WORLD)
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "there is no rank %d of %d", hello->rank,
-                          hello->size);
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "there is no %s of %d", rank.text, hello->size);
     if (hello->size != first->size)
-        return tutti_fail(err, TUTTI_E_USAGE, 0,
-                          "rank %d says that there are %d ranks; rank %d says %d", hello->rank,
-                          hello->size, first->rank, first->size);
+        return tutti_fail(err, TUTTI_E_USAGE, 0, "%s says that there are %d %ss; %s says %d",
+                          rank.text, hello->size, tutti_rank_noun,
+                          tutti_rank_name(first->rank).text, first->size);
     if (hello->build != first->build)
-        return tutti_fail(err, TUTTI_E_USAGE, 0, "ranks %d and %d run different builds of Tutti",
-                          first->rank, hello->rank);
-    if (state->awaited && (state->reply.stage != TUTTI_ADMITTED || !state->awaited[hello->rank]))
-        return tutti_fail(err, TUTTI_E_USAGE, 0, "two callers claim to be rank %d", hello->rank);
+        return tutti_fail(err, TUTTI_E_USAGE, 0, "%ss %d and %d run different builds of Tutti",
+                          tutti_rank_noun, first->rank, hello->rank);
+    if (state->identities &&
+        (state->reply.stage != TUTTI_ADMITTED || !state->reply.awaited[hello->rank]))
+        return tutti_fail(err, TUTTI_E_USAGE, 0, "two callers claim to be %s", rank.text);
     return TUTTI_OK;
 }
 
-static tutti_status make_tables(struct tutti_rendezvous_state *state, tutti_error *err)
+static tutti_status state_make_tables(struct tutti_rendezvous_state *state, tutti_error *err)
 {
     const size_t size = state->first.size;
-    state->identities =
-        tutti_sys_alloc(size * (sizeof(uint64_t) + sizeof(struct tutti_peer_address) +
-                                sizeof(uint16_t) + sizeof(bool)),
-                        err);
+    const size_t each = sizeof(uint64_t) + sizeof(struct tutti_peer_address) + 2 * sizeof(uint16_t);
+
+    state->identities = tutti_sys_alloc(size * each, err);
     if (!state->identities)
         return TUTTI_E_SYSTEM;
+
     state->peer_addresses = (struct tutti_peer_address *)(state->identities + size);
     state->host_of = (uint16_t *)(state->peer_addresses + size);
-    state->awaited = memset(state->host_of + size, true, size);
+    state->first_rank = state->host_of + size;
+    memset(state->reply.awaited, true, size);
     return TUTTI_OK;
 }
 
-/* The identities of the hosts found so far take the place of the ranks' that have been read. */
-static void number_hosts(struct tutti_rendezvous_state *state)
+static void state_number_hosts(struct tutti_rendezvous_state *state)
 {
+    int hosts = 0;
+
     for (int rank = 0; rank < state->first.size; rank++) {
-        uint64_t identity = state->identities[rank];
         int host = 0;
-        while (host < state->reply.hosts && state->identities[host] != identity)
+        while (host < hosts &&
+               state->identities[state->first_rank[host]] != state->identities[rank])
             host++;
-        state->identities[host] = identity;
-        state->reply.hosts += host == state->reply.hosts;
+
+        if (host == hosts)
+            state->first_rank[hosts++] = rank;
         state->host_of[rank] = host;
-        state->awaited[rank] = true;
+        state->reply.awaited[rank] = true;
     }
     state->reply.stage = TUTTI_COUNTED;
 }
@@ -81,40 +87,48 @@ static void number_hosts(struct tutti_rendezvous_state *state)
 void tutti_rendezvous_state_on_hello(struct tutti_rendezvous_state *state,
                                      struct tutti_hello *hello)
 {
-    tutti_error *verdict = &state->reply.verdict;
+    struct tutti_reply *reply = &state->reply;
+
     tutti_text_make_printable(hello->release, sizeof(hello->release));
-    state->greeted++;
-    if (!state->first.magic)
+    if (!state->greeted++)
         state->first = *hello;
-    if (verdict->status || state_check_hello(state, hello, verdict) ||
-        (!state->awaited && make_tables(state, verdict)))
+    if (reply->verdict.status || state_check_hello(state, hello, &reply->verdict) ||
+        (!state->identities && state_make_tables(state, &reply->verdict)))
         return;
-    state->awaited[hello->rank] = false;
+
+    reply->awaited[hello->rank] = false;
     state->identities[hello->rank] = hello->host;
-    if (hello->made_the_id && state->reply.maker < 0)
-        state->reply.maker = hello->rank;
+    state->peer_addresses[hello->rank] = hello->peer_address;
+    reply->agreed_config.uses_gpu &= hello->agreed_config.uses_gpu;
+    if (hello->rank == 0)
+        reply->agreed_config.settings = hello->agreed_config.settings;
+    if (hello->made_the_id && reply->maker < 0)
+        reply->maker = hello->rank;
+
     if (state->greeted == hello->size)
-        number_hosts(state);
+        state_number_hosts(state);
 }
 
 void tutti_rendezvous_state_on_report(struct tutti_rendezvous_state *state, int rank,
                                       struct tutti_report *report)
 {
     tutti_error *verdict = &state->reply.verdict;
+
     if (verdict->status)
         return;
     tutti_text_make_printable(report->verdict.text, sizeof(report->verdict.text));
-    if (!state->awaited[rank]) {
-        tutti_error_set(verdict, TUTTI_E_REMOTE, 0, "rank %d spoke out of turn during init", rank);
+
+    if (report->verdict.status == TUTTI_E_TIMEOUT) {
+        tutti_rendezvous_state_fail(state, &report->verdict);
     } else if (report->verdict.status) {
-        tutti_error_set(verdict, TUTTI_E_REMOTE, 0, "rank %d failed during init: %s", rank,
-                        report->verdict.text);
+        tutti_error_set(verdict, TUTTI_E_REMOTE, 0, "%s failed during init: %s",
+                        tutti_rank_name(rank).text, report->verdict.text);
+    } else if (!state->reply.awaited[rank]) {
+        tutti_error_set(verdict, TUTTI_E_REMOTE, 0, "%s spoke out of turn during init",
+                        tutti_rank_name(rank).text);
     } else {
-        state->awaited[rank] = false;
-        state->peer_addresses[rank] = report->peer_address;
-        state->reply.agreed_config.uses_gpu &= report->agreed_config.uses_gpu;
-        if (!rank)
-            state->reply.agreed_config.settings = report->agreed_config.settings;
+        state->reply.awaited[rank] = false;
+        state->peer_addresses[rank].endpoint = report->endpoint;
         if (++state->reported == state->first.size)
             state->reply.stage = TUTTI_FORMED;
     }
@@ -122,9 +136,11 @@ void tutti_rendezvous_state_on_report(struct tutti_rendezvous_state *state, int 
 
 const void *tutti_rendezvous_state_table(const struct tutti_rendezvous_state *state, size_t *size)
 {
-    const bool formed = state->reply.stage == TUTTI_FORMED;
-    if (state->reply.verdict.status || state->reply.hosts < 2)
-        return NULL;
-    *size = state->first.size * (formed ? sizeof(*state->peer_addresses) : sizeof(*state->host_of));
-    return formed ? (void *)state->peer_addresses : state->host_of;
+    if (state->reply.stage == TUTTI_FORMED) {
+        *size = state->first.size * sizeof(*state->peer_addresses);
+        return state->peer_addresses;
+    }
+
+    *size = state->first.size * sizeof(*state->host_of);
+    return state->host_of;
 }

@@ -12,7 +12,7 @@ struct tutti_rendezvous_state {
     uint64_t *identities;
     struct tutti_peer_address *peer_addresses;
     uint16_t *host_of;
-    bool *awaited; /* in this stage */
+    uint16_t *first_rank; /* by host */
 };
 
 tutti_status tutti_rendezvous_state_open(struct tutti_rendezvous_state *state, tutti_error *err);
@@ -27,7 +27,7 @@ void tutti_rendezvous_state_on_report(struct tutti_rendezvous_state *state, int 
 /* Keeps the first. */
 void tutti_rendezvous_state_fail(struct tutti_rendezvous_state *state, const tutti_error *cause);
 
-/* The table that follows the reply, or NULL. */
+/* The table that follows the first reply of the present stage. */
 const void *tutti_rendezvous_state_table(const struct tutti_rendezvous_state *state, size_t *size);
 
 #endif

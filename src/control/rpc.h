@@ -1,25 +1,34 @@
-/* A rank's thread for dealing with other hosts, whatever the program is doing. It runs the
- * heartbeat, answers questions, and puts this rank's own. Each question has a connection to itself,
- * so a rank holds few descriptors however many hosts there are. It works on after the communicator
- * has failed. */
+/* Calls between the ranks of a communicator, which the service thread answers whatever the program
+ * is doing. They go through a local socket within a host, and work on after the communicator has
+ * failed. Each call is a session (net/session.h).
+ *
+ * Any thread may use these functions, which take the control lock. Handlers run under it. */
 #ifndef TUTTI_CONTROL_RPC_H
 #define TUTTI_CONTROL_RPC_H
 
-#include "control/heartbeat.h"
+#include "control/rendezvous.h"
+#include "net/server.h"
 
 enum {
-    TUTTI_RPC_BYTES = 64 << 10, /* of a question or an answer */
-    TUTTI_RPC_NONE = 0,         /* its empty answer shows that the rank is there */
-    TUTTI_RPC_MAIL,
-    TUTTI_RPC_PEER_STATUS,
-    TUTTI_RPC_ENGINES, /* and up, in the order in which they are opened */
+    TUTTI_RPC_PING, /* it has no handler, and its empty answer shows that the rank is there */
+    TUTTI_RPC_HEARTBEAT,
+    TUTTI_RPC_SPLIT,
+    TUTTI_RPC_OP_COUNTS,
+    TUTTI_RPC_PROBE,
+    TUTTI_RPC_ENGINES, /* and up, in the order in which they are registered */
 };
 
-/* Runs under the RPC server's lock, and returns the size of its answer. A handler that is not
- * registered gives an empty one. */
+struct tutti_rpc_request {
+    int from;
+    const void *question; /* aligned for any type of 8 bytes or fewer */
+    size_t size;
+    struct tutti_session_request *session;
+};
+
+/* `on_request` answers with tutti_session_answer(), or accepts the session to answer later. If it
+ * does neither, or there is no such handler, the answer is empty. */
 struct tutti_rpc_handler {
-    size_t (*answer)(struct tutti_rpc_handler *handler, int from, const void *question, size_t size,
-                     void *answer);
+    void (*on_request)(struct tutti_rpc_handler *handler, const struct tutti_rpc_request *request);
     int number;
     struct tutti_rpc_handler *next;
 };
@@ -33,44 +42,71 @@ typedef enum {
 
 /* A question on its way. */
 struct tutti_rpc_call {
-    /* The RPC server's store publishes the rest to every load that finds it no longer pending. */
-    _Atomic tutti_rpc_call_state state;
+    struct tutti_session session;
+    const struct tutti_rpc *rpc;
     int rank;
-    const void *answer;
+    _Atomic tutti_rpc_call_state state; /* see tutti_rpc_call_poll() */
+    void *answer;
     size_t answer_size;
     tutti_error failure; /* unless it is answered */
+    /* If not NULL, this gets the call when it has ended, and may free it. It is set under the same
+     * hold of the control lock as the call is started. */
+    void (*on_end)(struct tutti_rpc_call *call);
 };
 
-struct tutti_rpc;
+/* One rank's. It starts zeroed. */
+struct tutti_rpc {
+    struct tutti_listener listener;
+    const struct tutti_rank_map *rank_map;
+    struct tutti_peer_address *peer_addresses; /* by rank; constant once the ranks have met */
+    struct tutti_interface interface;          /* only if there are several hosts */
+    int silence;
+    struct tutti_rpc_handler *handlers;
+    int engine_handlers;
+};
 
-typedef void tutti_failure_notice_reader(void *arg, const struct tutti_failure *notice);
+/* Comes before the rendezvous, which needs *process. The rank map has its rank and size. */
+tutti_status tutti_rpc_open(struct tutti_rpc *rpc, const struct tutti_rank_map *rank_map,
+                            int silence, struct tutti_process_address *process, tutti_error *err);
 
-/* Listens, and fills in `own`. The address book's entries must be filled in before the start. */
-tutti_status tutti_rpc_open(const struct tutti_rendezvous_client *client,
-                            struct tutti_peer_address *own, struct tutti_rpc **out,
-                            tutti_error *err);
-const struct tutti_address_book *tutti_rpc_address_book(const struct tutti_rpc *rpc);
+/* Begins to take calls, once the rank map is arranged. Sets *endpoint if there are several hosts.
+ */
+tutti_status tutti_rpc_listen(struct tutti_rpc *rpc, uint64_t key, struct tutti_endpoint *endpoint,
+                              tutti_error *err);
 
-/* Returns once the next host knows this rank, or a failure notice has come. The RPC server calls
- * `read` once at most, and not under its lock. */
-tutti_status tutti_rpc_start(struct tutti_rpc *rpc, tutti_failure_notice_reader *read, void *arg,
-                             tutti_stop *stop, tutti_error *err);
-
-/* No call or handler may be left. */
+/* No call or session may be left. */
 void tutti_rpc_close(struct tutti_rpc *rpc);
-
-/* The rest are for any thread. */
-void tutti_rpc_announce(struct tutti_rpc *rpc, const struct tutti_failure *notice);
 
 /* For TUTTI_RPC_ENGINES, this sets the handler's number to the next one. */
 void tutti_rpc_register(struct tutti_rpc *rpc, struct tutti_rpc_handler *handler);
+/* Does nothing to a handler that is not registered. */
 void tutti_rpc_unregister(struct tutti_rpc *rpc, struct tutti_rpc_handler *handler);
 
+/* Opens a session that a handler of `rank` may accept. It needs the control lock. */
+tutti_status tutti_rpc_session_open(const struct tutti_rpc *rpc, struct tutti_session *session,
+                                    int rank, int handler, const void *question, size_t size,
+                                    tutti_error *err);
+
 /* NULL on failure, which is a TUTTI_E_SYSTEM. A stopped process keeps a call pending. */
-struct tutti_rpc_call *tutti_rpc_call_start(struct tutti_rpc *rpc, int rank, int handler,
+struct tutti_rpc_call *tutti_rpc_call_start(const struct tutti_rpc *rpc, int rank, int handler,
                                             const void *question, size_t size, tutti_error *err);
 
+/* A NULL call counts as pending. */
+static inline tutti_rpc_call_state tutti_rpc_call_poll(const struct tutti_rpc_call *call)
+{
+    /* Pairs with the store in call_end(), which publishes the answer or the failure. */
+    return call ? atomic_load(&call->state) : TUTTI_RPC_CALL_PENDING;
+}
+
 /* Frees *call, pending or not, if there is one, and sets it to NULL. */
-void tutti_rpc_call_free(struct tutti_rpc *rpc, struct tutti_rpc_call **call);
+void tutti_rpc_call_free(struct tutti_rpc_call **call);
+
+/* Describes a connection to `rank` that failed for `cause`, with both ends' addresses. */
+tutti_status tutti_rpc_explain(const struct tutti_rpc *rpc, int rank, const char *cause,
+                               tutti_error *err);
+
+/* The same for an errno that is no hang-up. A lack of resources is TUTTI_E_SYSTEM. */
+tutti_status tutti_rpc_explain_errno(const struct tutti_rpc *rpc, int rank, int errnum,
+                                     tutti_error *err);
 
 #endif

@@ -1,290 +1,397 @@
 #include "control/split.h"
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "control/wait.h"
+#include "runtime/control_lock.h"
+#include "runtime/timing.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-struct split_key {
-    int color, key;
+enum split_step {
+    STEP_KEYS,
+    STEP_ID,
+    STEP_COUNT
 };
 
-/* Mail. A split's round is the subject of its messages, and a child id's subject is 0. */
-struct key_message {
-    uint32_t subject;
+struct split_key {
+    int32_t color, key;
+};
+
+/* A shrink involves only some ranks, so each pair of ranks counts its own steps. */
+struct question {
+    uint32_t step, seq;
     struct split_key split_key;
 };
 
-struct outcome_message {
-    uint32_t subject;
+struct answer {
     tutti_error failure;
-    struct split_key split_keys[]; /* by rank */
+    alignas(8) char result[]; /* each rank's key, or the id */
 };
 
-struct child_id_message {
-    uint64_t subject;
-    struct tutti_id id;
+/* Another rank, in one kind of step. */
+struct split_member {
+    uint32_t asked; /* the latest step that this rank has called it for */
+    /* The other way round. */
+    uint32_t answered;
+    struct question question;
+    struct tutti_session session; /* open while the question waits for its answer */
 };
 
-/* What a rank waits for from another: a word of the node's shared state, a message, or a message's
- * delivery. */
-struct awaited {
-    int from;
-    _Atomic uint32_t *word;
-    uint32_t round;
-    void *message;
-    size_t size;
-    const struct tutti_rpc_call *call;
+/* Fills in the result, once all members have asked. */
+typedef tutti_status result_maker(const struct split_member *members, int ranks, void *result,
+                                  tutti_error *err);
+
+/* One all-gather. */
+struct exchange {
+    enum split_step step;
+    struct split_key split_key;
+    const struct tutti_rank_list *rank_list;
+    const struct tutti_wait_limit *limit;
+    result_maker *make_result;
+    void *result;
+    size_t result_bytes;
 };
 
-tutti_status tutti_split_check_rank(struct tutti_node *node, int rank, struct tutti_ping *ping,
+/* ---- Watching the members ---- */
+
+static tutti_status watch_look(struct tutti_member_watch *watch, struct tutti_node *node,
+                               const struct tutti_rank_list *rank_list, tutti_error *err)
+{
+    const struct tutti_rank_map *rank_map = &node->rank_map;
+
+    for (int place = 0; place < rank_list->size; place++) {
+        const int rank = rank_list->ranks[place];
+        if (tutti_rank_map_is_local(rank_map, rank) &&
+            tutti_node_probe(node, tutti_rank_map_local_rank(rank_map, rank)) != TUTTI_RANK_PRESENT)
+            return tutti_fail(err, TUTTI_E_REMOTE, 0,
+                              "%s has ended, or has destroyed its communicator",
+                              tutti_rank_name(rank).text);
+    }
+    if (rank_list->own)
+        return TUTTI_OK;
+
+    for (int tried = 0; tried < rank_list->size && !watch->ping.call; tried++) {
+        watch->pinged = (watch->pinged + 1) % rank_list->size;
+        if (!tutti_rank_map_is_local(rank_map, rank_list->ranks[watch->pinged]))
+            break;
+    }
+    if (tutti_rank_map_is_local(rank_map, rank_list->ranks[watch->pinged]))
+        return TUTTI_OK;
+    watch->ping.next = 0;
+    return tutti_ping(&node->rpc, &watch->ping, rank_list->ranks[watch->pinged], err);
+}
+
+tutti_status tutti_member_watch_check(struct tutti_member_watch *watch, struct tutti_node *node,
+                                      const struct tutti_rank_list *rank_list, tutti_error *err)
+{
+    const int64_t now = tutti_now();
+    const bool is_due = watch->next_look && now >= watch->next_look;
+
+    if (is_due || !watch->next_look)
+        watch->next_look = now + TUTTI_DELAY(PING_FIRST);
+    if (!is_due || !watch_look(watch, node, rank_list, err))
+        return TUTTI_OK;
+
+    if (!watch->gone_since)
+        watch->gone_since = now;
+    return now - watch->gone_since >= 2 * TUTTI_DELAY(PROVISIONAL) ? err->status : TUTTI_OK;
+}
+
+void tutti_member_watch_end(struct tutti_member_watch *watch)
+{
+    tutti_ping_end(&watch->ping);
+}
+
+/* ---- The first rank's side ---- */
+
+static struct split_member *split_members(const struct tutti_split *split, enum split_step step)
+{
+    return split->members + (size_t)step * split->node->rank_map.size;
+}
+
+static void member_on_message(struct tutti_session *session, struct tutti_message *message)
+{
+    (void)message;
+    tutti_session_close(session);
+}
+
+/* Its session is closed, so the member counts as missing again. */
+static void member_on_close(struct tutti_session *session, int errnum)
+{
+    (void)session, (void)errnum;
+}
+
+static void split_on_request(struct tutti_rpc_handler *handler,
+                             const struct tutti_rpc_request *request)
+{
+    const struct tutti_split *split = (struct tutti_split *)handler;
+    const struct question *question = request->question;
+
+    if (request->size != sizeof(*question) || question->step >= STEP_COUNT)
+        return;
+
+    struct split_member *member = &split_members(split, question->step)[request->from];
+    if ((int32_t)(question->seq - member->answered) <= 0) {
+        tutti_session_answer(request->session, &split->last_failure, sizeof(split->last_failure));
+        return;
+    }
+
+    tutti_session_close(&member->session);
+    member->question = *question;
+    member->session =
+        (struct tutti_session){.on_message = member_on_message, .on_close = member_on_close};
+    tutti_session_accept(&member->session, request->session);
+}
+
+/* Returns whether any member has yet to ask. */
+static bool exchange_note_missing(const struct tutti_split *split, const struct exchange *exchange)
+{
+    const struct split_member *members = split_members(split, exchange->step);
+    bool missing[TUTTI_MAX_WORLD] = {false}, any = false;
+
+    for (int place = 1; place < exchange->rank_list->size; place++) {
+        const int rank = exchange->rank_list->ranks[place];
+        missing[rank] = !tutti_session_is_open(&members[rank].session);
+        any |= missing[rank];
+    }
+    tutti_wait_set_peers(exchange->limit->waiter, missing);
+    return any;
+}
+
+static tutti_status exchange_gather(struct tutti_split *split, const struct exchange *exchange,
                                     tutti_error *err)
 {
-    if (!tutti_rank_map_is_local(&node->rank_map, rank))
-        return tutti_ping(node->rpc, ping, rank, err);
-    if (tutti_node_probe(node, tutti_rank_map_local_rank(&node->rank_map, rank)) ==
-        TUTTI_RANK_PRESENT)
-        return TUTTI_OK;
-    return tutti_fail(err, TUTTI_E_REMOTE, 0,
-                      "rank %d has ended, or has destroyed its communicator", rank);
-}
-
-static tutti_status split_check_timeout(struct tutti_node *node, int from, int64_t since,
-                                        bool *reported, tutti_error *err)
-{
-    const uint64_t *limits = node->settings.value, seconds = (tutti_now() - since) / TUTTI_SECOND;
-    bool timed_out = limits[TUTTI_SET_TIMEOUT] && seconds >= limits[TUTTI_SET_TIMEOUT];
-    if (!timed_out && (*reported || !limits[TUTTI_SET_STALL_SECONDS] ||
-                       seconds < limits[TUTTI_SET_STALL_SECONDS]))
-        return TUTTI_OK;
-    tutti_error_set(err, TUTTI_E_TIMEOUT, 0,
-                    "rank %d has waited %d s in a split or shrink for rank %d%s",
-                    node->rank_map.rank, (int)seconds, from, timed_out ? " (TUTTI_TIMEOUT)" : "");
-    if (timed_out)
-        return TUTTI_E_TIMEOUT;
-    *reported = true;
-    tutti_log_problem("stall", err->text);
-    return TUTTI_OK;
-}
-
-static bool has_come(struct tutti_node *node, const struct awaited *awaited)
-{
-    if (awaited->word)
-        return atomic_load(awaited->word) == awaited->round;
-    if (awaited->call)
-        return awaited->call->state != TUTTI_RPC_CALL_PENDING;
-    return tutti_mailbox_take(&node->mailbox, awaited->from, awaited->message, awaited->size);
-}
-
-static tutti_status split_await(struct tutti_node *node, struct awaited awaited, tutti_stop *stop,
-                                tutti_error *err)
-{
-    struct tutti_wait wait = {0};
-    int64_t since = tutti_now();
-    struct tutti_ping ping = {.next = since + 50 * TUTTI_MS};
+    struct tutti_member_watch watch = {0};
     tutti_status status = TUTTI_OK;
-    for (bool reported = false; !status; tutti_wait_pause(&wait, node, awaited.word)) {
-        /* Looked at first: a rank may have its say and then leave. */
-        if (wait.nap && !awaited.call)
-            status = tutti_split_check_rank(node, awaited.from, &ping, err);
-        if (has_come(node, &awaited)) {
-            status = TUTTI_OK;
-            break;
-        }
+
+    while (!status && exchange_note_missing(split, exchange)) {
+        status = tutti_wait_limit_check(exchange->limit, err);
         if (!status)
-            status = tutti_stop_check(stop, err);
-        if (!status && wait.nap)
-            status = split_check_timeout(node, awaited.from, since, &reported, err);
+            status = tutti_member_watch_check(&watch, split->node, exchange->rank_list, err);
+        if (!status)
+            tutti_control_sleep(TUTTI_DELAY(LIMIT_CHECK));
     }
-    tutti_ping_end(node->rpc, &ping);
+    tutti_member_watch_end(&watch);
     return status;
 }
 
-static tutti_status split_post(struct tutti_node *node, int to, const void *message, size_t size,
-                               tutti_stop *stop, tutti_error *err)
+/* With no `payload`, the answer is the last failure. */
+static void exchange_answer(struct tutti_split *split, const struct exchange *exchange,
+                            struct tutti_payload *payload)
 {
-    struct tutti_rpc_call *call =
-        tutti_rpc_call_start(node->rpc, to, TUTTI_RPC_MAIL, message, size, err);
-    if (!call)
-        return TUTTI_E_SYSTEM;
-    tutti_status status = split_await(node, (struct awaited){to, .call = call}, stop, err);
-    if (!status && call->state != TUTTI_RPC_CALL_ANSWERED)
-        status = tutti_fail(err, TUTTI_E_REMOTE, 0, "%s", call->failure.text);
-    if (!status && !call->answer_size)
-        status = tutti_fail(
-            err, TUTTI_E_REMOTE, 0,
-            "rank %d has ended, or has destroyed its communicator, or is out of memory", to);
-    tutti_rpc_call_free(node->rpc, &call);
+    for (int place = 1; place < exchange->rank_list->size; place++) {
+        struct split_member *member =
+            &split_members(split, exchange->step)[exchange->rank_list->ranks[place]];
+        const bool has_asked = tutti_session_is_open(&member->session);
+
+        member->answered = has_asked ? member->question.seq : member->answered + 1;
+        if (payload)
+            tutti_session_send_payload(&member->session, payload);
+        else
+            tutti_session_send(&member->session, &split->last_failure, sizeof(split->last_failure));
+        tutti_session_close(&member->session);
+    }
+}
+
+static tutti_status exchange_lead(struct tutti_split *split, const struct exchange *exchange,
+                                  tutti_error *err)
+{
+    const struct tutti_rank_map *rank_map = &split->node->rank_map;
+    struct split_member *members = split_members(split, exchange->step);
+
+    members[rank_map->rank].question.split_key = exchange->split_key;
+    struct tutti_payload *payload =
+        tutti_payload_create(sizeof(struct answer) + exchange->result_bytes, err);
+    tutti_status status = payload ? exchange_gather(split, exchange, err) : TUTTI_E_SYSTEM;
+    if (!status)
+        status = exchange->make_result(members, rank_map->size, exchange->result, err);
+
+    if (!status)
+        memcpy(payload->bytes + sizeof(struct answer), exchange->result, exchange->result_bytes);
+    else if (status == TUTTI_E_REMOTE || status == TUTTI_E_TIMEOUT)
+        tutti_error_set(&split->last_failure, status, 0, "%s", err->text);
+    else
+        tutti_error_set(&split->last_failure, TUTTI_E_REMOTE, 0, "%s failed: %s",
+                        tutti_rank_name(rank_map->rank).text, err->text);
+
+    exchange_answer(split, exchange, status ? NULL : payload);
+    tutti_payload_release(payload);
+    tutti_sessions_flush(exchange->limit);
     return status;
 }
 
-static tutti_status split_exchange_in_memory(struct tutti_node *node,
-                                             struct outcome_message *outcome, tutti_stop *stop,
-                                             tutti_error *err)
+/* ---- The other ranks' side ---- */
+
+static tutti_status exchange_read_answer(const struct exchange *exchange,
+                                         const struct tutti_rpc_call *call, tutti_error *err)
 {
-    const uint32_t round = outcome->subject;
-    struct tutti_split_key_slot *own = &node->shared->ranks[node->rank].split_keys[round % 2];
-    own->color = outcome->split_keys[node->rank].color;
-    own->key = outcome->split_keys[node->rank].key;
-    atomic_store(&own->round, round);
-    tutti_node_wake(node);
-    for (int rank = 0; rank < node->size; rank++) {
-        struct tutti_split_key_slot *slot = &node->shared->ranks[rank].split_keys[round % 2];
-        tutti_status status =
-            split_await(node, (struct awaited){rank, &slot->round, .round = round}, stop, err);
-        if (status)
-            return status;
-        outcome->split_keys[rank] = (struct split_key){slot->color, slot->key};
+    const struct answer *answer = call->answer;
+
+    if (tutti_rpc_call_poll(call) != TUTTI_RPC_CALL_ANSWERED) {
+        *err = call->failure;
+        return err->status;
     }
+    if (call->answer_size >= sizeof(*answer) && answer->failure.status) {
+        *err = answer->failure;
+        tutti_text_make_printable(err->text, sizeof(err->text));
+        return err->status;
+    }
+    if (call->answer_size != sizeof(*answer) + exchange->result_bytes)
+        return tutti_fail(err, TUTTI_E_REMOTE, 0, "%s has destroyed its communicator",
+                          tutti_rank_name(call->rank).text);
+
+    memcpy(exchange->result, answer->result, exchange->result_bytes);
     return TUTTI_OK;
 }
 
-static size_t outcome_size(const struct tutti_node *node)
+static tutti_status exchange_follow(struct tutti_split *split, const struct exchange *exchange,
+                                    tutti_error *err)
 {
-    return sizeof(struct outcome_message) + node->rank_map.size * sizeof(struct split_key);
-}
+    const int first = exchange->rank_list->ranks[0];
+    const struct question question = {.step = exchange->step,
+                                      .seq = ++split_members(split, exchange->step)[first].asked,
+                                      .split_key = exchange->split_key};
+    struct tutti_member_watch watch = {0};
 
-/* Rank 0's part. A rank that goes before it has its message is missed by its new communicator. */
-static tutti_status split_gather_keys(struct tutti_node *node, struct outcome_message *outcome,
-                                      tutti_stop *stop, tutti_error *err)
-{
-    tutti_status status = TUTTI_OK;
-    for (int rank = 1; rank < node->rank_map.size && !status; rank++) {
-        struct key_message message = {.subject = outcome->subject};
-        status = split_await(
-            node, (struct awaited){rank, .message = &message, .size = sizeof(message)}, stop, err);
-        outcome->split_keys[rank] = message.split_key;
+    struct tutti_rpc_call *call = tutti_rpc_call_start(&split->node->rpc, first, TUTTI_RPC_SPLIT,
+                                                       &question, sizeof(question), err);
+    tutti_status status = call ? TUTTI_OK : TUTTI_E_SYSTEM;
+    tutti_wait_set_peer(exchange->limit->waiter, first);
+
+    while (!status && tutti_rpc_call_poll(call) == TUTTI_RPC_CALL_PENDING) {
+        status = tutti_wait_limit_check(exchange->limit, err);
+        if (!status)
+            status = tutti_member_watch_check(&watch, split->node, exchange->rank_list, err);
+        if (!status)
+            tutti_control_sleep(TUTTI_DELAY(LIMIT_CHECK));
     }
-    if (status)
-        tutti_error_set(&outcome->failure, status, 0, "%s", err->text);
-    for (int rank = 1; rank < node->rank_map.size; rank++) {
-        tutti_error unsent;
-        tutti_status sent = split_post(node, rank, outcome, outcome_size(node), stop, &unsent);
-        /* A passing want of memory at either end looks like that too. A second copy is harmless. */
-        if (sent == TUTTI_E_REMOTE)
-            sent = split_post(node, rank, outcome, outcome_size(node), stop, &unsent);
-        if (sent == TUTTI_E_SYSTEM) {
-            *err = unsent;
-            status = TUTTI_E_SYSTEM;
-        }
-    }
+
+    if (!status)
+        status = exchange_read_answer(exchange, call, err);
+    tutti_member_watch_end(&watch);
+    tutti_rpc_call_free(&call);
     return status;
 }
 
-static tutti_status split_exchange_by_rpc(struct tutti_node *node, struct outcome_message *outcome,
-                                          tutti_stop *stop, tutti_error *err)
+static tutti_status exchange_run(struct tutti_split *split, const struct exchange *exchange,
+                                 tutti_error *err)
 {
-    const struct key_message message = {outcome->subject, outcome->split_keys[node->rank_map.rank]};
-    if (!node->rank_map.rank)
-        return split_gather_keys(node, outcome, stop, err);
-    tutti_status status = split_post(node, 0, &message, sizeof(message), stop, err);
-    /* Rank 0 may have given up and left, with its reason. */
-    const struct awaited awaited = {0, .message = outcome, .size = outcome_size(node)};
-    if (!status || (status == TUTTI_E_REMOTE && has_come(node, &awaited)))
-        status = status ? TUTTI_OK : split_await(node, awaited, stop, err);
-    if (status || !outcome->failure.status)
-        return status;
-    *err = outcome->failure;
-    tutti_text_make_printable(err->text, sizeof(err->text));
-    return err->status;
+    tutti_control_lock();
+    tutti_status status = exchange->rank_list->own ? exchange_follow(split, exchange, err)
+                                                   : exchange_lead(split, exchange, err);
+    tutti_control_unlock();
+    return status;
 }
 
-static void rank_list_build(const struct split_key *split_keys,
-                            const struct tutti_rank_map *rank_map,
-                            struct tutti_rank_list *rank_list)
+/* ---- The two steps ---- */
+
+static tutti_status keys_collect(const struct split_member *members, int ranks, void *result,
+                                 tutti_error *err)
 {
-    const struct split_key own = split_keys[rank_map->rank];
-    rank_list->size = rank_list->own = 0;
+    struct split_key *split_keys = result;
+
+    (void)err;
+    for (int rank = 0; rank < ranks; rank++)
+        split_keys[rank] = members[rank].question.split_key;
+    return TUTTI_OK;
+}
+
+static int ranks_compare_by_key(const void *first, const void *second, void *arg)
+{
+    const struct split_key *split_keys = arg;
+    const int a = *(const int *)first, b = *(const int *)second;
+
+    if (split_keys[a].key != split_keys[b].key)
+        return split_keys[a].key < split_keys[b].key ? -1 : 1;
+    return a - b;
+}
+
+static void rank_list_keep_color(struct tutti_rank_list *rank_list, struct split_key *split_keys,
+                                 const struct tutti_rank_map *rank_map)
+{
+    rank_list->size = 0;
     for (int rank = 0; rank < rank_map->size; rank++) {
-        const int key = split_keys[rank].key;
-        if (split_keys[rank].color != own.color)
-            continue;
-        int place = rank_list->size++;
-        for (; place && split_keys[rank_list->ranks[place - 1]].key > key; place--)
-            rank_list->ranks[place] = rank_list->ranks[place - 1];
-        rank_list->ranks[place] = rank;
-        rank_list->own += key < own.key || (key == own.key && rank < rank_map->rank);
+        if (split_keys[rank].color == split_keys[rank_map->rank].color)
+            rank_list->ranks[rank_list->size++] = rank;
     }
+    qsort_r(rank_list->ranks, rank_list->size, sizeof(int), ranks_compare_by_key, split_keys);
+
+    rank_list->own = 0;
+    while (rank_list->ranks[rank_list->own] != rank_map->rank)
+        rank_list->own++;
 }
 
-tutti_status tutti_split_exchange_keys(struct tutti_node *node, int color, int key,
-                                       tutti_stop *stop, struct tutti_rank_list *rank_list,
-                                       tutti_error *err)
+tutti_status tutti_split_exchange_keys(struct tutti_split *split, int color, int key,
+                                       const struct tutti_wait_limit *limit,
+                                       struct tutti_rank_list *rank_list, tutti_error *err)
 {
-    union {
-        struct outcome_message message;
-        char room[sizeof(struct outcome_message) + TUTTI_MAX_WORLD * sizeof(struct split_key)];
-    } outcome;
-    memset(&outcome, 0, outcome_size(node));
-    outcome.message.subject = ++node->splits;
-    outcome.message.split_keys[node->rank_map.rank] = (struct split_key){color, key};
-    tutti_status status = (node->rpc ? split_exchange_by_rpc
-                                     : split_exchange_in_memory)(node, &outcome.message, stop, err);
+    const struct tutti_rank_map *rank_map = &split->node->rank_map;
+    struct split_key split_keys[TUTTI_MAX_WORLD];
+    const struct exchange exchange = {.step = STEP_KEYS,
+                                      .split_key = {color, key},
+                                      .rank_list = rank_list,
+                                      .limit = limit,
+                                      .make_result = keys_collect,
+                                      .result = split_keys,
+                                      .result_bytes = rank_map->size * sizeof(*split_keys)};
+
+    rank_list->size = rank_map->size;
+    rank_list->own = rank_map->rank;
+    for (int rank = 0; rank < rank_map->size; rank++)
+        rank_list->ranks[rank] = rank;
+
+    tutti_status status = exchange_run(split, &exchange, err);
     if (!status)
-        rank_list_build(outcome.message.split_keys, &node->rank_map, rank_list);
+        rank_list_keep_color(rank_list, split_keys, rank_map);
     return status;
 }
 
-static tutti_status send_child_id(struct tutti_node *node, int to, const struct tutti_id *id,
-                                  tutti_stop *stop, tutti_error *err)
+static tutti_status id_make(const struct split_member *members, int ranks, void *result,
+                            tutti_error *err)
 {
-    if (node->rpc)
-        return split_post(node, to, &(struct child_id_message){0, *id},
-                          sizeof(struct child_id_message), stop, err);
-    struct tutti_child_id_slot *slot = &node->shared->ranks[to].child_ids[node->rank];
-    slot->id = *id;
-    slot->round++;
-    tutti_node_wake(node);
+    (void)members, (void)ranks;
+    return tutti_id_create(result, err);
+}
+
+tutti_status tutti_split_share_id(struct tutti_split *split,
+                                  const struct tutti_rank_list *rank_list,
+                                  const struct tutti_wait_limit *limit, struct tutti_id *id,
+                                  tutti_error *err)
+{
+    const struct exchange exchange = {.step = STEP_ID,
+                                      .rank_list = rank_list,
+                                      .limit = limit,
+                                      .make_result = id_make,
+                                      .result = id,
+                                      .result_bytes = sizeof(*id)};
+
+    return exchange_run(split, &exchange, err);
+}
+
+tutti_status tutti_split_open(struct tutti_split *split, struct tutti_node *node, tutti_error *err)
+{
+    split->members =
+        tutti_sys_alloc((size_t)STEP_COUNT * node->rank_map.size * sizeof(*split->members), err);
+    if (!split->members)
+        return TUTTI_E_SYSTEM;
+
+    split->node = node;
+    split->handler =
+        (struct tutti_rpc_handler){.on_request = split_on_request, .number = TUTTI_RPC_SPLIT};
+    tutti_rpc_register(&node->rpc, &split->handler);
     return TUTTI_OK;
 }
 
-/* An id that could not be made goes out empty, so that nobody is left waiting. */
-static tutti_status split_send_child_ids(struct tutti_node *node,
-                                         const struct tutti_rank_list *rank_list, tutti_stop *stop,
-                                         struct tutti_id *id, tutti_error *err)
+void tutti_split_close(struct tutti_split *split)
 {
-    tutti_status status = tutti_id_create(id, err);
-    if (status)
-        *id = (struct tutti_id){0};
-    for (int place = 1; place < rank_list->size; place++) {
-        tutti_error unsent;
-        if (send_child_id(node, rank_list->ranks[place], id, stop, &unsent) && !status) {
-            *err = unsent;
-            status = err->status;
-        }
-    }
-    if (status && id->magic)
-        tutti_id_withdraw(id, err);
-    return status;
-}
+    if (!split->members)
+        return;
 
-static tutti_status await_child_id(struct tutti_node *node, int from, tutti_stop *stop,
-                                   struct tutti_id *id, tutti_error *err)
-{
-    struct child_id_message message = {0};
-    struct awaited awaited = {from, .message = &message, .size = sizeof(message)};
-    const struct tutti_id *place = &message.id;
-    if (!node->rpc) {
-        struct tutti_child_id_slot *slot = &node->shared->ranks[node->rank].child_ids[from];
-        awaited.word = &slot->round;
-        awaited.round = ++node->child_ids_taken[from];
-        place = &slot->id;
-    }
-    tutti_status status = split_await(node, awaited, stop, err);
-    if (!status)
-        *id = *place;
-    return status;
-}
+    tutti_control_lock();
+    tutti_rpc_unregister(&split->node->rpc, &split->handler);
+    for (int i = 0; i < STEP_COUNT * split->node->rank_map.size; i++)
+        tutti_session_close(&split->members[i].session);
+    tutti_control_unlock();
 
-tutti_status tutti_split_share_id(struct tutti_node *node, const struct tutti_rank_list *rank_list,
-                                  tutti_stop *stop, struct tutti_id *id, tutti_error *err)
-{
-    const int first = rank_list->ranks[0];
-    if (first == node->rank_map.rank)
-        return split_send_child_ids(node, rank_list, stop, id, err);
-    tutti_status status = await_child_id(node, first, stop, id, err);
-    if (!status && !id->magic)
-        return tutti_fail(err, TUTTI_E_REMOTE, 0, "rank %d could not make a unique id", first);
-    return status;
+    free(split->members);
+    split->members = NULL;
 }

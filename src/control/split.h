@@ -1,6 +1,6 @@
-/* How some ranks of a communicator agree to form another. It uses only the node's shared memory, or
- * mail between RPC servers if there are several hosts, and so works after the old one has failed.
- * Each rank makes one such call at a time. */
+/* How some ranks of a communicator agree to form another. Each step is one small all-gather over
+ * the RPC: every member calls the first, which answers all once it has heard from all. So it works
+ * after the old communicator has failed. Each rank makes one such call at a time. */
 #ifndef TUTTI_CONTROL_SPLIT_H
 #define TUTTI_CONTROL_SPLIT_H
 
@@ -13,17 +13,42 @@ struct tutti_rank_list {
     int ranks[TUTTI_MAX_WORLD];
 };
 
-/* All ranks call it, and each learns those of its colour, by key and then by rank. */
-tutti_status tutti_split_exchange_keys(struct tutti_node *node, int color, int key,
-                                       tutti_stop *stop, struct tutti_rank_list *rank_list,
-                                       tutti_error *err);
+/* One rank's part in the splits of a communicator. It starts zeroed, and is under the control lock.
+ */
+struct tutti_split {
+    struct tutti_rpc_handler handler;
+    struct tutti_node *node;
+    struct split_member *members; /* by step, and then by rank */
+    tutti_error last_failure;     /* for the members that come too late */
+};
 
-/* The listed ranks call it. The first makes an id, and the others wait for it. */
-tutti_status tutti_split_share_id(struct tutti_node *node, const struct tutti_rank_list *rank_list,
-                                  tutti_stop *stop, struct tutti_id *id, tutti_error *err);
+tutti_status tutti_split_open(struct tutti_split *split, struct tutti_node *node, tutti_error *err);
+/* Also of one that was never opened. */
+void tutti_split_close(struct tutti_split *split);
 
-/* Fails if `rank` of the world has ended or left. One on another host takes several calls. */
-tutti_status tutti_split_check_rank(struct tutti_node *node, int rank, struct tutti_ping *ping,
-                                    tutti_error *err);
+/* All ranks call it, and each learns those of its colour, by key and then by rank. The limit's
+ * waiter has begun. */
+tutti_status tutti_split_exchange_keys(struct tutti_split *split, int color, int key,
+                                       const struct tutti_wait_limit *limit,
+                                       struct tutti_rank_list *rank_list, tutti_error *err);
+
+/* The listed ranks call it. The first makes an id, and the others get it. */
+tutti_status tutti_split_share_id(struct tutti_split *split,
+                                  const struct tutti_rank_list *rank_list,
+                                  const struct tutti_wait_limit *limit, struct tutti_id *id,
+                                  tutti_error *err);
+
+/* Looks out for listed ranks that have ended or left. It starts zeroed. */
+struct tutti_member_watch {
+    struct tutti_ping ping;
+    int pinged; /* a place in the list */
+    int64_t next_look, gone_since;
+};
+
+/* Call it now and then. The first rank also asks after those of other hosts, in turn. A rank may
+ * have done its part just before it left, so this fails only some time after one has gone. */
+tutti_status tutti_member_watch_check(struct tutti_member_watch *watch, struct tutti_node *node,
+                                      const struct tutti_rank_list *rank_list, tutti_error *err);
+void tutti_member_watch_end(struct tutti_member_watch *watch);
 
 #endif

@@ -1,5 +1,7 @@
 #include "cuda/device.h"
 
+#include "cuda/topology.h"
+
 #include "base/clock.h"
 #include "base/sys.h"
 
@@ -95,7 +97,7 @@ static void device_destroy(struct tutti_device *device)
 
 static tutti_status device_prepare(struct tutti_device *device, tutti_error *err)
 {
-    cu_result result = tutti_cu.device_uuid(&device->uuid, device->ordinal);
+    cu_result result = cuda_physical_gpu_id(device->ordinal, &device->uuid);
     if (!result)
         result = tutti_cu.device_attribute(
             &device->processors, TUTTI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device->ordinal);

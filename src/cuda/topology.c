@@ -4,6 +4,12 @@
 
 #include <string.h>
 
+/* The library's calls go to the real driver, past the virtual GPUs. */
+cu_result cuda_physical_gpu_id(int ordinal, cu_uuid *id)
+{
+    return tutti_cu.device_uuid(id, ordinal);
+}
+
 static bool link_has(int attribute, int from, int to)
 {
     int value = 0;
@@ -15,7 +21,7 @@ static void find_links(struct cuda_gpu_info *own, int devices)
     for (int other = 0; other < devices && own->link_count < CUDA_MOST_LINKS; other++) {
         if (other == own->ordinal ||
             !link_has(TUTTI_CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED, own->ordinal, other) ||
-            tutti_cu.device_uuid(&own->links[own->link_count].uuid, other))
+            cuda_physical_gpu_id(other, &own->links[own->link_count].uuid))
             continue;
         own->links[own->link_count++].link =
             link_has(TUTTI_CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, own->ordinal, other)
@@ -30,7 +36,7 @@ void cuda_gpu_info_find(struct cuda_gpu_info *own, bool uses_driver, int ordinal
     own->ordinal = -1;
     if (!uses_driver || tutti_cu.device_count(&devices))
         return;
-    if (ordinal < 0 || tutti_cu.device_uuid(&own->uuid, ordinal) ||
+    if (ordinal < 0 || cuda_physical_gpu_id(ordinal, &own->uuid) ||
         tutti_cu.device_attribute(&own->processors, TUTTI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
                                   ordinal)) {
         own->undecided = devices > 1;

@@ -18,7 +18,7 @@ typedef enum {
 struct cuda_gpu_info {
     int ordinal;    /* in its own process; -1 if it has no GPU yet, and then the rest is zero */
     bool undecided; /* it has none yet, and CUDA shows it several */
-    cu_uuid uuid;
+    cu_uuid uuid;   /* the physical id */
     int processors;
     bool under_mps;
     int link_count;
@@ -27,6 +27,10 @@ struct cuda_gpu_info {
         cuda_link link;
     } links[CUDA_MOST_LINKS];
 };
+
+/* The id of the card itself. The virtual GPUs of one card show the program UUIDs of their own, but
+ * all have this one. `ordinal` is the real driver's. */
+cu_result cuda_physical_gpu_id(int ordinal, cu_uuid *id);
 
 /* A GPU that the driver won't describe counts as none. */
 void cuda_gpu_info_find(struct cuda_gpu_info *own, bool uses_driver, int ordinal);

@@ -1,4 +1,4 @@
-/* What carries operations out. A rank has one instance of each engine.
+/* What carries operations out. A rank has an engine for each kind of memory.
  *
  * A launch is one call, or one group. It runs in three passes over its operations: start each;
  * step them in turn until all are done; finish each. No pass blocks on a peer, so one thread can
@@ -47,33 +47,37 @@ struct tutti_engine {
     char name[32];
 };
 
+struct tutti_engine_setup {
+    struct tutti_node *node;
+    char *shared; /* the engine's page-aligned part of the segment, zeroed at first */
+    /* Only for an engine for CUDA memory, which is opened once the ranks have met. */
+    int device; /* the rank's GPU, or -1 if the process does not use CUDA yet */
+    const struct cuda_gpu_info *topology; /* by rank of the node */
+    const struct tutti_engine_ops *for_host_memory;
+};
+
 struct tutti_engine_ops {
     bool stream_ordered;
     size_t (*shared_bytes)(int ranks);
-    /* Called in mid-join or later. `shared` is the engine's page-aligned part of the segment,
-     * zeroed at first. `device` is the rank's GPU, or -1 if the process does not use CUDA yet. */
-    tutti_status (*open)(struct tutti_node *node, char *shared, int device,
-                         struct tutti_engine **out, tutti_error *err);
-    /* Called once the communicator has formed. */
-    void (*formed)(struct tutti_engine *engine);
+    tutti_status (*open)(const struct tutti_engine_setup *setup, struct tutti_engine **out,
+                         tutti_error *err);
     /* It may pass the operation on, so the next two are those of op->engine. */
     void (*start)(struct tutti_op *op);
     tutti_step (*step)(struct tutti_op *op);
     /* Also after a failure, where it makes sure that no peer touches the buffers once they are the
      * program's again. */
     void (*finish)(struct tutti_op *op);
-    /* These two are called now and then by the rank's watchdog, beside any launch. The first
-     * returns whether work is still queued; with `hurry`, a failed communicator's is released
-     * without delay. */
+    /* The watchdog calls this and find_stall() now and then, beside any launch, so neither may
+     * block. It returns whether work is still queued. With `hurry`, a failed communicator's work is
+     * released without delay. */
     bool (*poll)(struct tutti_engine *engine, bool hurry);
-    /* Finds queued work that waits for a peer, the same as last time if it still does. NULL for an
-     * engine that queues none. */
+    /* Finds queued work that waits for a peer, the same as last time if it still does. Only for
+     * CUDA memory. */
     bool (*find_stall)(struct tutti_engine *engine, struct tutti_stall *stall);
     void (*close)(struct tutti_engine *engine);
 };
 
-extern const struct tutti_engine_ops tutti_host_engine, tutti_network_engine,
-    tutti_shared_gpu_engine;
+extern const struct tutti_engine_ops tutti_host_engine, tutti_network_engine;
 
 static inline tutti_step tutti_step_fail(struct tutti_node *node, const tutti_error *err)
 {

@@ -13,8 +13,9 @@ const struct tutti_shape tutti_shapes[TUTTI_KIND_COUNT] = {
     [TUTTI_ALLTOALL] = {"alltoall", .split = true, .join = true},
     [TUTTI_GATHER] = {"gather", .root_receives = true, .join = true},
     [TUTTI_SCATTER] = {"scatter", .root_sends = true, .split = true},
-    [TUTTI_SEND] = {"send", .reduces = false},
-    [TUTTI_RECV] = {"recv", .reduces = false},
+    [TUTTI_BARRIER] = {"barrier", .join = true},
+    [TUTTI_SEND] = {"send", .op_class = TUTTI_CLASS_PAIR},
+    [TUTTI_RECV] = {"recv", .op_class = TUTTI_CLASS_PAIR},
 };
 
 /* In the order in which a difference is worth telling. */
@@ -104,8 +105,8 @@ static enum field first_difference(const struct tutti_call *const *calls, int ra
     return field;
 }
 
-static const char memory_hint[] = " (an earlier call used host memory on some ranks and CUDA "
-                                  "memory on others)";
+static const char memory_hint[] =
+    " (an earlier call used host memory in one place and CUDA memory in another)";
 
 tutti_status tutti_calls_mismatch(const struct tutti_call *const *calls, int ranks,
                                   tutti_error *err)
@@ -132,13 +133,15 @@ tutti_status tutti_pair_check(const struct tutti_call *send, int sender,
 {
     if (send->number != recv->number)
         return tutti_fail(err, TUTTI_E_USAGE, 0,
-                          "send %" PRIu32 " of rank %d met recv %" PRIu32 " of rank %d%s",
-                          send->number, sender, recv->number, receiver, memory_hint);
+                          "send %" PRIu32 " of %s met recv %" PRIu32 " of %s%s", send->number,
+                          tutti_rank_name(sender).text, recv->number,
+                          tutti_rank_name(receiver).text, memory_hint);
     if (send->count == recv->count && send->type == recv->type)
         return TUTTI_OK;
     return tutti_fail(err, TUTTI_E_USAGE, 0,
-                      "message %" PRIu32 ": rank %d called send with count %" PRIu64
-                      " of %s; rank %d called recv with count %" PRIu64 " of %s",
-                      send->number, sender, send->count, tutti_types[send->type].name, receiver,
-                      recv->count, tutti_types[recv->type].name);
+                      "message %" PRIu32 ": %s called send with count %" PRIu64
+                      " of %s; %s called recv with count %" PRIu64 " of %s",
+                      send->number, tutti_rank_name(sender).text, send->count,
+                      tutti_types[send->type].name, tutti_rank_name(receiver).text, recv->count,
+                      tutti_types[recv->type].name);
 }

@@ -18,15 +18,28 @@ typedef enum {
     TUTTI_ALLTOALL,
     TUTTI_GATHER,
     TUTTI_SCATTER,
+    TUTTI_BARRIER, /* an all-gather of what each rank has come for, which may be nothing */
     TUTTI_SEND,
     TUTTI_RECV,
     TUTTI_KIND_COUNT
 } tutti_kind;
 
+typedef enum {
+    TUTTI_CLASS_COLLECTIVE,
+    TUTTI_CLASS_PAIR,
+} tutti_op_class;
+
+typedef enum {
+    TUTTI_MEMORY_HOST,
+    TUTTI_MEMORY_CUDA,
+    TUTTI_MEMORY_COUNT
+} tutti_memory;
+
 /* All collectives are one pattern: each receiver takes a block from each sender, and either
  * reduces those blocks or keeps them. */
 struct tutti_shape {
     const char *name;
+    tutti_op_class op_class;
     bool root_sends;    /* and nobody else */
     bool root_receives; /* and nobody else */
     bool split;         /* a send buffer has a block for each receiver, not one for all */
@@ -81,9 +94,25 @@ static inline int tutti_lane(bool receives, int peer)
     return 1 + 2 * peer + receives;
 }
 
+/* For a lane other than that of the collectives. */
+static inline bool tutti_lane_receives(int lane)
+{
+    return lane % 2 == 0;
+}
+
+static inline bool tutti_call_is_pair(const struct tutti_call *call)
+{
+    return tutti_shapes[call->kind].op_class == TUTTI_CLASS_PAIR;
+}
+
+static inline int tutti_call_lane(const struct tutti_call *call, int peer)
+{
+    return tutti_call_is_pair(call) ? tutti_lane(call->kind == TUTTI_RECV, peer) : 0;
+}
+
 static inline int tutti_op_lane(const struct tutti_op *op)
 {
-    return op->call.kind < TUTTI_SEND ? 0 : tutti_lane(op->call.kind == TUTTI_RECV, op->peer);
+    return tutti_call_lane(&op->call, op->peer);
 }
 
 static inline size_t tutti_call_bytes(const struct tutti_call *call)

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "launcher/launcher.h"
+#include "runtime/wait.h"
 
 /* What every channel carries, whatever the size of the broadcast. */
 struct tutti_launcher_payload {
@@ -11,14 +12,15 @@ struct tutti_launcher_payload {
     uint8_t bytes[TUTTI_LAUNCHER_MOST_BYTES];
 };
 
-/* All but `broadcast` may be NULL. A wait that reaches its deadline gives TUTTI_E_TIMEOUT. */
+/* All but `broadcast` may be NULL. A wait that reaches its limit gives TUTTI_E_TIMEOUT. */
 struct tutti_channel {
     /* Called at each open. Fills in what the variables left unknown. */
-    tutti_status (*connect)(struct tutti_launcher *launcher, int64_t deadline, tutti_error *err);
+    tutti_status (*connect)(struct tutti_launcher *launcher, const struct tutti_wait_limit *limit,
+                            tutti_error *err);
     /* `seq` counts this process's broadcasts. */
     tutti_status (*broadcast)(const struct tutti_launcher *launcher, unsigned seq,
-                              struct tutti_launcher_payload *payload, int64_t deadline,
-                              tutti_error *err);
+                              struct tutti_launcher_payload *payload,
+                              const struct tutti_wait_limit *limit, tutti_error *err);
     void (*abort)(int status);
     void (*disconnect)(void); /* once, at exit */
 };

@@ -3,7 +3,7 @@
 #define TUTTI_LAUNCHER_ENDPOINT_H
 
 #include "base/clock.h"
-#include "base/error.h"
+#include "net/socket.h"
 
 struct tutti_launcher_endpoint {
     const char *host; /* NULL for a Unix socket */
@@ -11,18 +11,16 @@ struct tutti_launcher_endpoint {
     char name[96]; /* for messages, and after its '@' the Unix socket's */
 };
 
-/* Sets *fd to -1 if the TCP port is taken. */
+/* The descriptors are for tutti_socket_close(). This sets *fd to -1 if the TCP port is taken. */
 tutti_status tutti_launcher_endpoint_listen(const struct tutti_launcher_endpoint *endpoint, int *fd,
                                             tutti_error *err);
 
-tutti_status tutti_launcher_endpoint_accept(int listener, int *fd, int64_t deadline,
-                                            tutti_error *err);
-
-/* Stops listening, even if a child of fork() holds a copy of the descriptor. */
-void tutti_launcher_endpoint_close(int listener);
+tutti_status tutti_launcher_endpoint_accept(int listener, int *fd,
+                                            const struct tutti_wait_limit *limit, tutti_error *err);
 
 /* TUTTI_E_REMOTE means that a later try may work. */
 tutti_status tutti_launcher_endpoint_connect(const struct tutti_launcher_endpoint *endpoint,
-                                             int *fd, int64_t deadline, tutti_error *err);
+                                             int *fd, const struct tutti_wait_limit *limit,
+                                             tutti_error *err);
 
 #endif

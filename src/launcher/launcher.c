@@ -1,5 +1,4 @@
 #include "base/clock.h"
-#include "base/settings.h"
 #include "launcher/channel.h"
 #include "launcher/variables.h"
 
@@ -55,15 +54,69 @@ static tutti_status choose_channel(struct tutti_launcher *launcher, tutti_offer 
     return tutti_error_prefix(err, "the ranks have no way to meet");
 }
 
-static int64_t deadline_of(const struct tutti_launcher *launcher)
+/* The wait record of one call of a channel. */
+struct launcher_wait {
+    struct tutti_wait_scope scope;
+    struct tutti_waiter waiter;
+    struct tutti_wait_limit limit;
+};
+
+static tutti_status launcher_wait_begin(struct launcher_wait *wait,
+                                        const struct tutti_launcher *launcher, const char *object,
+                                        tutti_error *err)
 {
-    return tutti_now() + launcher->seconds * TUTTI_SECOND;
+    const struct tutti_comm_record record = {.rank = launcher->rank,
+                                             .size =
+                                                 (int)tutti_min(launcher->size, TUTTI_MAX_WORLD),
+                                             .job_rank = launcher->rank};
+    const struct tutti_default_timeout timeout = {TUTTI_LAUNCHER_DEFAULT_TIMEOUT * TUTTI_SECOND,
+                                                  "the launcher's timeout"};
+
+    *wait = (struct launcher_wait){.limit.waiter = &wait->waiter};
+    if (tutti_wait_scope_open(&wait->scope, &record, timeout, err))
+        return err->status;
+
+    tutti_wait_begin(&wait->waiter, &wait->scope,
+                     &(struct tutti_wait_call){.name = launcher->call, .object = object});
+    return TUTTI_OK;
+}
+
+static void launcher_wait_end(struct launcher_wait *wait)
+{
+    tutti_wait_end(&wait->waiter);
+    tutti_wait_scope_close(&wait->scope);
+}
+
+static tutti_status channel_call_connect(struct tutti_launcher *launcher, tutti_error *err)
+{
+    struct launcher_wait wait;
+
+    if (launcher_wait_begin(&wait, launcher, "the launcher", err))
+        return err->status;
+
+    tutti_status status = launcher->channel->connect(launcher, &wait.limit, err);
+    launcher_wait_end(&wait);
+    return status;
+}
+
+static tutti_status channel_call_broadcast(const struct tutti_launcher *launcher,
+                                           struct tutti_launcher_payload *payload, tutti_error *err)
+{
+    struct launcher_wait wait;
+
+    if (launcher_wait_begin(&wait, launcher, "the launcher's other processes", err))
+        return err->status;
+
+    tutti_status status =
+        launcher->channel->broadcast(launcher, process.seq++, payload, &wait.limit, err);
+    launcher_wait_end(&wait);
+    return status;
 }
 
 static tutti_status connect_channel(struct tutti_launcher *launcher, tutti_error *err)
 {
     const struct tutti_channel *channel = launcher->channel;
-    if (channel->connect && channel->connect(launcher, deadline_of(launcher), err))
+    if (channel->connect && channel_call_connect(launcher, err))
         return err->status;
     if (channel->disconnect && !process.connected) {
         process.connected = channel;
@@ -77,22 +130,18 @@ static tutti_status connect_channel(struct tutti_launcher *launcher, tutti_error
 static tutti_status launcher_blame(const struct tutti_launcher *launcher, tutti_error *err)
 {
     tutti_text_make_printable(err->text, sizeof(err->text));
-    if (err->status == TUTTI_E_TIMEOUT)
-        tutti_error_prefix(err, "gave up after %d s", launcher->seconds);
     if (launcher->size)
         return tutti_error_prefix(err, "a job of %d processes (%s)", launcher->size,
                                   launcher->name);
     return tutti_error_prefix(err, "a job (%s)", launcher->name);
 }
 
-tutti_status tutti_launcher_open(struct tutti_launcher *launcher, tutti_error *err)
+tutti_status tutti_launcher_open(struct tutti_launcher *launcher, const char *call,
+                                 tutti_error *err)
 {
     tutti_offer offer;
-    uint64_t seconds;
-    *launcher = (struct tutti_launcher){0};
-    if (tutti_setting_read(TUTTI_SET_TIMEOUT, &seconds, err))
-        return err->status;
-    launcher->seconds = seconds ? (int)seconds : TUTTI_LAUNCHER_DEFAULT_TIMEOUT;
+
+    *launcher = (struct tutti_launcher){.call = call};
     if (!tutti_variables_read(launcher, &offer, err) &&
         (launcher->size == 1 ||
          (!choose_channel(launcher, offer, err) && !connect_channel(launcher, err))))
@@ -112,7 +161,7 @@ tutti_status tutti_launcher_broadcast(struct tutti_launcher *launcher, void *byt
         return TUTTI_OK;
     if (size && !launcher->rank)
         memcpy(payload.bytes, bytes, size);
-    if (launcher->channel->broadcast(launcher, process.seq++, &payload, deadline_of(launcher), err))
+    if (channel_call_broadcast(launcher, &payload, err))
         return launcher_blame(launcher, err);
     if (payload.size != size) {
         tutti_error_set(err, TUTTI_E_USAGE, 0, "rank 0 sent %d bytes, and rank %d expected %zu",

@@ -22,14 +22,15 @@ struct tutti_launcher {
 
     /* The rest is private. */
     const struct tutti_channel *channel; /* NULL for a single rank */
-    int seconds;
+    const char *call;
     unsigned job; /* tells this job from others at the same endpoint; 0 if nothing does */
 };
 
 /* Waits for no other rank. Fails, rather than give rank 0 of 1, if a launcher started several
  * processes and left them no way to meet. No call waits for longer than TUTTI_TIMEOUT, or
- * without it TUTTI_LAUNCHER_DEFAULT_TIMEOUT. */
-tutti_status tutti_launcher_open(struct tutti_launcher *launcher, tutti_error *err);
+ * without it TUTTI_LAUNCHER_DEFAULT_TIMEOUT. `call` is static, and names the waits in reports. */
+tutti_status tutti_launcher_open(struct tutti_launcher *launcher, const char *call,
+                                 tutti_error *err);
 
 /* Gives every rank the bytes of rank 0. All ranks call it with one size, which may be 0, and none
  * returns before all have called. After a failure, only abort and close are of use. */

@@ -2,8 +2,8 @@
  * `name=value` words goes out, and one comes back. An MPI in this process uses the same socket.
  * Whoever comes first says "init", and after anyone's "finalize" the launcher hangs up. */
 #include "launcher/channel.h"
-#include "launcher/socket.h"
 #include "launcher/variables.h"
+#include "net/socket.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -62,10 +62,11 @@ static struct line value_of(const struct line *line, const char *name)
 }
 
 /* A byte at a time, so that nothing is taken that is meant for MPI. */
-static tutti_status receive_line(struct line *line, int64_t deadline, tutti_error *err)
+static tutti_status receive_line(struct line *line, const struct tutti_wait_limit *limit,
+                                 tutti_error *err)
 {
     for (char *at = line->text; at < line->text + sizeof(line->text); at++) {
-        if (tutti_launcher_socket_receive(pmi, at, 1, deadline, err))
+        if (tutti_socket_receive(pmi, at, 1, limit, err))
             return err->status;
         if (*at == '\n') {
             *at = '\0';
@@ -75,18 +76,17 @@ static tutti_status receive_line(struct line *line, int64_t deadline, tutti_erro
     return tutti_fail(err, TUTTI_E_REMOTE, 0, "the answer is too long");
 }
 
-__attribute__((format(printf, 5, 6))) static tutti_status ask(const char *expected,
-                                                              struct line *answer, int64_t deadline,
-                                                              tutti_error *err, const char *format,
-                                                              ...)
+__attribute__((format(printf, 5, 6))) static tutti_status
+ask(const char *expected, struct line *answer, const struct tutti_wait_limit *limit,
+    tutti_error *err, const char *format, ...)
 {
     struct line question;
     va_list args;
     va_start(args, format);
     vsnprintf(question.text, sizeof(question.text), format, args);
     va_end(args);
-    if (!tutti_launcher_socket_send(pmi, question.text, strlen(question.text), deadline, err) &&
-        !receive_line(answer, deadline, err)) {
+    if (!tutti_socket_send(pmi, question.text, strlen(question.text), limit, err) &&
+        !receive_line(answer, limit, err)) {
         if (!strcmp(value_of(answer, "cmd").text, expected) &&
             !strtol(value_of(answer, "rc").text, NULL, 10))
             return TUTTI_OK;
@@ -95,7 +95,8 @@ __attribute__((format(printf, 5, 6))) static tutti_status ask(const char *expect
     return tutti_error_prefix(err, "PMI %.*s", (int)strcspn(question.text, " \n"), question.text);
 }
 
-static tutti_status pmi_connect(struct tutti_launcher *launcher, int64_t deadline, tutti_error *err)
+static tutti_status pmi_connect(struct tutti_launcher *launcher,
+                                const struct tutti_wait_limit *limit, tutti_error *err)
 {
     struct line answer;
     (void)launcher;
@@ -105,9 +106,9 @@ static tutti_status pmi_connect(struct tutti_launcher *launcher, int64_t deadlin
     if (pmi < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "copy PMI_FD");
     started_by_mpi = ask_mpi("MPI_Initialized") == 1;
-    if ((!started_by_mpi && ask("response_to_init", &answer, deadline, err,
+    if ((!started_by_mpi && ask("response_to_init", &answer, limit, err,
                                 "cmd=init pmi_version=1 pmi_subversion=1\n")) ||
-        ask("my_kvsname", &answer, deadline, err, "cmd=get_my_kvsname\n")) {
+        ask("my_kvsname", &answer, limit, err, "cmd=get_my_kvsname\n")) {
         close(pmi);
         pmi = -1;
         return err->status;
@@ -136,20 +137,20 @@ static tutti_status pmi_decode(struct line value, struct tutti_launcher_payload 
 }
 
 static tutti_status pmi_broadcast(const struct tutti_launcher *launcher, unsigned seq,
-                                  struct tutti_launcher_payload *payload, int64_t deadline,
-                                  tutti_error *err)
+                                  struct tutti_launcher_payload *payload,
+                                  const struct tutti_wait_limit *limit, tutti_error *err)
 {
     struct line answer;
     if (!launcher->rank &&
-        ask("put_result", &answer, deadline, err, "cmd=put kvsname=%.256s key=tutti-%u value=%s\n",
+        ask("put_result", &answer, limit, err, "cmd=put kvsname=%.256s key=tutti-%u value=%s\n",
             space.text, seq, pmi_encode(payload).text))
         return err->status;
-    if (ask("barrier_out", &answer, deadline, err, "cmd=barrier_in\n"))
+    if (ask("barrier_out", &answer, limit, err, "cmd=barrier_in\n"))
         return tutti_error_prefix(err, "wait for the other ranks");
     if (!launcher->rank)
         return TUTTI_OK;
-    if (ask("get_result", &answer, deadline, err, "cmd=get kvsname=%.256s key=tutti-%u\n",
-            space.text, seq))
+    if (ask("get_result", &answer, limit, err, "cmd=get kvsname=%.256s key=tutti-%u\n", space.text,
+            seq))
         return err->status;
     return pmi_decode(value_of(&answer, "value"), payload, err);
 }
@@ -160,10 +161,11 @@ static void pmi_abort(int status)
 {
     char line[64];
     tutti_error ignored;
-    int64_t deadline = tutti_now() + GOODBYE_TIME;
+    const struct tutti_wait_limit *limit =
+        &(struct tutti_wait_limit){.deadline = tutti_now() + GOODBYE_TIME};
     int length = snprintf(line, sizeof(line), "cmd=abort exitcode=%d\n", status);
-    if (!tutti_launcher_socket_send(pmi, line, length, deadline, &ignored))
-        tutti_launcher_socket_await(pmi, POLLRDHUP, deadline, &ignored);
+    if (!tutti_socket_send(pmi, line, length, limit, &ignored))
+        tutti_socket_await(pmi, POLLRDHUP, limit, &ignored);
 }
 
 static void pmi_disconnect(void)
@@ -171,7 +173,9 @@ static void pmi_disconnect(void)
     struct line answer;
     tutti_error ignored; /* an MPI may have finalized already */
     if (!started_by_mpi)
-        ask("finalize_ack", &answer, tutti_now() + GOODBYE_TIME, &ignored, "cmd=finalize\n");
+        ask("finalize_ack", &answer,
+            &(struct tutti_wait_limit){.deadline = tutti_now() + GOODBYE_TIME}, &ignored,
+            "cmd=finalize\n");
 }
 
 const struct tutti_channel tutti_pmi_channel = {pmi_connect, pmi_broadcast, pmi_abort,

@@ -1,5 +1,6 @@
 /* PMIx, for Open MPI's mpirun and `srun --mpi=pmix`. It counts its users, so an MPI in this process
  * can share it. Only the fence waits for other ranks; the other calls ask the local server. */
+#include "base/dl.h"
 #include "launcher/channel.h"
 #include "launcher/pmix_abi.h"
 
@@ -9,11 +10,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct {
+static struct px_calls {
 #define X(name, result, parameters) result(*name) parameters;
     PX_CALLS(X)
 #undef X
 } px;
+
+static const struct tutti_symbol symbols[] = {
+#define X(name, ...) TUTTI_SYMBOL(struct px_calls, name, "PMIx_" #name),
+    PX_CALLS(X)
+#undef X
+        {0},
+};
 
 static struct px_proc self;
 static bool connected;
@@ -29,16 +37,15 @@ tutti_status tutti_pmix_probe(tutti_error *err)
 {
     if (!getenv("PMIX_NAMESPACE"))
         return tutti_fail(err, TUTTI_E_USAGE, 0, "PMIX_NAMESPACE is not set");
-    void *library = dlopen(PX_SONAME, RTLD_NOW), *missing = NULL;
+    void *library = dlopen(PX_SONAME, RTLD_NOW);
     if (!library)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0,
                           "%s; install PMIx, or put the launcher's own in LD_LIBRARY_PATH",
                           dlerror());
-#define X(name, ...) missing = (px.name = dlsym(library, "PMIx_" #name)) ? missing : #name;
-    PX_CALLS(X)
-#undef X
+
+    const char *missing = tutti_dl_bind(library, symbols, &px);
     if (missing)
-        return tutti_fail(err, TUTTI_E_SYSTEM, 0, PX_SONAME " has no PMIx_%s", (char *)missing);
+        return tutti_fail(err, TUTTI_E_SYSTEM, 0, PX_SONAME " has no %s", missing);
     return TUTTI_OK;
 }
 
@@ -70,11 +77,11 @@ static tutti_status get_number(uint32_t rank, const char *key, int *number, tutt
     return TUTTI_OK;
 }
 
-static tutti_status pmix_connect(struct tutti_launcher *launcher, int64_t deadline,
-                                 tutti_error *err)
+static tutti_status pmix_connect(struct tutti_launcher *launcher,
+                                 const struct tutti_wait_limit *limit, tutti_error *err)
 {
     tutti_error unknown;
-    (void)deadline;
+    (void)limit;
     if (!connected) {
         if (pmix_check(px.Init(&self, NULL, 0), "Init", err))
             return err->status;
@@ -96,18 +103,20 @@ static void end_fence(int result, void *unused)
 }
 
 /* In short steps, since a semaphore's clock is the one that can be set. */
-static bool await_fence(int64_t deadline)
+static tutti_status fence_await(const struct tutti_wait_limit *limit, tutti_error *err)
 {
-    for (struct timespec until; tutti_now() < deadline;) {
+    struct timespec until;
+
+    while (!tutti_wait_limit_check(limit, err)) {
         clock_gettime(CLOCK_REALTIME, &until);
         until.tv_sec++;
         if (!sem_timedwait(&fence.ended, &until))
-            return true;
+            return TUTTI_OK;
     }
-    return false;
+    return err->status;
 }
 
-static tutti_status pmix_meet(int64_t deadline, tutti_error *err)
+static tutti_status pmix_meet(const struct tutti_wait_limit *limit, tutti_error *err)
 {
     static const struct px_info collect = {PX_COLLECT_DATA, .value = {PX_BOOL, {.flag = true}}};
     if (fence.pending)
@@ -115,15 +124,15 @@ static tutti_status pmix_meet(int64_t deadline, tutti_error *err)
     int result = px.Fence_nb(NULL, 0, &collect, 1, end_fence, NULL);
     if (result)
         return pmix_check(result == PX_OPERATION_SUCCEEDED ? 0 : result, "Fence", err);
-    fence.pending = !await_fence(deadline);
+    fence.pending = fence_await(limit, err);
     if (fence.pending)
-        return tutti_fail(err, TUTTI_E_TIMEOUT, 0, "wait for the other ranks: PMIx_Fence");
+        return tutti_error_prefix(err, "wait for the other ranks: PMIx_Fence");
     return pmix_check(fence.result, "Fence", err);
 }
 
 static tutti_status pmix_broadcast(const struct tutti_launcher *launcher, unsigned seq,
-                                   struct tutti_launcher_payload *payload, int64_t deadline,
-                                   tutti_error *err)
+                                   struct tutti_launcher_payload *payload,
+                                   const struct tutti_wait_limit *limit, tutti_error *err)
 {
     struct px_value sent = {PX_BYTE_OBJECT, {.bo = {(char *)payload, sizeof(*payload)}}}, *got;
     char key[sizeof(((struct px_info *)0)->key)];
@@ -131,7 +140,7 @@ static tutti_status pmix_broadcast(const struct tutti_launcher *launcher, unsign
     if (!launcher->rank && (pmix_check(px.Put(PX_GLOBAL, key, &sent), "Put", err) ||
                             pmix_check(px.Commit(), "Commit", err)))
         return err->status;
-    if (pmix_meet(deadline, err))
+    if (pmix_meet(limit, err))
         return err->status;
     if (!launcher->rank)
         return TUTTI_OK;

@@ -19,8 +19,8 @@
  * arguments, each after its 64-bit length. Numbers are in the host's byte order. */
 #include "launcher/channel.h"
 #include "launcher/endpoint.h"
-#include "launcher/socket.h"
 #include "launcher/variables.h"
+#include "net/socket.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -28,9 +28,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define GREETING_TIME                                                          \
-    (2 * TUTTI_SECOND) /* a rank that takes longer is dropped, and calls again \
-                        */
+/* A rank that takes longer is dropped, and calls again. */
+#define GREETING_TIME (2 * TUTTI_SECOND)
 #define LONGEST_PAUSE (250 * TUTTI_MS)
 
 enum {
@@ -90,19 +89,19 @@ static struct message greeting_of(const struct tutti_launcher *launcher, int ran
 
 /* Sends the message, and empties it. */
 static tutti_status store_exchange(int fd, struct message *message, void *answer, size_t size,
-                                   int64_t deadline, tutti_error *err)
+                                   const struct tutti_wait_limit *limit, tutti_error *err)
 {
-    if (tutti_launcher_socket_send(fd, message->bytes, message->size, deadline, err))
+    if (tutti_socket_send(fd, message->bytes, message->size, limit, err))
         return err->status;
     message->size = 0;
-    return tutti_launcher_socket_receive(fd, answer, size, deadline, err);
+    return tutti_socket_receive(fd, answer, size, limit, err);
 }
 
 /* A connection to one. Requests that have no answer go out with the next that has. */
 struct store {
     const struct tutti_launcher *launcher;
     int fd;
-    int64_t deadline;
+    const struct tutti_wait_limit *limit;
     tutti_error *err;
     struct message message;
 };
@@ -121,7 +120,7 @@ static tutti_status store_add(struct store *store, const char *name, int64_t rou
     put_request(&store->message, STORE_ADD);
     put_key(&store->message, store->launcher, name, round);
     put_number(&store->message, *number);
-    return store_exchange(store->fd, &store->message, number, sizeof(*number), store->deadline,
+    return store_exchange(store->fd, &store->message, number, sizeof(*number), store->limit,
                           store->err);
 }
 
@@ -130,7 +129,7 @@ static tutti_status store_await(struct store *store, const char *name, int64_t r
     put_request(&store->message, STORE_WAIT);
     put_number(&store->message, 1);
     put_key(&store->message, store->launcher, name, round);
-    if (store_exchange(store->fd, &store->message, &(char){0}, 1, store->deadline, store->err))
+    if (store_exchange(store->fd, &store->message, &(char){0}, 1, store->limit, store->err))
         return tutti_error_prefix(store->err, "wait for the other ranks");
     return TUTTI_OK;
 }
@@ -145,12 +144,11 @@ static tutti_status read_outcome(struct store *store, int64_t round,
         return store->err->status;
     put_request(&store->message, STORE_GET);
     put_key(&store->message, store->launcher, "outcome", round);
-    if (store_exchange(store->fd, &store->message, &size, sizeof(size), store->deadline,
-                       store->err))
+    if (store_exchange(store->fd, &store->message, &size, sizeof(size), store->limit, store->err))
         return store->err->status;
     if (size > sizeof(outcome))
         return tutti_fail(store->err, TUTTI_E_REMOTE, 0, "the store gave back a damaged value");
-    if (tutti_launcher_socket_receive(store->fd, outcome, size, store->deadline, store->err))
+    if (tutti_socket_receive(store->fd, outcome, size, store->limit, store->err))
         return store->err->status;
     if ((*found = size >= sizeof(*payload)))
         memcpy(payload, outcome, sizeof(*payload));
@@ -191,43 +189,48 @@ static tutti_status join_round(struct store *store, struct tutti_launcher_payloa
 /* Calls until somebody answers the greeting. */
 static tutti_status store_greet(const struct tutti_launcher *launcher,
                                 const struct tutti_launcher_endpoint *endpoint, int *fd,
-                                int64_t *answer, int64_t deadline, tutti_error *err)
+                                int64_t *answer, const struct tutti_wait_limit *limit,
+                                tutti_error *err)
 {
     for (int64_t pause = TUTTI_MS;; pause += pause < LONGEST_PAUSE ? pause / 4 : 0) {
         struct message greeting = greeting_of(launcher, launcher->rank);
-        if (!tutti_launcher_endpoint_connect(endpoint, fd, deadline, err)) {
-            if (!store_exchange(*fd, &greeting, answer, sizeof(*answer), deadline, err))
+        if (!tutti_launcher_endpoint_connect(endpoint, fd, limit, err)) {
+            if (!store_exchange(*fd, &greeting, answer, sizeof(*answer), limit, err))
                 return TUTTI_OK;
-            close(*fd);
+            tutti_socket_close(*fd);
         }
-        if (err->status == TUTTI_E_REMOTE && tutti_now() + 2 * pause >= deadline)
-            err->status = TUTTI_E_TIMEOUT;
         if (err->status != TUTTI_E_REMOTE)
             return err->status;
-        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+
+        const tutti_error cause = *err;
+        if (tutti_wait_limit_check(limit, err)) {
+            tutti_error_append(err, " (%s)", cause.text);
+            return err->status;
+        }
+        tutti_sys_sleep(pause);
     }
 }
 
 static tutti_status store_join(const struct tutti_launcher *launcher,
                                const struct tutti_launcher_endpoint *endpoint,
-                               struct tutti_launcher_payload *payload, int64_t deadline,
-                               tutti_error *err)
+                               struct tutti_launcher_payload *payload,
+                               const struct tutti_wait_limit *limit, tutti_error *err)
 {
     tutti_status status = TUTTI_OK;
     int64_t answer = 0;
     int fd;
-    if (store_greet(launcher, endpoint, &fd, &answer, deadline, err))
+    if (store_greet(launcher, endpoint, &fd, &answer, limit, err))
         return tutti_error_prefix(err, "reach rank 0");
-    struct store store = {launcher, fd, deadline, err, {0}};
+    struct store store = {launcher, fd, limit, err, {0}};
     if (answer > 0 && answer <= UINT32_MAX)
         status = launcher->rank ? join_round(&store, payload) : lead_round(&store, payload);
     else if (answer != WELCOME)
         status = tutti_fail(err, TUTTI_E_USAGE, 0, "%s",
                             answer == UNWELCOME ? "another job is there, or another of this rank"
                                                 : "what listens there is no PyTorch store");
-    else if (tutti_launcher_socket_receive(fd, payload, sizeof(*payload), deadline, err))
+    else if (tutti_socket_receive(fd, payload, sizeof(*payload), limit, err))
         status = tutti_error_prefix(err, "wait with rank 0 for the other ranks");
-    close(fd);
+    tutti_socket_close(fd);
     return status;
 }
 
@@ -235,39 +238,38 @@ static tutti_status store_join(const struct tutti_launcher *launcher,
 static int store_admit(const struct tutti_launcher *launcher, int fd, const bool *missing)
 {
     struct message greeting = greeting_of(launcher, 0);
-    int64_t deadline = tutti_now() + GREETING_TIME;
+    const struct tutti_wait_limit *limit =
+        &(struct tutti_wait_limit){.deadline = tutti_now() + GREETING_TIME};
     char digits[RANK_DIGITS + 1] = "";
     tutti_error dropped;
-    if (tutti_launcher_socket_receive(fd, greeting.bytes, greeting.size, deadline, &dropped))
+    if (tutti_socket_receive(fd, greeting.bytes, greeting.size, limit, &dropped))
         return 0;
     memcpy(digits, greeting.bytes + greeting.size - sizeof(int64_t) - RANK_DIGITS, RANK_DIGITS);
     long long rank = strtoll(digits, NULL, 10);
     bool known = rank > 0 && rank < launcher->size && missing[rank] &&
                  !memcmp(greeting.bytes, greeting_of(launcher, rank).bytes, greeting.size);
     int64_t answer = known ? WELCOME : UNWELCOME;
-    return !tutti_launcher_socket_send(fd, &answer, sizeof(answer), deadline, &dropped) && known
-               ? rank
-               : 0;
+    return !tutti_socket_send(fd, &answer, sizeof(answer), limit, &dropped) && known ? rank : 0;
 }
 
 /* Adds the connections to `guests`, until there is one for each other rank. */
 static tutti_status store_gather(const struct tutti_launcher *launcher, int listener, bool *missing,
-                                 int *guests, int *count, int64_t deadline, tutti_error *err)
+                                 int *guests, int *count, const struct tutti_wait_limit *limit,
+                                 tutti_error *err)
 {
     for (int rank = 1; rank < launcher->size; rank++)
         missing[rank] = true;
     while (*count < launcher->size - 1) {
         int fd, rank;
-        if (tutti_launcher_endpoint_accept(listener, &fd, deadline, err)) {
-            tutti_error_append(err, " from ");
-            tutti_error_append_ranks(err, missing, launcher->size);
+
+        tutti_wait_set_peers(limit->waiter, missing);
+        if (tutti_launcher_endpoint_accept(listener, &fd, limit, err))
             return err->status;
-        }
         if ((rank = store_admit(launcher, fd, missing))) {
             missing[rank] = false;
             guests[(*count)++] = fd;
         } else {
-            close(fd);
+            tutti_socket_close(fd);
         }
     }
     return TUTTI_OK;
@@ -275,20 +277,19 @@ static tutti_status store_gather(const struct tutti_launcher *launcher, int list
 
 /* Takes the listener. */
 static tutti_status store_host(const struct tutti_launcher *launcher, int listener,
-                               const struct tutti_launcher_payload *payload, int64_t deadline,
-                               tutti_error *err)
+                               const struct tutti_launcher_payload *payload,
+                               const struct tutti_wait_limit *limit, tutti_error *err)
 {
     int *guests = calloc(launcher->size, sizeof(*guests)), count = 0;
     bool *missing = calloc(launcher->size, sizeof(*missing));
     tutti_status status =
-        guests && missing ? store_gather(launcher, listener, missing, guests, &count, deadline, err)
+        guests && missing ? store_gather(launcher, listener, missing, guests, &count, limit, err)
                           : tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "list the ranks");
-    tutti_launcher_endpoint_close(listener);
+    tutti_socket_close(listener);
     for (int i = 0; i < count; i++) {
-        if (!status &&
-            tutti_launcher_socket_send(guests[i], payload, sizeof(*payload), deadline, err))
+        if (!status && tutti_socket_send(guests[i], payload, sizeof(*payload), limit, err))
             status = tutti_error_prefix(err, "a rank has left");
-        close(guests[i]);
+        tutti_socket_close(guests[i]);
     }
     free(guests);
     free(missing);
@@ -297,39 +298,39 @@ static tutti_status store_host(const struct tutti_launcher *launcher, int listen
 
 static tutti_status store_meet(const struct tutti_launcher *launcher,
                                const struct tutti_launcher_endpoint *endpoint,
-                               struct tutti_launcher_payload *payload, int64_t deadline,
-                               tutti_error *err)
+                               struct tutti_launcher_payload *payload,
+                               const struct tutti_wait_limit *limit, tutti_error *err)
 {
     int listener = -1;
     bool may_host = !launcher->rank && !(endpoint->host && tutti_agent_has_store());
     if ((may_host && tutti_launcher_endpoint_listen(endpoint, &listener, err)) ||
-        (listener >= 0 ? store_host(launcher, listener, payload, deadline, err)
-                       : store_join(launcher, endpoint, payload, deadline, err)))
+        (listener >= 0 ? store_host(launcher, listener, payload, limit, err)
+                       : store_join(launcher, endpoint, payload, limit, err)))
         return tutti_error_prefix(err, "meet at %s", endpoint->name);
     return TUTTI_OK;
 }
 
 static tutti_status local_broadcast(const struct tutti_launcher *launcher, unsigned seq,
-                                    struct tutti_launcher_payload *payload, int64_t deadline,
-                                    tutti_error *err)
+                                    struct tutti_launcher_payload *payload,
+                                    const struct tutti_wait_limit *limit, tutti_error *err)
 {
     struct tutti_launcher_endpoint endpoint = {0};
     (void)seq;
     snprintf(endpoint.name, sizeof(endpoint.name), "@tutti-launcher-%u-%08x", geteuid(),
              launcher->job);
-    return store_meet(launcher, &endpoint, payload, deadline, err);
+    return store_meet(launcher, &endpoint, payload, limit, err);
 }
 
 static tutti_status store_broadcast(const struct tutti_launcher *launcher, unsigned seq,
-                                    struct tutti_launcher_payload *payload, int64_t deadline,
-                                    tutti_error *err)
+                                    struct tutti_launcher_payload *payload,
+                                    const struct tutti_wait_limit *limit, tutti_error *err)
 {
     struct tutti_launcher_endpoint endpoint = {.host = tutti_variable("MASTER_ADDR")};
     (void)seq;
     if (tutti_variable_number("MASTER_PORT", 1, UINT16_MAX, &endpoint.port, err))
         return err->status;
     snprintf(endpoint.name, sizeof(endpoint.name), "%.64s port %d", endpoint.host, endpoint.port);
-    return store_meet(launcher, &endpoint, payload, deadline, err);
+    return store_meet(launcher, &endpoint, payload, limit, err);
 }
 
 const struct tutti_channel tutti_local_channel = {.broadcast = local_broadcast};

@@ -1,5 +1,7 @@
 #include "launcher/variables.h"
 
+#include "base/hash.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -106,14 +108,13 @@ static void read_host(const struct kind *kind, struct tutti_launcher *launcher)
 
 static unsigned hash_job(const struct kind *kind)
 {
-    unsigned hash = 2166136261;
+    uint64_t hash = TUTTI_HASH_START;
+
     for (size_t i = 0; i < sizeof(kind->job) / sizeof(*kind->job); i++) {
         const char *text = tutti_variable(kind->job[i]);
-        do
-            hash = (hash ^ (unsigned char)*text) * 16777619;
-        while (*text++);
+        hash = tutti_hash(hash, text, strlen(text) + 1);
     }
-    return hash;
+    return (unsigned)(hash >> 32);
 }
 
 static bool started_us(const struct kind *kind)
@@ -128,6 +129,16 @@ static const struct kind *find_kind(void)
         if (started_us(&kinds[i]))
             return &kinds[i];
     return NULL;
+}
+
+int tutti_variables_rank(void)
+{
+    const struct kind *kind = find_kind();
+    tutti_error ignored;
+    int rank;
+
+    return kind && !tutti_variable_number(kind->rank, 0, MOST_RANKS - 1, &rank, &ignored) ? rank
+                                                                                          : -1;
 }
 
 tutti_status tutti_variables_read(struct tutti_launcher *launcher, tutti_offer *offer,

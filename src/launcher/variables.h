@@ -16,6 +16,9 @@ typedef enum {
 tutti_status tutti_variables_read(struct tutti_launcher *launcher, tutti_offer *offer,
                                   tutti_error *err);
 
+/* This process's rank, or -1 if no launcher has given it one. */
+int tutti_variables_rank(void);
+
 tutti_status tutti_variable_number(const char *name, int least, int most, int *value,
                                    tutti_error *err);
 

@@ -1,11 +1,9 @@
 #include "mem/host_heap.h"
 
-#include "base/clock.h"
 #include "base/sys.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
@@ -31,32 +29,16 @@ struct tutti_heap_region {
 static struct {
     pthread_mutex_t lock;
     _Atomic(struct block *) blocks; /* by offset; read without the lock only to see if empty */
-    int file, listening;
+    int file;
     size_t file_size;
-    struct tutti_address address;
-} heap = {.lock = PTHREAD_MUTEX_INITIALIZER, .file = -1, .listening = -1};
-
-static void *heap_serve(void *unused)
-{
-    for (;;) {
-        tutti_error ignored;
-        int fd;
-        poll(&(struct pollfd){.fd = heap.listening, .events = POLLIN}, 1, -1);
-        if (tutti_socket_accept(heap.listening, &fd, &ignored))
-            tutti_sys_sleep(10 * TUTTI_MS); /* until the program frees a descriptor */
-        else if (fd >= 0)
-            tutti_socket_hand_over(fd, &heap.address, heap.file);
-    }
-    return unused;
-}
+    struct tutti_file_offer offer; /* open for good, once there is a file */
+} heap = {.lock = PTHREAD_MUTEX_INITIALIZER, .file = -1};
 
 static void heap_shut(void)
 {
     if (heap.file >= 0)
         close(heap.file);
-    if (heap.listening >= 0)
-        close(heap.listening);
-    heap.file = heap.listening = -1;
+    heap.file = -1;
     heap.file_size = 0;
 }
 
@@ -89,9 +71,7 @@ static tutti_status heap_start(tutti_error *err)
     if (heap.file >= 0)
         return TUTTI_OK;
     if (tutti_sys_memfd("tutti-heap", &heap.file, err) ||
-        tutti_sys_random(&heap.address, sizeof(heap.address), err) ||
-        tutti_socket_listen(&heap.address, &heap.listening, err) ||
-        tutti_sys_thread(NULL, "tutti-heap", heap_serve, NULL, err)) {
+        tutti_file_offer_open(&heap.offer, heap.file, 0, err)) {
         heap_shut();
         return TUTTI_E_SYSTEM;
     }
@@ -188,69 +168,52 @@ uint64_t tutti_heap_locate(const void *buffer, size_t size)
     return offset;
 }
 
-struct tutti_address tutti_heap_address(void)
+struct tutti_file_address tutti_heap_address(void)
 {
-    return heap.address;
+    return heap.offer.address;
 }
 
-static tutti_status await_file(struct tutti_heap_view *view, const struct tutti_address *owner,
-                               tutti_stop *stop, tutti_error *err)
+/* Takes `file` over. */
+static tutti_status view_add_region(struct tutti_heap_view *view, int file, uint64_t end,
+                                    tutti_error *err)
 {
-    if (!view->has_asked && tutti_socket_ask(owner, stop, &view->request, err))
-        return err->status;
-    view->has_asked = true;
-    if (poll(&(struct pollfd){.fd = view->request, .events = POLLIN}, 1, 0) == 1)
-        return TUTTI_OK;
-    return tutti_stop_check(stop, err) ? TUTTI_E_REMOTE : TUTTI_IN_PROGRESS;
-}
+    struct tutti_heap_region *region = tutti_sys_alloc(sizeof(*region), err);
+    const size_t size = tutti_round_up(2 * end, SMALLEST_REGION);
+    void *base;
 
-static tutti_status map_peer(struct tutti_heap_view *view, size_t size, tutti_stop *stop,
-                             void **base, tutti_error *err)
-{
-    int file = -1;
-    view->has_asked = false;
-    tutti_status status = tutti_socket_collect(view->request, stop, &file, err);
-    if (!status)
-        status = tutti_sys_map(file, 0, size, base, err);
-    if (!status) {
-        madvise(*base, size, MADV_DONTDUMP);
-        madvise(*base, size, MADV_DONTFORK);
+    const bool has_failed = !region || tutti_sys_map_uninherited(file, 0, size, &base, err);
+    close(file);
+    if (has_failed) {
+        free(region);
+        return TUTTI_E_SYSTEM;
     }
-    if (file >= 0)
-        close(file);
-    return status;
+
+    *region = (struct tutti_heap_region){.base = base, .size = size, .older = view->newest};
+    view->newest = region;
+    return TUTTI_OK;
 }
 
-tutti_status tutti_heap_view_map(struct tutti_heap_view *view, const struct tutti_address *owner,
-                                 uint64_t end, tutti_stop *stop, char **base, tutti_error *err)
+tutti_status tutti_heap_view_map(struct tutti_heap_view *view,
+                                 const struct tutti_file_address *owner, uint64_t end, char **base,
+                                 tutti_error *err)
 {
+    int file;
+
     if (!view->newest || view->newest->size < end) {
-        void *mapping;
-        tutti_status status = await_file(view, owner, stop, err);
+        tutti_status status = tutti_file_fetch(&view->request, owner, &file, err);
+        if (!status)
+            status = view_add_region(view, file, end, err);
         if (status)
             return status;
-        struct tutti_heap_region *region = tutti_sys_alloc(sizeof(*region), err);
-        if (!region)
-            return TUTTI_E_SYSTEM;
-        region->size = tutti_round_up(2 * end, SMALLEST_REGION);
-        status = map_peer(view, region->size, stop, &mapping, err);
-        if (status) {
-            free(region);
-            return status;
-        }
-        region->base = mapping;
-        region->older = view->newest;
-        view->newest = region;
     }
+
     *base = view->newest->base;
     return TUTTI_OK;
 }
 
 void tutti_heap_view_close(struct tutti_heap_view *view)
 {
-    if (view->has_asked)
-        tutti_socket_close(view->request);
-    view->has_asked = false;
+    tutti_file_request_cancel(&view->request);
     while (view->newest) {
         struct tutti_heap_region *region = view->newest;
         view->newest = region->older;

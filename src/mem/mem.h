@@ -7,9 +7,7 @@
 #define TUTTI_MEM_MEM_H
 
 #include "cuda/driver.h"
-#include "net/socket.h"
-
-#include <pthread.h>
+#include "net/file.h"
 
 typedef enum {
     TUTTI_MEM_HOST, /* any part of an allocation of tutti_heap_alloc() */
@@ -22,7 +20,7 @@ struct tutti_mem_handle {
     uint64_t offset; /* of the buffer, in the host heap or in its allocation */
     uint64_t size;
     union {
-        struct tutti_address file; /* host and VMM memory: where its descriptor is to be had */
+        struct tutti_file_address file; /* host and VMM memory: where its descriptor is to be had */
         cu_ipc_handle ipc;
     };
 };
@@ -30,8 +28,7 @@ struct tutti_mem_handle {
 struct tutti_mem_export {
     struct tutti_mem_handle handle;
     /* The rest belongs to this folder. */
-    int file, listening;
-    pthread_t thread;
+    struct tutti_file_offer offer;
 };
 
 /* `export` must stay where it is until it is closed. After a failure there is nothing to close. */
@@ -41,23 +38,20 @@ tutti_status tutti_mem_export(struct tutti_mem_export *export, tutti_mem_kind ki
 /* Call it once all peers have imported the buffer. Their mappings stay valid. */
 void tutti_mem_export_close(struct tutti_mem_export *export);
 
-/* Starts zeroed. */
+/* Starts zeroed, and stays in place. */
 struct tutti_mem_import {
     char *address; /* of the buffer in this process, once it is mapped */
     /* The rest belongs to this folder. */
     tutti_mem_kind kind;
     char *mapping;
     size_t mapping_bytes;
-    bool has_asked;
-    int request;
+    struct tutti_file_request request;
 };
 
 /* Sets import->address. It returns TUTTI_IN_PROGRESS until the owner's process has answered, which
- * a stopped one never does: call it again. TUTTI_E_REMOTE means that the owner has gone, or that
- * `stop` is set. */
+ * a stopped one never does: call it again. TUTTI_E_REMOTE means that the owner has gone. */
 tutti_status tutti_mem_import(struct tutti_mem_import *import,
-                              const struct tutti_mem_handle *handle, tutti_stop *stop,
-                              tutti_error *err);
+                              const struct tutti_mem_handle *handle, tutti_error *err);
 
 /* Also closes an import that is unused, unfinished or failed, and leaves it zeroed. For IPC memory
  * it blocks while any stream of the process waits. For VMM memory it does not wait for kernels. */

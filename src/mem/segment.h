@@ -2,7 +2,9 @@
 #ifndef TUTTI_MEM_SEGMENT_H
 #define TUTTI_MEM_SEGMENT_H
 
-#include "net/socket.h"
+#include "base/error.h"
+
+#include <stdint.h>
 
 struct tutti_segment {
     char *base;
@@ -11,22 +13,17 @@ struct tutti_segment {
      * repeat between containers. */
     uint64_t process;
     /* The rest belongs to segment.c. */
-    uint64_t name[2];
+    uint64_t key;
     int pid, references;
     struct tutti_segment *next;
 };
 
-/* The ranks of a host, about to share a segment. The first makes it and hands it to the others. */
-struct tutti_neighbours {
-    struct tutti_address address;
-    int rank, size;
-    tutti_stop *stop;
-    int alarm; /* a descriptor that becomes readable if they should give up */
-};
+/* Makes the file of a segment, for the caller to pass round and close. */
+tutti_status tutti_segment_create_file(size_t size, int *file, tutti_error *err);
 
-/* TUTTI_E_REMOTE means that it was stopped or alarmed. */
-tutti_status tutti_segment_open(const struct tutti_neighbours *neighbours, size_t size,
-                                struct tutti_segment **out, tutti_error *err);
+/* Maps `file`, unless this process already has the segment that `key` names. */
+tutti_status tutti_segment_open(uint64_t key, int file, size_t size, struct tutti_segment **out,
+                                tutti_error *err);
 void tutti_segment_retain(struct tutti_segment *segment);
 void tutti_segment_release(struct tutti_segment *segment);
 

@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 #include "base/hash.h"
+#include "base/parse.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -42,19 +43,6 @@ tutti_status tutti_host_identity(uint64_t *identity, tutti_error *err)
     return TUTTI_OK;
 }
 
-bool tutti_name_is_listed(const char *list, const char *name, int port)
-{
-    const bool excludes = *list == '^', whole = list[excludes] == '=';
-    for (list += excludes + whole; *list; list += strcspn(list, ","), list += *list == ',') {
-        size_t length = strcspn(list, port ? ",:" : ",");
-        int wanted = list[length] == ':' ? (int)strtol(list + length + 1, NULL, 10) : 0;
-        if (length && !strncmp(list, name, length) && (!whole || !name[length]) &&
-            (!wanted || wanted == port))
-            return !excludes;
-    }
-    return excludes;
-}
-
 static bool is_link_local(const struct tutti_endpoint *endpoint)
 {
     return endpoint->version == 6 && endpoint->bytes[0] == 0xfe &&
@@ -71,9 +59,9 @@ static int address_rate(const struct ifaddrs *entry, const char *list, int versi
     int place = 0;
     if (!address.version || (version && address.version != version) ||
         (entry->ifa_flags & running) != running ||
-        (list && !tutti_name_is_listed(list, entry->ifa_name, 0)))
+        !tutti_name_passes_filter(list, entry->ifa_name, TUTTI_NO_PORTS))
         return -1;
-    while (!list && !tutti_name_is_listed(by_default[place], entry->ifa_name, 0))
+    while (!list && !tutti_name_passes_filter(by_default[place], entry->ifa_name, TUTTI_NO_PORTS))
         place++;
     if (is_link_local(&address))
         return 4 * (place ? place : 1) + 2;
@@ -102,11 +90,17 @@ static tutti_status address_refuse(const char *list, int version, tutti_error *e
     return TUTTI_E_USAGE;
 }
 
+bool tutti_errnum_is_lack(int errnum)
+{
+    return errnum == EMFILE || errnum == ENFILE || errnum == ENOMEM || errnum == ENOBUFS ||
+           errnum == ENOSPC || errnum == EADDRINUSE;
+}
+
 tutti_status tutti_network_fail(tutti_error *err, int errnum, const char *doing)
 {
-    const bool is_lack = errnum == EMFILE || errnum == ENFILE || errnum == ENOMEM ||
-                         errnum == ENOBUFS || errnum == EADDRINUSE;
-    return tutti_fail(err, is_lack ? TUTTI_E_SYSTEM : TUTTI_E_USAGE, errnum, "%s", doing);
+    const tutti_status status = tutti_errnum_is_lack(errnum) ? TUTTI_E_SYSTEM : TUTTI_E_USAGE;
+
+    return tutti_fail(err, status, errnum, "%s", doing);
 }
 
 tutti_status tutti_interface_choose(struct tutti_interface *interface, tutti_error *err)

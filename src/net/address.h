@@ -33,12 +33,11 @@ struct tutti_endpoint_text {
 /* The same for exactly those threads that share a kernel, a network namespace and NCCL_HOSTID. */
 tutti_status tutti_host_identity(uint64_t *identity, tutti_error *err);
 
-/* NCCL's lists: prefixes with commas between. A leading ^ turns the list round, and a leading =
- * asks for whole names. An entry may end in :PORT, which a `port` of 0 ignores. */
-bool tutti_name_is_listed(const char *list, const char *name, int port);
-
 /* Follows NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. */
 tutti_status tutti_interface_choose(struct tutti_interface *interface, tutti_error *err);
+
+/* Whether this host has run out of something, such as descriptors or memory. */
+bool tutti_errnum_is_lack(int errnum);
 
 /* Describes a failed call, and tells a lack of resources (TUTTI_E_SYSTEM) from a network that is
  * not there to be used (TUTTI_E_USAGE). */

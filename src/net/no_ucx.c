@@ -3,9 +3,9 @@
 #include "net/ucx.h"
 
 tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mutex_t *lock,
-                            struct tutti_ucx **out, tutti_error *err)
+                            bool sleeps, struct tutti_ucx **out, tutti_error *err)
 {
-    (void)interface, (void)lock, (void)out;
+    (void)interface, (void)lock, (void)sleeps, (void)out;
     return tutti_fail(err, TUTTI_E_SYSTEM, 0,
                       "several hosts need UCX, and Tutti was built without its headers (Debian's "
                       "libucx-dev)");

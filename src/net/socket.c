@@ -1,229 +1,335 @@
 #include "net/socket.h"
 
-#include "base/clock.h"
-#include "base/sys.h"
+#include "runtime/control_lock.h"
+#include "runtime/timing.h"
 
 #include <errno.h>
-#include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 enum {
-    STOP_CHECK_MS = 20,
-    SECRET_WAIT_MS = 1000,
     SOCKET_FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK,
+    MOST_PROBES = 127, /* that Linux takes */
 };
 
 union passed_descriptor {
-    struct cmsghdr aligned;
+    struct cmsghdr header;
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-static socklen_t abstract_name(const struct tutti_address *address, struct sockaddr_un *name)
-{
-    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
-    int length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
-                          "tutti-%016" PRIx64 "%016" PRIx64, address->name[0], address->name[1]);
-    return offsetof(struct sockaddr_un, sun_path) + 1 + length;
-}
+/* ---- The sockets that a child of fork() must close ---- */
 
-static tutti_status check_user(int fd, tutti_error *err)
-{
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size))
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "ask who is on a local socket");
-    if (peer.uid != geteuid())
-        return tutti_fail(err, TUTTI_E_USAGE, 0, "the listener belongs to another user");
-    return TUTTI_OK;
-}
+/* The control lock is held from opening a socket to listing it, and by fork(). */
+static struct {
+    bool *is_ours; /* by descriptor */
+    int count;
+} sockets;
 
-tutti_status tutti_stop_check(tutti_stop *stop, tutti_error *err)
+static void sockets_close_in_child(void)
 {
-    if (stop && atomic_load_explicit(stop, memory_order_relaxed)) /* it guards no data */
-        return tutti_fail(err, TUTTI_E_REMOTE, 0, "the wait was aborted");
-    return TUTTI_OK;
-}
-
-static tutti_status open_socket(int *fd, tutti_error *err)
-{
-    *fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
-    return *fd < 0 ? tutti_fail(err, TUTTI_E_SYSTEM, errno, "open a local socket") : TUTTI_OK;
-}
-
-tutti_status tutti_socket_listen(const struct tutti_address *address, int *fd, tutti_error *err)
-{
-    struct sockaddr_un name;
-    int listener;
-    if (open_socket(&listener, err))
-        return TUTTI_E_SYSTEM;
-    socklen_t size = abstract_name(address, &name);
-    if (bind(listener, (struct sockaddr *)&name, size) || listen(listener, SOMAXCONN)) {
-        int errnum = errno;
-        close(listener);
-        return tutti_fail(err, TUTTI_E_SYSTEM, errnum, "listen on a local socket");
+    for (int fd = 0; fd < sockets.count; fd++) {
+        if (sockets.is_ours[fd])
+            close(fd);
+        sockets.is_ours[fd] = false;
     }
-    *fd = listener;
-    return TUTTI_OK;
 }
 
-tutti_status tutti_socket_accept(int listener, int *fd, tutti_error *err)
+__attribute__((constructor)) static void sockets_watch_forks(void)
 {
-    *fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
-    if (*fd < 0 && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "accept a connection");
-    tutti_status status = *fd < 0 ? TUTTI_OK : check_user(*fd, err);
-    if (status) {
-        close(*fd);
-        *fd = -1;
+    pthread_atfork(NULL, NULL, sockets_close_in_child);
+}
+
+static bool sockets_add(int fd)
+{
+    if (fd >= sockets.count) {
+        const int count = 2 * fd + 1;
+        bool *grown = realloc(sockets.is_ours, count);
+        if (!grown)
+            return false;
+
+        memset(grown + sockets.count, 0, count - sockets.count);
+        sockets.is_ours = grown;
+        sockets.count = count;
     }
-    return status == TUTTI_E_SYSTEM ? TUTTI_E_REMOTE : TUTTI_OK;
+    sockets.is_ours[fd] = true;
+    return true;
 }
 
-tutti_status tutti_socket_connect(const struct tutti_address *address, tutti_stop *stop, int *fd,
-                                  tutti_error *err)
+/* Accepts one from `listener`, or makes one if that is -1. */
+static int socket_create(int listener, int family)
 {
-    struct sockaddr_un name;
-    socklen_t size = abstract_name(address, &name);
-    int connection;
-    tutti_status status = open_socket(&connection, err);
-    if (status)
-        return status;
-    while (!status && connect(connection, (struct sockaddr *)&name, size)) {
-        if (errno == ECONNREFUSED) {
-            status = tutti_fail(err, TUTTI_E_REMOTE, 0, "nobody listens");
-        } else if (errno != EAGAIN && errno != EINTR) {
-            status = tutti_fail(err, TUTTI_E_SYSTEM, errno, "connect a local socket");
-        } else {
-            tutti_sys_sleep(TUTTI_MS); /* the listener's queue is full */
-            status = tutti_stop_check(stop, err);
-        }
+    tutti_control_lock();
+    int fd = listener < 0 ? socket(family, SOCK_STREAM | SOCKET_FLAGS, 0)
+                          : accept4(listener, NULL, NULL, SOCKET_FLAGS);
+    if (fd >= 0 && !sockets_add(fd)) {
+        close(fd);
+        fd = -1;
+        errno = ENOMEM;
     }
-    if (!status)
-        status = check_user(connection, err);
-    if (status)
-        close(connection);
-    else
-        *fd = connection;
-    return status;
-}
-
-tutti_status tutti_socket_send(int fd, const void *message, size_t size, int passed,
-                               tutti_error *err)
-{
-    union passed_descriptor control = {0};
-    struct iovec part = {(void *)message, size};
-    struct msghdr header = {.msg_iov = &part, .msg_iovlen = 1};
-    if (passed >= 0) {
-        header.msg_control = control.bytes;
-        header.msg_controllen = sizeof(control.bytes);
-        control.aligned.cmsg_level = SOL_SOCKET;
-        control.aligned.cmsg_type = SCM_RIGHTS;
-        control.aligned.cmsg_len = CMSG_LEN(sizeof(passed));
-        memcpy(CMSG_DATA(&control.aligned), &passed, sizeof(passed));
-    }
-    if (sendmsg(fd, &header, MSG_NOSIGNAL) == (ssize_t)size)
-        return TUTTI_OK;
-    if (errno == EPIPE || errno == ECONNRESET)
-        return tutti_fail(err, TUTTI_E_REMOTE, 0, "the other side hung up");
-    return tutti_fail(err, TUTTI_E_SYSTEM, errno, "send on a local socket");
-}
-
-static tutti_status check_received(const struct msghdr *header, ssize_t received, tutti_error *err)
-{
-    if (received < 0)
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "receive on a local socket");
-    if (received == 0)
-        return tutti_fail(err, TUTTI_E_REMOTE, 0, "the other side hung up");
-    if ((size_t)received != header->msg_iov->iov_len || (header->msg_flags & MSG_TRUNC))
-        return tutti_fail(err, TUTTI_E_REMOTE, 0, "a message has the wrong size");
-    if (header->msg_control && (header->msg_flags & MSG_CTRUNC))
-        return tutti_fail(err, TUTTI_E_SYSTEM, EMFILE, "receive a descriptor");
-    return TUTTI_OK;
-}
-
-/* Linux looks for a message and then for a hang-up, and reports only the latter if both arrive in
- * between. So the end is believed at the second time of asking. */
-static ssize_t receive_now(int fd, struct msghdr *header)
-{
-    struct msghdr unused = *header;
-    ssize_t received = recvmsg(fd, header, MSG_CMSG_CLOEXEC);
-    if (received)
-        return received;
-    *header = unused;
-    received = recvmsg(fd, header, MSG_CMSG_CLOEXEC);
-    return received < 0 && errno == EAGAIN ? 0 : received; /* then it was an empty message */
-}
-
-tutti_status tutti_socket_receive(int fd, void *message, size_t size, int *passed, tutti_stop *stop,
-                                  tutti_error *err)
-{
-    union passed_descriptor control = {0};
-    struct iovec part = {message, size};
-    struct msghdr header = {.msg_iov = &part, .msg_iovlen = 1};
-    ssize_t received;
-    if (passed) {
-        *passed = -1;
-        header.msg_control = control.bytes;
-        header.msg_controllen = CMSG_LEN(sizeof(*passed));
-    }
-    /* A reset is reported once, ahead of what the other side said before it hung up. */
-    while ((received = receive_now(fd, &header)) < 0 &&
-           (errno == EAGAIN || errno == EINTR || errno == ECONNRESET)) {
-        if (tutti_stop_check(stop, err))
-            return TUTTI_E_REMOTE;
-        poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, STOP_CHECK_MS);
-    }
-    tutti_status status = check_received(&header, received, err);
-    if (passed && control.aligned.cmsg_type == SCM_RIGHTS) {
-        int descriptor;
-        memcpy(&descriptor, CMSG_DATA(&control.aligned), sizeof(descriptor));
-        if (status)
-            close(descriptor);
-        else
-            *passed = descriptor;
-    }
-    return status;
-}
-
-bool tutti_socket_hand_over(int fd, const struct tutti_address *address, int file)
-{
-    uint64_t secret[2];
-    tutti_error ignored;
-    bool sent = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, SECRET_WAIT_MS) == 1 &&
-                !tutti_socket_receive(fd, secret, sizeof(secret), NULL, NULL, &ignored) &&
-                tutti_secret_matches(address, secret) &&
-                !tutti_socket_send(fd, "", 1, file, &ignored);
-    tutti_socket_close(fd);
-    return sent;
-}
-
-tutti_status tutti_socket_ask(const struct tutti_address *address, tutti_stop *stop, int *fd,
-                              tutti_error *err)
-{
-    tutti_status status = tutti_socket_connect(address, stop, fd, err);
-    if (status)
-        return status;
-    status = tutti_socket_send(*fd, address->secret, sizeof(address->secret), -1, err);
-    if (status)
-        tutti_socket_close(*fd);
-    return status;
-}
-
-tutti_status tutti_socket_collect(int fd, tutti_stop *stop, int *file, tutti_error *err)
-{
-    char reply;
-    tutti_status status = tutti_socket_receive(fd, &reply, 1, file, stop, err);
-    tutti_socket_close(fd);
-    return status;
+    tutti_control_unlock();
+    return fd;
 }
 
 void tutti_socket_close(int fd)
 {
-    shutdown(fd, SHUT_RDWR);
+    tutti_control_lock();
+    sockets.is_ours[fd] = false;
     close(fd);
+    tutti_control_unlock();
+}
+
+/* ---- Listening and connecting ---- */
+
+struct tutti_socket_address tutti_socket_address_local(const char *name)
+{
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
+    const size_t length = strnlen(name, sizeof(local.sun_path) - 1);
+    struct tutti_socket_address address = {.size =
+                                               offsetof(struct sockaddr_un, sun_path) + 1 + length};
+
+    memcpy(local.sun_path + 1, name, length);
+    memcpy(&address.storage, &local, sizeof(local));
+    return address;
+}
+
+struct tutti_socket_address tutti_socket_address_tcp(const struct tutti_endpoint *endpoint,
+                                                     unsigned index)
+{
+    struct tutti_socket_address address = {0};
+
+    address.size = tutti_endpoint_unpack(endpoint, index, &address.storage);
+    return address;
+}
+
+static void socket_set(int fd, int level, int option, int value)
+{
+    setsockopt(fd, level, option, &value, sizeof(value));
+}
+
+/* The probes cover an idle connection, and the user timeout one with data or a SYN in flight. */
+static void socket_configure_tcp(int fd, int silence)
+{
+    socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (!silence)
+        return;
+
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+    socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, silence < MOST_PROBES ? silence : MOST_PROBES);
+    socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000 * silence);
+    socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+/* For a local socket. Returns 0, EACCES for another user, or another errno. */
+static int socket_check_user(int fd)
+{
+    struct ucred peer;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}))
+        return errno;
+    return peer.uid == geteuid() ? 0 : EACCES;
+}
+
+int tutti_socket_listen(const struct tutti_socket_address *address, int *fd)
+{
+    const struct sockaddr *name = (const struct sockaddr *)&address->storage;
+
+    const int listener = socket_create(-1, name->sa_family);
+    if (listener < 0)
+        return errno;
+
+    if (tutti_endpoint_pack(name).port)
+        socket_set(listener, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (name->sa_family == AF_INET6)
+        socket_set(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(listener, name, address->size) || listen(listener, SOMAXCONN)) {
+        const int errnum = errno;
+        tutti_socket_close(listener);
+        return errnum;
+    }
+
+    *fd = listener;
+    return 0;
+}
+
+tutti_status tutti_socket_listen_tcp(const struct tutti_interface *interface,
+                                     struct tutti_endpoint *where, int *fd, tutti_error *err)
+{
+    struct tutti_socket_address address =
+        tutti_socket_address_tcp(&interface->address, interface->index);
+
+    const int errnum = tutti_socket_listen(&address, fd);
+    if (errnum) {
+        tutti_network_fail(err, errnum, "listen");
+        return tutti_error_prefix(err, "%s (interface %s)",
+                                  tutti_endpoint_print(&interface->address).text, interface->name);
+    }
+
+    getsockname(*fd, (struct sockaddr *)&address.storage, &address.size);
+    *where = tutti_endpoint_pack((struct sockaddr *)&address.storage);
+    return TUTTI_OK;
+}
+
+/* Returns 0, or the errno for which the client must be dropped. */
+static int socket_prepare_accepted(int fd, int silence)
+{
+    int family;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof(family)}))
+        return errno;
+    if (family == AF_UNIX)
+        return socket_check_user(fd);
+
+    socket_configure_tcp(fd, silence);
+    return 0;
+}
+
+tutti_status tutti_socket_accept(int listener, int silence, int *fd, tutti_error *err)
+{
+    int errnum;
+
+    /* A client that has gone or is another user's makes way for the next. */
+    do {
+        *fd = socket_create(listener, 0);
+        errnum = *fd < 0 ? errno : socket_prepare_accepted(*fd, silence);
+        if (errnum && *fd >= 0)
+            tutti_socket_close(*fd);
+    } while (errnum == EACCES || errnum == ECONNABORTED || errnum == EINTR);
+
+    if (errnum)
+        *fd = -1;
+    if (tutti_errnum_is_lack(errnum))
+        return tutti_fail(err, TUTTI_E_SYSTEM, errnum, "accept a connection");
+    return TUTTI_OK;
+}
+
+tutti_status tutti_socket_open(const struct tutti_socket_address *address, int silence, int *fd,
+                               tutti_error *err)
+{
+    const int family = address->storage.ss_family;
+
+    *fd = socket_create(-1, family);
+    if (*fd < 0)
+        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "open a socket");
+
+    if (family != AF_UNIX)
+        socket_configure_tcp(*fd, silence);
+    return TUTTI_OK;
+}
+
+int tutti_socket_connect(int fd, const struct tutti_socket_address *address)
+{
+    if (connect(fd, (const struct sockaddr *)&address->storage, address->size))
+        return errno == EINPROGRESS ? 0 : errno;
+    return address->storage.ss_family == AF_UNIX ? socket_check_user(fd) : 0;
+}
+
+/* ---- Transfers ---- */
+
+int tutti_socket_push_file(int fd, const void *bytes, size_t size, size_t *done, int file)
+{
+    union passed_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof(file)),
+                                                  .cmsg_level = SOL_SOCKET,
+                                                  .cmsg_type = SCM_RIGHTS}};
+
+    memcpy(CMSG_DATA(&control.header), &file, sizeof(file));
+    while (*done < size) {
+        struct iovec part = {(char *)bytes + *done, size - *done};
+        struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+        if (file >= 0 && !*done) {
+            message.msg_control = control.bytes;
+            message.msg_controllen = sizeof(control.bytes);
+        }
+
+        const ssize_t sent = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent < 0)
+            return errno == EPIPE ? ECONNRESET : errno;
+        *done += sent;
+    }
+    return 0;
+}
+
+int tutti_socket_pull_file(int fd, void *bytes, size_t size, size_t *done, int *file)
+{
+    while (*done < size) {
+        union passed_descriptor control = {0};
+        struct iovec part = {(char *)bytes + *done, size - *done};
+        struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+        if (file && !*done) {
+            message.msg_control = control.bytes;
+            message.msg_controllen = CMSG_LEN(sizeof(*file));
+        }
+
+        const ssize_t received = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        if (received <= 0)
+            return received && errno != EPIPE ? errno : ECONNRESET;
+        if (file && control.header.cmsg_type == SCM_RIGHTS)
+            memcpy(file, CMSG_DATA(&control.header), sizeof(*file));
+        *done += received;
+    }
+    return 0;
+}
+
+int tutti_socket_push(int fd, const void *bytes, size_t size, size_t *done)
+{
+    return tutti_socket_push_file(fd, bytes, size, done, -1);
+}
+
+int tutti_socket_pull(int fd, void *bytes, size_t size, size_t *done)
+{
+    return tutti_socket_pull_file(fd, bytes, size, done, NULL);
+}
+
+bool tutti_socket_is_hang_up(int errnum)
+{
+    return errnum == ECONNRESET || errnum == ECONNREFUSED;
+}
+
+tutti_status tutti_socket_await(int fd, short events, const struct tutti_wait_limit *limit,
+                                tutti_error *err)
+{
+    const int period_ms = (int)tutti_div_up(TUTTI_DELAY(LIMIT_CHECK), TUTTI_MS);
+
+    while (!tutti_wait_limit_check(limit, err)) {
+        const int ready = poll(&(struct pollfd){.fd = fd, .events = events}, 1, period_ms);
+        if (ready > 0)
+            return TUTTI_OK;
+        if (ready < 0 && errno != EINTR)
+            return tutti_fail(err, TUTTI_E_SYSTEM, errno, "poll");
+    }
+    return err->status;
+}
+
+static tutti_status socket_transfer(int fd, short direction, void *bytes, size_t size,
+                                    const struct tutti_wait_limit *limit, tutti_error *err)
+{
+    size_t done = 0;
+
+    do {
+        const int errnum = direction == POLLOUT ? tutti_socket_push(fd, bytes, size, &done)
+                                                : tutti_socket_pull(fd, bytes, size, &done);
+        if (!errnum)
+            return TUTTI_OK;
+        if (errnum != EAGAIN && errnum != EINTR)
+            return tutti_fail(err, TUTTI_E_REMOTE, errnum == ECONNRESET ? 0 : errnum,
+                              "the connection ended");
+    } while (!tutti_socket_await(fd, direction, limit, err));
+    return err->status;
+}
+
+tutti_status tutti_socket_send(int fd, const void *bytes, size_t size,
+                               const struct tutti_wait_limit *limit, tutti_error *err)
+{
+    return socket_transfer(fd, POLLOUT, (void *)bytes, size, limit, err);
+}
+
+tutti_status tutti_socket_receive(int fd, void *bytes, size_t size,
+                                  const struct tutti_wait_limit *limit, tutti_error *err)
+{
+    return socket_transfer(fd, POLLIN, bytes, size, limit, err);
 }

@@ -1,59 +1,69 @@
-/* Local sockets that keep message boundaries, can carry a descriptor, have no name in the file
- * system, and join processes of one user only. */
+/* Stream sockets: TCP, and local ones, which have no name in the file system, join processes of one
+ * user only, and can carry a descriptor. A child of fork() has them all closed, so a hang-up means
+ * that the process has closed the socket or ended.
+ *
+ * A TCP connection with a `silence` sends a probe each second, which the peer's kernel answers, and
+ * fails after that many seconds without an answer. So silence means that a host is dead or cut off,
+ * never that a process is busy or stopped. */
 #ifndef TUTTI_NET_SOCKET_H
 #define TUTTI_NET_SOCKET_H
 
-#include "base/error.h"
+#include "net/address.h"
+#include "runtime/wait.h"
 
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <sys/socket.h>
 
-/* Anyone on the host can list the name, so a listener also asks for the secret. */
-struct tutti_address {
-    uint64_t name[2];
-    uint64_t secret[2];
+struct tutti_socket_address {
+    struct sockaddr_storage storage;
+    socklen_t size;
 };
 
-/* A wait that takes one ends with TUTTI_E_REMOTE soon after it stops being 0. */
-typedef const _Atomic uint32_t tutti_stop;
+struct tutti_socket_address tutti_socket_address_local(const char *name);
 
-tutti_status tutti_stop_check(tutti_stop *stop, tutti_error *err);
+/* A link-local address is taken to be on the link of interface `index`. */
+struct tutti_socket_address tutti_socket_address_tcp(const struct tutti_endpoint *endpoint,
+                                                     unsigned index);
 
-tutti_status tutti_socket_listen(const struct tutti_address *address, int *fd, tutti_error *err);
+/* Returns 0 or an errno. */
+int tutti_socket_listen(const struct tutti_socket_address *address, int *fd);
 
-/* Sets *fd to -1 if the client has gone or is another user's. TUTTI_E_REMOTE means that a client
- * had to be dropped; after any other failure it is still waiting. */
-tutti_status tutti_socket_accept(int listener, int *fd, tutti_error *err);
+/* With port 0 in the interface's address, the system picks one. */
+tutti_status tutti_socket_listen_tcp(const struct tutti_interface *interface,
+                                     struct tutti_endpoint *where, int *fd, tutti_error *err);
 
-/* TUTTI_E_REMOTE if nobody listens there. */
-tutti_status tutti_socket_connect(const struct tutti_address *address, tutti_stop *stop, int *fd,
-                                  tutti_error *err);
+/* Sets *fd to -1 if nobody is calling. It fails only for lack of resources. */
+tutti_status tutti_socket_accept(int listener, int silence, int *fd, tutti_error *err);
 
-/* Never blocks. `passed` is a descriptor to send along, or -1. */
-tutti_status tutti_socket_send(int fd, const void *message, size_t size, int passed,
+/* A socket with which to connect to `address`. */
+tutti_status tutti_socket_open(const struct tutti_socket_address *address, int silence, int *fd,
                                tutti_error *err);
 
-/* Waits for a message of exactly `size` bytes; anything else, or a hang-up, is TUTTI_E_REMOTE.
- * If `passed` is not NULL it gets the descriptor that came along, which the caller owns, or -1. */
-tutti_status tutti_socket_receive(int fd, void *message, size_t size, int *passed, tutti_stop *stop,
-                                  tutti_error *err);
+/* Returns 0 once connecting has begun, EAGAIN if it must be tried again, EACCES for another user's
+ * listener, or another errno. A failure that comes later shows in the first transfer. */
+int tutti_socket_connect(int fd, const struct tutti_socket_address *address);
 
-/* Passing a file to whoever shows the address's secret. The giver takes over an accepted
- * connection, and returns whether it has sent the file. The taker asks, and then collects, which
- * waits until *fd is readable and closes it. */
-bool tutti_socket_hand_over(int fd, const struct tutti_address *address, int file);
-tutti_status tutti_socket_ask(const struct tutti_address *address, tutti_stop *stop, int *fd,
-                              tutti_error *err);
-tutti_status tutti_socket_collect(int fd, tutti_stop *stop, int *file, tutti_error *err);
-
-/* Hangs up, even if a child of fork() still holds a copy of the descriptor. */
 void tutti_socket_close(int fd);
 
-static inline bool tutti_secret_matches(const struct tutti_address *address, const uint64_t *secret)
-{
-    return !((address->secret[0] ^ secret[0]) | (address->secret[1] ^ secret[1]));
-}
+/* These go on from *done bytes, and never block. They return 0 once all `size` have moved, and else
+ * EAGAIN or why the connection has failed, which is ECONNRESET for any kind of hang-up. */
+int tutti_socket_push(int fd, const void *bytes, size_t size, size_t *done);
+int tutti_socket_pull(int fd, void *bytes, size_t size, size_t *done);
+
+/* As those, and a descriptor goes with the first byte unless `file` is -1. The receiver owns *file,
+ * which is left alone if none has come. */
+int tutti_socket_push_file(int fd, const void *bytes, size_t size, size_t *done, int file);
+int tutti_socket_pull_file(int fd, void *bytes, size_t size, size_t *done, int *file);
+
+/* Whether the other host itself said that no process is there. */
+bool tutti_socket_is_hang_up(int errnum);
+
+/* These block until their limit, also on a socket that is not ours. `events` are poll()'s. A
+ * hang-up is TUTTI_E_REMOTE. */
+tutti_status tutti_socket_await(int fd, short events, const struct tutti_wait_limit *limit,
+                                tutti_error *err);
+tutti_status tutti_socket_send(int fd, const void *bytes, size_t size,
+                               const struct tutti_wait_limit *limit, tutti_error *err);
+tutti_status tutti_socket_receive(int fd, void *bytes, size_t size,
+                                  const struct tutti_wait_limit *limit, tutti_error *err);
 
 #endif

@@ -1,11 +1,12 @@
 #include "net/ucx.h"
 
 #include "base/clock.h"
-#include "net/last_call.h"
-#include "net/sever.h"
+#include "net/exit_hook.h"
 #include "net/ucx_calls.h"
+#include "net/ucx_sockets.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,15 +23,16 @@ struct tutti_ucx_peer {
 };
 
 struct tutti_ucx {
-    ucp_context_h context;
+    struct tutti_ucx_context *context;
     ucp_worker_h worker; /* NULL once the exit has closed it */
     void *address;       /* a copy, which outlives the worker */
     size_t address_size;
-    int events;
+    int events;    /* an epoll descriptor: the worker's own, or the context's listing */
+    uint64_t mark; /* of its entries in the listing, or 0 */
     struct tutti_ucx_peer *peers;
     struct tutti_transfer *sends, *receives; /* that are busy */
     struct tutti_transfer unread;
-    struct tutti_last_call last_call;
+    struct tutti_exit_hook exit_hook;
 };
 
 static void transfer_complete(struct tutti_transfer *transfer, ucs_status_t status)
@@ -201,7 +203,7 @@ const void *tutti_ucx_address(const struct tutti_ucx *ucx, size_t *size)
 static void drop_transfers(struct tutti_ucx *ucx)
 {
     /* A send that is under way may yet fill a socket that has room. */
-    tutti_sever(ucx->events, ucx->sends ? TUTTI_SEVER_ALL : TUTTI_SEVER_FULL);
+    tutti_ucx_shut_sockets(ucx->events, ucx->mark, ucx->sends ? TUTTI_SHUT_ALL : TUTTI_SHUT_FULL);
     for (struct tutti_transfer *transfer = ucx->receives, *next; transfer; transfer = next) {
         next = transfer->next;
         call->ucp_request_cancel(ucx->worker, transfer->request);
@@ -234,7 +236,7 @@ static void ucx_stop(struct tutti_ucx *ucx)
         call->ucp_worker_destroy(ucx->worker);
     }
     if (ucx->context)
-        call->ucp_cleanup(ucx->context);
+        tutti_ucx_context_release(ucx->context);
     ucx->worker = NULL;
     ucx->context = NULL;
 }
@@ -264,7 +266,7 @@ void tutti_ucx_close(struct tutti_ucx *ucx)
         next = peer->next;
         free(peer);
     }
-    tutti_last_call_cancel(&ucx->last_call);
+    tutti_exit_hook_remove(&ucx->exit_hook);
     free(ucx->address);
     free(ucx);
 }
@@ -281,36 +283,47 @@ static ucs_status_t copy_address(struct tutti_ucx *ucx)
     return ucx->address ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
-static ucs_status_t start_worker(struct tutti_ucx *ucx)
+static ucs_status_t ucx_start_worker(struct tutti_ucx *ucx, bool sleeps)
 {
-    const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    ucs_status_t status = call->ucp_worker_create(ucx->context, &params, &ucx->worker);
+    static _Atomic uint64_t marks; /* only a counter */
+    ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+
+    if (!sleeps) {
+        ucx->events = ucx->context->listing;
+        ucx->mark = atomic_fetch_add(&marks, 1) + 1;
+        params.field_mask |= UCP_WORKER_PARAM_FIELD_EVENT_FD | UCP_WORKER_PARAM_FIELD_USER_DATA;
+        params.event_fd = ucx->events;
+        params.user_data = (void *)(uintptr_t)ucx->mark;
+    }
+
+    ucs_status_t status = call->ucp_worker_create(ucx->context->handle, &params, &ucx->worker);
     if (status == UCS_OK)
         status = copy_address(ucx);
-    if (status == UCS_OK)
+    if (status == UCS_OK && sleeps)
         status = call->ucp_worker_get_efd(ucx->worker, &ucx->events);
     return status;
 }
 
 tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mutex_t *lock,
-                            struct tutti_ucx **out, tutti_error *err)
+                            bool sleeps, struct tutti_ucx **out, tutti_error *err)
 {
     struct tutti_ucx *ucx = calloc(1, sizeof(*ucx));
     if (!ucx)
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate a UCX worker");
     ucx->events = -1;
-    ucx->last_call = (struct tutti_last_call){stop_at_exit, ucx, .lock = lock};
-    if (lock && !tutti_last_call_book(&ucx->last_call)) {
+    ucx->exit_hook = (struct tutti_exit_hook){stop_at_exit, ucx, .lock = lock};
+    if (lock && !tutti_exit_hook_add(&ucx->exit_hook)) {
         free(ucx);
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "start UCX: %s", exiting);
     }
-    if (tutti_ucx_context(interface, &ucx->context, err)) {
-        tutti_last_call_cancel(&ucx->last_call);
+    ucx->context = tutti_ucx_context_retain(interface, err);
+    if (!ucx->context) {
+        tutti_exit_hook_remove(&ucx->exit_hook);
         free(ucx);
         return TUTTI_E_SYSTEM;
     }
-    ucs_status_t status = start_worker(ucx);
+    ucs_status_t status = ucx_start_worker(ucx, sleeps);
     if (status != UCS_OK) {
         tutti_ucx_close(ucx);
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "start a UCX worker on interface %s: %s",

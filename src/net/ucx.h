@@ -29,9 +29,9 @@ struct tutti_transfer {
 /* It uses `interface` for TCP, and the RDMA ports that NCCL_IB_DISABLE and NCCL_IB_HCA leave.
  * UCX's own variables override these. The caller holds `lock` in every call for the worker, and
  * whenever it looks at a transfer: the process's exit takes it, and stops the worker. NULL suits a
- * program that closes the worker before it exits. */
+ * program that closes the worker before it exits. Only one that `sleeps` may be armed. */
 tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mutex_t *lock,
-                            struct tutti_ucx **out, tutti_error *err);
+                            bool sleeps, struct tutti_ucx **out, tutti_error *err);
 
 /* Drops whatever is under way. Afterwards no buffer is touched and no transfer is busy. */
 void tutti_ucx_close(struct tutti_ucx *ucx);

@@ -1,13 +1,18 @@
 #include "net/ucx_calls.h"
 
 #include "base/config.h"
+#include "base/dl.h"
+#include "base/parse.h"
+#include "base/sys.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 enum {
@@ -20,6 +25,16 @@ struct tutti_ucx_calls tutti_ucx_call;
 static tutti_error absence;
 static bool takes_prefixes;
 static char **volatile environment_copy; /* so that leak checkers know of it */
+
+static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tutti_ucx_context *contexts;
+
+static const struct tutti_symbol symbols[] = {
+#define X(name) TUTTI_SYMBOL(struct tutti_ucx_calls, name, #name),
+    TUTTI_UCX_CALLS(X)
+#undef X
+        {0},
+};
 
 /* As it loads, UCX rewrites the code of mmap() and its kin, and tries sbrk(), which corrupts the
  * heap if another thread allocates meanwhile. Only a variable prevents that. setenv() may free what
@@ -61,15 +76,14 @@ static void ucx_calls_load(void)
 {
     unsigned major = 0, minor = 0, patch;
     void *library = open_library();
-    bool whole = library;
-#define X(name) whole = whole && (*(void **)&tutti_ucx_call.name = dlsym(library, #name));
-    TUTTI_UCX_CALLS(X)
-#undef X
+    const bool whole = library && !tutti_dl_bind(library, symbols, &tutti_ucx_call);
+
     if (whole)
         tutti_ucx_call.ucp_get_version(&major, &minor, &patch);
     takes_prefixes = major > 1 || minor >= FIRST_MINOR_WITH_PREFIXES;
     if (!whole)
-        tutti_error_set(&absence, TUTTI_E_SYSTEM, 0, "%s", dlerror());
+        tutti_error_set(&absence, TUTTI_E_SYSTEM, 0, "%s",
+                        library ? "a call is missing" : dlerror());
     else if (major == 1 && minor < OLDEST_MINOR)
         tutti_error_set(&absence, TUTTI_E_SYSTEM, 0, "this host has 1.%u", minor);
     if (absence.status)
@@ -100,8 +114,8 @@ static void list_rdma_ports(char *devices, size_t size)
     for (char **path = found.gl_pathv; *path; path++) {
         size_t used = strlen(devices);
         if (sscanf(*path, "/sys/class/infiniband/%63[^/]/ports/%7[0-9]", adapter, port) == 2 &&
-            (!wanted || tutti_name_is_listed(wanted, adapter, (int)strtol(port, NULL, 10))) &&
-            is_active(*path) && size - used > sizeof(adapter) + sizeof(port))
+            tutti_name_passes_filter(wanted, adapter, strtol(port, NULL, 10)) && is_active(*path) &&
+            size - used > sizeof(adapter) + sizeof(port))
             snprintf(devices + used, size - used, ",%s:%s", adapter, port);
     }
     globfree(&found);
@@ -138,6 +152,8 @@ static void ucx_calls_configure(ucp_config_t *config, const struct tutti_interfa
      * aborts the process, which happens when a peer fails while the two are connecting. */
     ucx_calls_prefer(config, "UCX_TCP_MAX_POLL", "1");
     avoid_tcp_zero_copy(config);
+    /* The heartbeat finds dead peers, and UCX's own checks cost each worker a descriptor. */
+    ucx_calls_prefer(config, "UCX_KEEPALIVE_INTERVAL", "inf");
     if (strchr(devices, ',') || getenv("UCX_TLS") || getenv("UCX_NET_DEVICES"))
         return;
     /* Its defaults make a system call for every 8 KiB, add a round trip to a round's messages, and
@@ -148,26 +164,90 @@ static void ucx_calls_configure(ucp_config_t *config, const struct tutti_interfa
     ucx_calls_prefer(config, "UCX_TCP_CONN_NB", "y");
 }
 
-tutti_status tutti_ucx_context(const struct tutti_interface *interface, ucp_context_h *context,
-                               tutti_error *err)
+static tutti_status context_init(const struct tutti_interface *interface, ucp_context_h *handle,
+                                 tutti_error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                 .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+    const ucp_params_t params = {
+        .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+        .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP,
+        .mt_workers_shared = 1,
+    };
     ucp_config_t *config;
+
     pthread_once(&once, ucx_calls_load);
     if (absence.status) {
         *err = absence;
         return TUTTI_E_SYSTEM;
     }
+
     ucs_status_t status = tutti_ucx_call.ucp_config_read(NULL, NULL, &config);
     if (status == UCS_OK) {
         ucx_calls_configure(config, interface);
-        status = tutti_ucx_call.ucp_init_version(1, OLDEST_MINOR, &params, config, context);
+        status = tutti_ucx_call.ucp_init_version(1, OLDEST_MINOR, &params, config, handle);
         tutti_ucx_call.ucp_config_release(config);
     }
     if (status != UCS_OK)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "start UCX on interface %s: %s", interface->name,
                           tutti_ucx_call.ucs_status_string(status));
     return TUTTI_OK;
+}
+
+/* Needs the lock. */
+static struct tutti_ucx_context *context_create(const struct tutti_interface *interface,
+                                                tutti_error *err)
+{
+    struct tutti_ucx_context *context = tutti_sys_alloc(sizeof(*context), err);
+    if (!context)
+        return NULL;
+
+    context->listing = epoll_create1(EPOLL_CLOEXEC);
+    if (context->listing < 0)
+        tutti_error_set(err, TUTTI_E_SYSTEM, errno, "make an epoll descriptor");
+    if (context->listing < 0 || context_init(interface, &context->handle, err)) {
+        if (context->listing >= 0)
+            close(context->listing);
+        free(context);
+        return NULL;
+    }
+
+    context->address = interface->address;
+    context->process = getpid();
+    context->next = contexts;
+    contexts = context;
+    return context;
+}
+
+struct tutti_ucx_context *tutti_ucx_context_retain(const struct tutti_interface *interface,
+                                                   tutti_error *err)
+{
+    pthread_mutex_lock(&contexts_lock);
+    struct tutti_ucx_context *context = contexts;
+    while (context &&
+           (context->process != getpid() ||
+            memcmp(&context->address, &interface->address, sizeof(context->address)) != 0))
+        context = context->next;
+    if (!context)
+        context = context_create(interface, err);
+    if (context)
+        context->references++;
+    pthread_mutex_unlock(&contexts_lock);
+    return context;
+}
+
+void tutti_ucx_context_release(struct tutti_ucx_context *context)
+{
+    struct tutti_ucx_context **place = &contexts;
+
+    pthread_mutex_lock(&contexts_lock);
+    if (--context->references == 0) {
+        while (*place != context)
+            place = &(*place)->next;
+        *place = context->next;
+
+        tutti_ucx_call.ucp_cleanup(context->handle);
+        close(context->listing);
+        free(context);
+    }
+    pthread_mutex_unlock(&contexts_lock);
 }

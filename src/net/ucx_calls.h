@@ -43,7 +43,22 @@ struct tutti_ucx_calls {
 /* Valid once a context has been made. */
 extern struct tutti_ucx_calls tutti_ucx_call;
 
-tutti_status tutti_ucx_context(const struct tutti_interface *interface, ucp_context_h *context,
-                               tutti_error *err);
+/* What all workers on one interface share. */
+struct tutti_ucx_context {
+    ucp_context_h handle;
+    /* An epoll descriptor that nobody waits on. It only lists the workers' own descriptors, and
+     * saves each of them one. */
+    int listing;
+    /* The rest belongs to ucx_calls.c. */
+    struct tutti_endpoint address;
+    pid_t process;
+    int references;
+    struct tutti_ucx_context *next;
+};
+
+/* NULL on failure, which is a TUTTI_E_SYSTEM. */
+struct tutti_ucx_context *tutti_ucx_context_retain(const struct tutti_interface *interface,
+                                                   tutti_error *err);
+void tutti_ucx_context_release(struct tutti_ucx_context *context);
 
 #endif

@@ -3,8 +3,7 @@
 #define TUTTI_RUNTIME_FAILURE_H
 
 #include "base/error.h"
-
-#include <stdint.h>
+#include "runtime/timing.h"
 
 typedef enum {
     TUTTI_CAUSE_ERROR,       /* a mistake, or an error of the system or of CUDA */
@@ -31,13 +30,13 @@ static inline bool tutti_failure_is_an_end(const struct tutti_failure *failure)
     return failure->cause >= TUTTI_CAUSE_DIED;
 }
 
-/* How many times TUTTI_DELAY(PROVISIONAL) a cause that a connection suggests waits for a better
- * one. A rank that has hung up may have exited right after its last operation, whose data has yet
- * to be read, or because of another rank's failure. A link also breaks when its peer dies, so that
- * cause waits until a death has been confirmed and announced. */
-static inline int tutti_failure_weakness(const struct tutti_failure *failure)
+/* How long a cause that a connection suggests waits for a better one. A rank that has hung up may
+ * have exited right after its last operation, whose data has yet to be read, or because of another
+ * rank's failure. A link also breaks when its peer dies, so that cause waits until a death has been
+ * confirmed and announced. */
+static inline int64_t tutti_failure_delay(const struct tutti_failure *failure)
 {
-    return failure->cause == TUTTI_CAUSE_BROKEN_LINK ? 2 : 1;
+    return (failure->cause == TUTTI_CAUSE_BROKEN_LINK ? 2 : 1) * TUTTI_DELAY(PROVISIONAL);
 }
 
 #endif

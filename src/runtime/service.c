@@ -3,6 +3,7 @@
 #include "base/assert.h"
 #include "base/clock.h"
 #include "base/sys.h"
+#include "runtime/control_lock.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -12,9 +13,6 @@
 
 enum {
     EVENTS_AT_ONCE = 64,
-    /* When a thread dies, the kernel marks only 2,048 of its robust mutexes. A few are left for
-     * those of other ranks, which the thread holds for an instant as it probes them. */
-    MOST_MUTEXES = 2040,
 };
 
 static struct {
@@ -230,9 +228,7 @@ static void service_reset_in_child(void)
     service_unlock();
 }
 
-/* fork() runs the handlers that were registered first last, which suits a lock that is innermost.
- * A constructor registers them before any first use can register others. */
-__attribute__((constructor(101))) static void service_watch_forks(void)
+__attribute__((constructor(TUTTI_FORK_ORDER_INNERMOST))) static void service_watch_forks(void)
 {
     pthread_atfork(service_lock, service_unlock, service_reset_in_child);
 }
@@ -305,7 +301,7 @@ void tutti_timer_repeat(struct tutti_timer *timer, int64_t period)
     service_unlock();
 }
 
-tutti_status tutti_timer_watch(struct tutti_timer *timer, int fd, tutti_error *err)
+int tutti_timer_watch(struct tutti_timer *timer, int fd)
 {
     struct epoll_event edges = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data.ptr = timer};
 
@@ -315,47 +311,29 @@ tutti_status tutti_timer_watch(struct tutti_timer *timer, int fd, tutti_error *e
     if (!errnum)
         timer->fd = fd;
     service_unlock();
-    return errnum ? tutti_fail(err, TUTTI_E_SYSTEM, errnum, "watch a connection") : TUTTI_OK;
+    return errnum;
 }
 
-bool tutti_service_call(tutti_callback *run, void *arg)
+/* Runs a callback on the service thread, which must have a timer open, and waits for it. */
+static void service_call(tutti_callback *run, void *arg)
 {
     struct tutti_timer timer;
 
-    if (is_service_thread) {
-        run(arg);
-        return true;
-    }
-
     service_lock();
-    const bool is_running = service.open_timers > 0;
-    if (is_running) {
-        timer_init(&timer, run, arg);
-        timer_schedule(&timer, tutti_now());
-        while (timer.due)
-            pthread_cond_wait(&service.changed, &service.lock);
-        timer_close_locked(&timer);
-    }
+    TUTTI_ASSERT(service.open_timers && !is_service_thread);
+    timer_init(&timer, run, arg);
+    timer_schedule(&timer, tutti_now());
+    while (timer.due)
+        pthread_cond_wait(&service.changed, &service.lock);
+    timer_close_locked(&timer);
     service_unlock();
-    return is_running;
 }
 
-bool tutti_service_is_this_thread(void)
+/* Nobody else knows of the mutex yet. */
+static void service_take_mutex(void *mutex)
 {
-    return is_service_thread;
-}
-
-struct mutex_request {
-    pthread_mutex_t *mutex;
-    bool is_held;
-};
-
-static void service_take_mutex(void *arg)
-{
-    struct mutex_request *request = arg;
-    request->is_held =
-        service.held_mutexes < MOST_MUTEXES && pthread_mutex_trylock(request->mutex) == 0;
-    service.held_mutexes += request->is_held;
+    TUTTI_ASSERT(service.held_mutexes < TUTTI_SERVICE_MOST_MUTEXES);
+    service.held_mutexes += pthread_mutex_trylock(mutex) == 0;
 }
 
 static void service_drop_mutex(void *mutex)
@@ -364,7 +342,7 @@ static void service_drop_mutex(void *mutex)
     service.held_mutexes--;
 }
 
-tutti_status tutti_service_hold_mutex(pthread_mutex_t *mutex, tutti_error *err)
+void tutti_service_hold_mutex(pthread_mutex_t *mutex)
 {
     pthread_mutexattr_t robust;
     pthread_mutexattr_init(&robust);
@@ -373,16 +351,10 @@ tutti_status tutti_service_hold_mutex(pthread_mutex_t *mutex, tutti_error *err)
     pthread_mutex_init(mutex, &robust);
     pthread_mutexattr_destroy(&robust);
 
-    struct mutex_request request = {.mutex = mutex};
-    tutti_service_call(service_take_mutex, &request);
-    if (!request.is_held)
-        return tutti_fail(err, TUTTI_E_SYSTEM, 0,
-                          "this process already has %d communicators, which is the most",
-                          MOST_MUTEXES);
-    return TUTTI_OK;
+    service_call(service_take_mutex, mutex);
 }
 
 void tutti_service_release_mutex(pthread_mutex_t *mutex)
 {
-    tutti_service_call(service_drop_mutex, mutex);
+    service_call(service_drop_mutex, mutex);
 }

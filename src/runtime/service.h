@@ -47,19 +47,20 @@ void tutti_timer_repeat(struct tutti_timer *timer, int64_t period);
 
 /* Has the callback also run whenever `fd` becomes readable or writable, and now if it is. The
  * callback must read or write until EAGAIN. A timer watches one descriptor, which stays the
- * caller's and must stay open until the timer is closed. */
-tutti_status tutti_timer_watch(struct tutti_timer *timer, int fd, tutti_error *err);
+ * caller's and must stay open until the timer is closed. Returns 0 or an errno. */
+int tutti_timer_watch(struct tutti_timer *timer, int fd);
 
-/* Runs a callback on the service thread and waits for it. Returns false, having done nothing, if
- * no timer is open. The caller must hold no lock that any callback takes. */
-bool tutti_service_call(tutti_callback *run, void *arg);
-
-bool tutti_service_is_this_thread(void);
+enum {
+    /* When a thread dies, the kernel marks only 2,048 of its robust mutexes. A few are left for
+     * those of other ranks, which the thread holds for an instant as it probes them. */
+    TUTTI_SERVICE_MOST_MUTEXES = 2040,
+};
 
 /* Makes `mutex`, which is in shared memory, a robust one that the service thread holds. The kernel
  * marks it when the process dies, which needs no descriptor or process id and is not inherited by
- * fork(). The caller keeps a timer open until it has released the mutex. */
-tutti_status tutti_service_hold_mutex(pthread_mutex_t *mutex, tutti_error *err);
+ * fork(). The caller keeps a timer open until it has released the mutex, and holds no lock in
+ * either call. */
+void tutti_service_hold_mutex(pthread_mutex_t *mutex);
 void tutti_service_release_mutex(pthread_mutex_t *mutex);
 
 #endif

@@ -20,6 +20,9 @@ enum {
     /* A failed communicator's streams stay blocked, so that the program's own watchdog sees the
      * error before the program runs on with NaNs. */
     TUTTI_DELAY_STREAM_HOLD = 1500,
+    /* The stream that ran a cancelled kernel goes on to write every rank's done flag, so it is
+     * released last, unless the others take this long. */
+    TUTTI_DELAY_EXECUTOR_GRACE = 300,
     /* Released work that has not moved for this long stands behind other work. */
     TUTTI_DELAY_STREAM_RELEASE = 1000,
     /* A driver call that has taken this long is blocked by the program. */
@@ -39,11 +42,17 @@ enum {
     TUTTI_DELAY_PING_LAST = 2000,
     /* A rank that has not answered a query by then is passed over. */
     TUTTI_DELAY_QUERY = 2000,
+    /* The ranks that a wait is for are asked this long before its report is due. */
+    TUTTI_DELAY_INQUIRY_LEAD = 300,
     /* A rank that leaves waits this long for other hosts to confirm its goodbye. */
     TUTTI_DELAY_GOODBYE = 500,
     /* A rank that leaves waits this long for what it has sent to arrive. */
     TUTTI_DELAY_FLUSH = 10000,
 
+    /* Between a blocking call's looks at what may end it. */
+    TUTTI_DELAY_LIMIT_CHECK = 20,
+    /* After the system has refused a connection or a descriptor for now. */
+    TUTTI_DELAY_RETRY = 5,
     /* A connection that has not shown a secret by then is dropped. */
     TUTTI_DELAY_SECRET = 10000,
     /* The limit for showing a secret while other connections are waiting for its place. */

@@ -4,7 +4,6 @@
 #include "shmem/job.h"
 
 #include "comm/launch.h"
-#include "shmem/rma_transport.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,21 +18,22 @@ void shmem_launch(const char *call, nvshmem_team_t team, tutti_memory memory,
 {
     struct tutti_task task = {.op = *op, .comm = shmem_comm(call, team, memory), .memory = memory};
     tutti_error err;
-    if (tutti_shmem_job.spans_hosts)
-        shmem_rma_transport_fence();
+
+    task.comm->current_call = call;
+    tutti_rma_order_with_collective(&tutti_shmem_job.rma);
     if (tutti_launch(&task, 1, &err))
         shmem_fail_with_team(call, team, &err);
-    if (tutti_shmem_job.spans_hosts)
-        shmem_rma_transport_fence();
+    tutti_rma_order_with_collective(&tutti_shmem_job.rma);
 }
 
-static void all_gather(const char *call, nvshmem_team_t team, const void *own, void *all,
-                       size_t size)
+static void barrier_exchange(const char *call, nvshmem_team_t team, const void *own, void *all,
+                             size_t size)
 {
-    shmem_launch(
-        call, team, TUTTI_MEMORY_HOST,
-        &(struct tutti_op){
-            {.count = size, .kind = TUTTI_ALL_GATHER, .type = TUTTI_uint8}, own, all, .peer = 0});
+    const struct tutti_op op = {.call = {.count = size, .kind = TUTTI_BARRIER, .type = TUTTI_uint8},
+                                .send = own,
+                                .recv = all};
+
+    shmem_launch(call, team, TUTTI_MEMORY_HOST, &op);
 }
 
 void *shmem_gather(const char *call, nvshmem_team_t team, const void *own, size_t size)
@@ -41,7 +41,7 @@ void *shmem_gather(const char *call, nvshmem_team_t team, const void *own, size_
     tutti_error err;
     void *all = tutti_sys_alloc(shmem_team(call, team)->size * size, &err);
     tutti_shmem_check(call, all ? TUTTI_OK : TUTTI_E_SYSTEM, &err);
-    all_gather(call, team, own, all, size);
+    barrier_exchange(call, team, own, all, size);
     return all;
 }
 
@@ -81,9 +81,9 @@ uint32_t shmem_checked_barrier(const char *call, nvshmem_team_t handle, enum shm
     const struct statement own = {purpose, bid, argument};
     struct statement all[TUTTI_SHMEM_MAX_PES];
     shmem_check_device_error();
-    if (tutti_shmem_job.heap_ops)
+    if (tutti_shmem_job.has_heap)
         tutti_shmem_quiet(shmem_from_host(call));
-    all_gather(call, handle, &own, all, sizeof(own));
+    barrier_exchange(call, handle, &own, all, sizeof(own));
     for (int place = 0; place < team->size; place++) {
         if (all[place].purpose != purpose || all[place].argument != argument) {
             tutti_error words = {TUTTI_E_USAGE, "all PEs must make the same call, but "};

@@ -6,7 +6,7 @@ static struct shmem_job *const job = &tutti_shmem_job;
 void tutti_shmem_barrier(struct tutti_shmem_caller here, nvshmem_team_t team)
 {
     shmem_team(here.call, team);
-    if (!job->heap_ops) {
+    if (!job->has_heap) {
         bool all_have_gpus =
             shmem_checked_barrier(here.call, team, SHMEM_BARRIER, 0, shmem_gpu_chosen() >= 0);
         if (!all_have_gpus || team != NVSHMEM_TEAM_WORLD)

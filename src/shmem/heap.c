@@ -1,6 +1,6 @@
 /* The symmetric allocator. All PEs make the same requests, so each gets the same offsets from a
  * first fit of its own. The records are in host memory, wherever the heap is. */
-#include "shmem/job.h"
+#include "shmem/gpu.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -82,16 +82,49 @@ static void heap_grow(const char *call, size_t reserved, size_t size)
 
 static void heap_zero(const char *call, void *memory, size_t size)
 {
-    tutti_error err;
-    tutti_shmem_check(call, job->heap_ops->zero(memory, size, &err), &err);
+    shmem_segment_zero(call, memory, size);
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_BARRIER, 0, 0);
 }
 
-void shmem_heap_open(const char *call)
+/* Without MPS, each PE has the whole GPU in its turn. */
+static int heap_count_gpu_sharers(const char *call)
+{
+    const struct tutti_device *device = job->rma.gpu.device;
+    cu_uuid *all = shmem_gather(call, NVSHMEM_TEAM_WORLD, &device->uuid, sizeof(device->uuid));
+    int count = 0;
+
+    for (int pe = 0; pe < job->view.pes; pe++)
+        count += memcmp(&all[pe], &device->uuid, sizeof(device->uuid)) == 0;
+    free(all);
+    return tutti_device_is_under_mps(device->ordinal) ? count : 1;
+}
+
+void shmem_place_heap(const char *call)
 {
     _Static_assert(SHMEM_FLAGS_BYTES % GRAIN == 0, "the first block is aligned");
+
+    if (job->has_heap)
+        return;
+
+    /* A program with kernels that has chosen no GPU gets the first, as it does from CUDA. */
+    int device = shmem_gpu_chosen();
+    if (device < 0 && shmem_modules_have_kernels() && shmem_gpu_count())
+        device = 0;
+    shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_PLACE, device >= 0, 0);
+
+    struct tutti_shmem_view view = job->view;
+    if (device >= 0)
+        shmem_gpu_open(call, device, &view);
+    job->gpu_sharers = device >= 0 ? heap_count_gpu_sharers(call) : 1;
+    job->has_heap = true;
+
     heap_grow(call, SHMEM_FLAGS_BYTES, 0);
     heap_zero(call, job->directory.segments[0].base, SHMEM_FLAGS_BYTES);
+    shmem_modules_publish(call, &view);
+
+    /* An engine's first operation waits for the GPU, which later may be waiting for a peer. */
+    if (device >= 0)
+        shmem_gpu_barrier(shmem_from_host(call), NVSHMEM_TEAM_WORLD);
 }
 
 void shmem_heap_close(void)

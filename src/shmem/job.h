@@ -1,83 +1,34 @@
-/* The one job of this process, and what the files of this folder share.
+/* The one job of this process, and what the files of this folder share. Each file calls only those
+ * that come before it here and in gpu.h: failure, gpu, modules, access, comms, checked_barrier,
+ * gpu_collective, segment, heap, and then the rest.
  *
  * Each team has a communicator for each kind of memory, whose engines carry out the collectives.
- * The heap is a few segments, of which the PEs of a host map each other's parts, so a put is a
- * copy. To another host it is a message: remote.c. Init
- * leaves open whether they are host or GPU memory, since programs choose their GPU after it: the
- * heap is placed at the first allocation, or as soon as PEs meet that all have a GPU.
+ * The heap is a few segments, which src/rma reaches. Init leaves open whether they are host or GPU
+ * memory, since programs choose their GPU after it: the heap is placed at the first allocation, or
+ * as soon as PEs meet that all have a GPU.
  *
- * The program makes one call at a time. The other threads here are the monitor, in failure.c, and
- * with several hosts the progress thread, in remote.c. */
+ * The program makes one call at a time. */
 #ifndef TUTTI_SHMEM_JOB_H
 #define TUTTI_SHMEM_JOB_H
 
 #include "comm/comm.h"
-#include "control/wait.h"
 #include "launcher/launcher.h"
-#include "net/socket.h"
+#include "rma/rma.h"
 #include "shmem/shmem.h"
-#include "shmem/work.h"
 
-/* Symmetric memory of one PE. */
-struct shmem_remote {
-    int pe;
-    const struct tutti_shmem_segment *segment;
-    size_t offset;
+enum {
+    SHMEM_SEGMENT_ALIGNMENT = 2 << 20,
+    SHMEM_DEVICE_ERROR_BYTES = TUTTI_PAGE,
+    SHMEM_FLAGS_BYTES = sizeof(struct tutti_shmem_flags[TUTTI_SHMEM_MAX_TEAMS]),
 };
-
-static inline char *shmem_mapped(const struct shmem_remote *remote)
-{
-    return remote->segment->at[remote->pe] + remote->offset;
-}
-
-/* How the host and streams get at one PE. Work for one PE from one caller keeps its order. The
- * arguments have been checked. */
-struct shmem_path {
-    void (*transfer)(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                     const struct shmem_transfer *transfer);
-    uint64_t (*atomic)(struct tutti_shmem_caller here, const struct shmem_remote *remote,
-                       const struct tutti_atomic *atomic);
-    /* Completes all that has gone this way, to whichever PE. */
-    void (*quiet)(struct tutti_shmem_caller here);
-};
-
-/* What a peer needs to map an allocation. */
-struct shmem_mem_handle {
-    uint64_t offset; /* of the segment, in what gets mapped */
-    union {
-        struct tutti_address heap;
-        unsigned char handle[64];
-    };
-};
-
-/* A kind of memory for the heap. */
-struct shmem_heap_ops {
-    const struct shmem_path *path; /* to the PEs that are mapped */
-    tutti_status (*alloc)(size_t size, void **memory, struct shmem_mem_handle *mem_handle,
-                          tutti_error *err);
-    void (*free)(void *memory);
-    /* At least the first `end` bytes. After TUTTI_IN_PROGRESS, call it again. */
-    tutti_status (*map)(int pe, const struct shmem_mem_handle *mem_handle, size_t end,
-                        char **mapping, tutti_error *err);
-    void (*unmap)(int pe, char *mapping);
-    tutti_status (*zero)(void *memory, size_t size, tutti_error *err);
-    /* For other hosts. The first turns the base of this PE's part into the one that `at` is counted
-     * from. The second makes no driver call, and its work is complete when it returns. */
-    tutti_status (*expose)(const struct shmem_mem_handle *mem_handle, char **base,
-                           tutti_error *err);
-    tutti_status (*serve)(const struct shmem_rma_request *request, char *at, char *data,
-                          tutti_error *err);
-};
-
-extern const struct shmem_heap_ops shmem_host_heap_ops, shmem_gpu_heap_ops;
 
 struct shmem_job {
     int inits;
-    bool spans_hosts;
-    struct tutti_shmem_view view;          /* the host's */
-    const struct shmem_heap_ops *heap_ops; /* NULL until the heap has been placed */
-    const struct shmem_path *paths[TUTTI_SHMEM_MAX_PES];
+    bool has_heap;
+    struct tutti_shmem_view view; /* the host's */
+    struct tutti_rma rma;
     uint64_t heap_limit; /* UINT64_MAX if there is none */
+    int gpu_sharers;     /* the PEs whose kernels run on this GPU at the same time */
     struct tutti_launcher launcher;
     bool has_launcher;
     /* Changed under the lock, which the monitor reads them under. Each is formed at first need. A
@@ -103,7 +54,7 @@ static inline struct tutti_node *shmem_world_node(void)
 
 static inline bool shmem_on_gpu(void)
 {
-    return tutti_shmem_job.heap_ops == &shmem_gpu_heap_ops;
+    return tutti_rma_is_on_gpu(&tutti_shmem_job.rma);
 }
 
 /* Streams are ignored while the heap is host memory. */
@@ -112,15 +63,35 @@ static inline bool shmem_is_queued(struct tutti_shmem_caller here)
     return here.stream != TUTTI_SHMEM_FROM_HOST && shmem_on_gpu();
 }
 
-static inline bool shmem_is_local(int pe)
+/* failure.c */
+void shmem_require_init(const char *call);
+/* Pages of its own, for the GPU to map. */
+struct tutti_shmem_device_error *shmem_device_error(void);
+bool shmem_device_error_is_set(void);
+/* Ends the job if a kernel has asked for that. */
+void shmem_check_device_error(void);
+/* For a failure of one of the communicators. */
+_Noreturn void shmem_fail_with_team(const char *call, nvshmem_team_t team, const tutti_error *err);
+/* The same mistakes as a kernel can make. */
+_Noreturn void shmem_refuse(const char *call, enum tutti_shmem_event mistake, uint64_t number);
+/* For a thread that ends the process while the program may be anywhere. */
+void shmem_mark_background_thread(void);
+/* Never returns if another thread is ending the process. */
+void shmem_wait_if_ending(void);
+
+/* A kernel's mistake, or the job's failure, explains a failure of src/rma better. */
+static inline void shmem_check_rma(const char *call, tutti_status status, const tutti_error *err)
 {
-    return tutti_rank_map_is_local(&shmem_world_node()->rank_map, pe);
+    if (!status)
+        return;
+
+    shmem_check_device_error();
+    shmem_fail_with_team(call, NVSHMEM_TEAM_WORLD, err);
 }
 
-/* job.c */
-void shmem_require_init(const char *call);
-/* All PEs call it, and it does nothing the second time. */
-void shmem_place_heap(const char *call);
+/* monitor.c */
+void shmem_monitor_start(const char *call);
+void shmem_monitor_stop(void);
 
 /* modules.c */
 /* Whether any of the program was compiled with CUDA's headers, and any of it for the GPU. */
@@ -130,58 +101,16 @@ bool shmem_modules_have_kernels(void);
 void shmem_modules_publish(const char *call, const struct tutti_shmem_view *view);
 void shmem_modules_withdraw(void);
 
-/* failure.c */
-void shmem_monitor_start(const char *call);
-void shmem_monitor_stop(void);
-/* Pages of its own, for the GPU to map. */
-struct tutti_shmem_device_error *shmem_device_error(void);
-/* Ends the job if a kernel has asked for that. */
-void shmem_check_device_error(void);
-/* For a failure of one of the communicators. */
-_Noreturn void shmem_fail_with_team(const char *call, nvshmem_team_t team, const tutti_error *err);
-/* The same mistakes as a kernel can make. */
-_Noreturn void shmem_refuse(const char *call, enum tutti_shmem_event mistake, uint64_t number);
-
-/* segment.c */
-/* All PEs call these. The first returns the segment's index. */
-int shmem_segment_add(const char *call, size_t size);
-void shmem_segments_unmap(void);
-void shmem_segments_free(void);
-/* The index of an unused entry. */
-int shmem_segment_reserve(const char *call);
-/* Shows kernels a changed entry. */
-void shmem_segment_announce(const char *call, int index);
-
-enum {
-    SHMEM_SEGMENT_ALIGNMENT = 2 << 20,
-    SHMEM_DEVICE_ERROR_BYTES = TUTTI_PAGE,
-    SHMEM_FLAGS_BYTES = sizeof(struct tutti_shmem_flags[TUTTI_SHMEM_MAX_TEAMS]),
-};
-
-/* heap.c */
-void shmem_heap_open(const char *call);
-void shmem_heap_close(void);
-
-/* register.c */
-void shmem_unregister_all(const char *call);
-
 /* access.c. It takes an address that has to be symmetric. */
 const struct tutti_shmem_segment *shmem_segment_of(const char *call, const void *address,
                                                    size_t bytes);
 
-/* remote.c. All PEs open it, and close it after a checked barrier. */
-extern const struct shmem_path shmem_remote_path;
-void shmem_remote_open(const char *call);
-void shmem_remote_close(const char *call);
-
-/* wait.c */
-struct shmem_wait_timer {
-    struct tutti_wait wait;
-    bool reported;
-};
-
-/* For a wait that naps. Reports a stall once, and ends the job at TUTTI_TIMEOUT. */
-void shmem_check_timeout(const char *call, struct shmem_wait_timer *timer, const char *what);
+/* comms.c */
+const struct tutti_shmem_team *shmem_team(const char *call, nvshmem_team_t team);
+void shmem_comms_open_first(const char *call, const struct tutti_id *id);
+/* The first time, all of the team's PEs call it. */
+struct tutti_comm *shmem_comm(const char *call, nvshmem_team_t team, tutti_memory memory);
+void shmem_comms_close(nvshmem_team_t team);
 
 /* checked_barrier.c */
 /* What PEs meet for. They must agree on it and on its argument. */
@@ -206,12 +135,26 @@ void *shmem_gather(const char *call, nvshmem_team_t team, const void *own, size_
 void shmem_launch(const char *call, nvshmem_team_t team, tutti_memory memory,
                   const struct tutti_op *op);
 
+/* segment.c */
+/* All PEs call these two, which return the segment's index. The first shares the program's buffer,
+ * and the second allocates for the heap. */
+int shmem_segment_share(const char *call, tutti_mem_kind kind, void *buffer, size_t size);
+int shmem_segment_add(const char *call, size_t size);
+bool shmem_segment_is_registered(int index);
+void shmem_segment_unregister(const char *call, int index);
+void shmem_segments_unmap(void);
+void shmem_segments_free(void);
+void shmem_segment_zero(const char *call, void *memory, size_t size);
+
+/* heap.c */
+/* All PEs call it, and it does nothing the second time. */
+void shmem_place_heap(const char *call);
+void shmem_heap_close(void);
+
 /* team.c */
-void shmem_teams_open(const char *call, const struct tutti_id *id);
+void shmem_teams_open(const char *call);
 /* `gpus` is the most PEs that a node may have. */
 void shmem_teams_define_nodes(const char *call, int gpus);
 void shmem_teams_close(void);
-const struct tutti_shmem_team *shmem_team(const char *call, nvshmem_team_t team);
-struct tutti_comm *shmem_comm(const char *call, nvshmem_team_t team, tutti_memory memory);
 
 #endif

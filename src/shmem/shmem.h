@@ -76,7 +76,6 @@ void tutti_shmem_signal(struct tutti_shmem_caller here, uint64_t *flag, uint64_t
 void tutti_shmem_fence(struct tutti_shmem_caller here);
 void tutti_shmem_quiet(struct tutti_shmem_caller here);
 
-/* wait.c */
 uint64_t tutti_shmem_watch(struct tutti_shmem_caller here,
                            const struct tutti_shmem_condition *condition, bool waits);
 

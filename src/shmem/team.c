@@ -2,9 +2,6 @@
  * flags are the team's. */
 #include "shmem/gpu.h"
 
-#include "comm/group.h"
-#include "comm/handle.h"
-
 #include <stdlib.h>
 
 enum {
@@ -12,67 +9,21 @@ enum {
 };
 
 static struct shmem_job *const job = &tutti_shmem_job;
-static const struct tutti_comm_options options = {.blocking = true, .name = "NVSHMEM"};
-
-const struct tutti_shmem_team *shmem_team(const char *call, nvshmem_team_t handle)
-{
-    const struct tutti_shmem_team *team = tutti_shmem_team_of(&job->directory, handle);
-    if (!team)
-        shmem_refuse(call, TUTTI_SHMEM_BAD_TEAM, handle);
-    return team;
-}
-
-static struct tutti_comm *exchange_comm(nvshmem_team_t handle, tutti_memory memory,
-                                        struct tutti_comm *comm)
-{
-    pthread_mutex_lock(&job->comms_lock);
-    struct tutti_comm *before = job->comms[handle][memory];
-    job->comms[handle][memory] = comm;
-    pthread_mutex_unlock(&job->comms_lock);
-    return before;
-}
-
-/* Only the members take part, and none returns before all have called. */
-static void form_comm(const char *call, nvshmem_team_t handle, tutti_memory memory)
-{
-    const struct tutti_shmem_team *team = shmem_team(call, handle);
-    struct tutti_comm *child = NULL;
-    struct tutti_async_call shrink = {tutti_async_shrink, shmem_first_comm(),
-                                      .rank_list = {.size = team->size, .own = team->own},
-                                      .options = options, .child = &child};
-    tutti_error err;
-    for (int place = 0; place < team->size; place++)
-        shrink.rank_list.ranks[place] = tutti_shmem_member(team, place);
-    if (tutti_group_submit_async(&shrink, &err))
-        shmem_fail_with_team(call, NVSHMEM_TEAM_WORLD, &err);
-    exchange_comm(handle, memory, child);
-}
-
-struct tutti_comm *shmem_comm(const char *call, nvshmem_team_t handle, tutti_memory memory)
-{
-    if (!job->comms[handle][memory])
-        form_comm(call, handle, memory);
-    return job->comms[handle][memory];
-}
 
 static void set_team(const char *call, nvshmem_team_t handle, struct tutti_shmem_team team)
 {
     for (int place = 0; place < team.size; place++)
-        team.spans_hosts |= !shmem_is_local(tutti_shmem_member(&team, place));
+        team.spans_hosts |= !tutti_rank_map_is_local(&shmem_world_node()->rank_map,
+                                                     tutti_shmem_member(&team, place));
     job->directory.teams[handle] = team;
     if (shmem_on_gpu())
         shmem_gpu_mirror(call, &job->directory.teams[handle], sizeof(team));
 }
 
-void shmem_teams_open(const char *call, const struct tutti_id *id)
+void shmem_teams_open(const char *call)
 {
     const struct tutti_shmem_view *view = &job->view;
-    struct tutti_comm *world;
-    tutti_error err;
-    if (tutti_comm_create(id, view->pe, view->pes, -1, &options, &world, &err) ||
-        tutti_group_submit_init(&world, &err))
-        shmem_fail_with_team(call, NVSHMEM_TEAM_WORLD, &err);
-    exchange_comm(NVSHMEM_TEAM_WORLD, TUTTI_MEMORY_HOST, world);
+
     set_team(call, NVSHMEM_TEAM_WORLD, (struct tutti_shmem_team){0, 1, view->pes, .own = view->pe});
 }
 
@@ -112,20 +63,10 @@ void shmem_teams_define_nodes(const char *call, int gpus)
     set_team(call, NVSHMEMX_TEAM_SAME_MYPE_NODE, run_of(node_ranks, own, pes));
 }
 
-static void close_comms(nvshmem_team_t handle)
-{
-    for (int memory = TUTTI_MEMORY_COUNT; memory--;) {
-        struct tutti_comm *comm = exchange_comm(handle, memory, NULL);
-        tutti_error ignored;
-        if (comm && !tutti_handle_enter(comm, &ignored))
-            tutti_comm_close(comm, TUTTI_DRAIN);
-    }
-}
-
 void shmem_teams_close(void)
 {
     for (nvshmem_team_t handle = TUTTI_SHMEM_MAX_TEAMS; handle--;)
-        close_comms(handle);
+        shmem_comms_close(handle);
     memset(job->directory.teams, 0, sizeof(job->directory.teams));
 }
 
@@ -150,12 +91,12 @@ static nvshmem_team_t agree_on_handle(const char *call, nvshmem_team_t parent)
 static void form_first_comm(const char *call, nvshmem_team_t handle)
 {
     if (!shmem_on_gpu()) {
-        form_comm(call, handle, TUTTI_MEMORY_HOST);
+        shmem_comm(call, handle, TUTTI_MEMORY_HOST);
         return;
     }
-    const struct shmem_gpu_scope scope = shmem_gpu_scope_begin(shmem_from_host(call));
-    form_comm(call, handle, TUTTI_MEMORY_CUDA);
-    shmem_gpu_scope_end(&scope, 0, false);
+    const struct tutti_gpu_scope scope = shmem_gpu_scope_begin(shmem_from_host(call));
+    shmem_comm(call, handle, TUTTI_MEMORY_CUDA);
+    shmem_gpu_scope_end(call, &scope, 0, false);
 }
 
 /* An earlier team may have left counts there. Forming a communicator comes after this, so no member
@@ -163,9 +104,9 @@ static void form_first_comm(const char *call, nvshmem_team_t handle)
 static void clear_flags(const char *call, nvshmem_team_t handle)
 {
     struct tutti_shmem_flags *flags = (struct tutti_shmem_flags *)job->directory.segments[0].base;
-    tutti_error err;
-    if (job->heap_ops)
-        tutti_shmem_check(call, job->heap_ops->zero(flags + handle, sizeof(*flags), &err), &err);
+
+    if (job->has_heap)
+        shmem_segment_zero(call, flags + handle, sizeof(*flags));
 }
 
 bool tutti_shmem_split(const char *call, nvshmem_team_t parent, uint64_t argument,
@@ -197,7 +138,7 @@ void tutti_shmem_dissolve(const char *call, nvshmem_team_t handle)
     shmem_team(call, handle);
     if (handle < PREDEFINED)
         tutti_shmem_fail(call, "a predefined team can't be destroyed");
-    close_comms(handle);
+    shmem_comms_close(handle);
     set_team(call, handle, (struct tutti_shmem_team){0});
 }
 

@@ -1,7 +1,8 @@
 # libFuzzer is clang's, so the target is compiled by hand, whichever compiler builds the rest.
-set(sources base/config.c base/error.c base/log.c base/settings.c base/sys.c control/rank_map.c
-    control/rendezvous_client.c control/rendezvous_conn.c control/rendezvous_server.c
-    control/rendezvous_state.c net/address.c net/socket.c net/tcp.c)
+set(sources base/config.c base/error.c base/log.c base/parse.c base/settings.c base/sys.c
+    runtime/control_lock.c runtime/service.c runtime/stall.c runtime/status.c runtime/timing.c
+    runtime/wait.c net/address.c net/server.c net/session.c net/socket.c control/rank_map.c
+    control/rendezvous_client.c control/rendezvous_server.c control/rendezvous_state.c)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/rendezvous.c)
 

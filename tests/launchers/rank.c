@@ -52,7 +52,8 @@ static int take(const char *step, const char *argument)
 {
     int number = strtol(argument, NULL, 10);
     if (!strcmp(step, "open"))
-        return setenv("TUTTI_TIMEOUT", argument, 1) || tutti_launcher_open(&launcher, &err);
+        return setenv("TUTTI_TIMEOUT", argument, 1) ||
+               tutti_launcher_open(&launcher, "the test", &err);
     if (!strcmp(step, "say"))
         return say();
     if (!strcmp(step, "broadcast"))

@@ -122,39 +122,51 @@ static void abort_from_another_thread(struct tester *tester)
     tester_barrier();
 }
 
-static struct tutti_hello hello_for(ncclUniqueId unique, int *connection)
+/* All that rank 1 of 2 says first. */
+struct opening {
+    struct tutti_greeting greeting;
+    struct tutti_frame frame;
+    struct tutti_hello hello;
+};
+
+static struct opening connect_to_server(ncclUniqueId unique, int *connection)
 {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     struct tutti_id id;
+
     memcpy(&id, &unique, sizeof(id));
-    int length =
-        snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "tutti-%016" PRIx64 "%016" PRIx64,
-                 id.address.name[0], id.address.name[1]);
-    *connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    const int length = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "tutti-%016" PRIx64,
+                                id.process.name);
+    *connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     require(!connect(*connection, (struct sockaddr *)&name,
                      offsetof(struct sockaddr_un, sun_path) + 1 + length),
-            "can't reach the listener");
-    return (struct tutti_hello){.magic = TUTTI_MAGIC,
-                                .secret = {id.address.secret[0], id.address.secret[1]},
-                                .release = TUTTI_VERSION,
-                                .rank = 1,
-                                .size = 2};
+            "can't reach the rendezvous server");
+
+    return (struct opening){
+        .greeting = {TUTTI_MAGIC, {id.process.secret[0], id.process.secret[1]}},
+        .frame = {.key = id.key, .type = TUTTI_FRAME_OPEN, .size = sizeof(struct tutti_hello)},
+        .hello = {.release = TUTTI_VERSION, .rank = 1, .size = 2},
+    };
 }
 
 static void differing_releases(struct tester *tester)
 {
     static const char words[] = "rank 1 runs Tutti 0.0.7, but * Tutti " TUTTI_VERSION;
     ncclUniqueId id = tester_share_id(tester, 0);
+    struct tutti_frame frame;
     tutti_error verdict;
     int connection;
-    struct tutti_hello hello = hello_for(id, &connection);
-    snprintf(hello.release, sizeof(hello.release), "0.0.7");
-    require(write(connection, &hello, sizeof(hello)) > 0 &&
-                read(connection, &verdict, sizeof(verdict)) == sizeof(verdict),
+
+    struct opening opening = connect_to_server(id, &connection);
+    snprintf(opening.hello.release, sizeof(opening.hello.release), "0.0.7");
+    require(write(connection, &opening, sizeof(opening)) > 0 &&
+                recv(connection, &frame, sizeof(frame), MSG_WAITALL) == sizeof(frame) &&
+                recv(connection, &verdict, sizeof(verdict), MSG_WAITALL) == sizeof(verdict),
             "the other release got no answer");
     require(verdict.status == TUTTI_E_USAGE && text_holds(verdict.text, words), "it was told: %s",
             verdict.text);
     close(connection);
+
     require_refusal(2, id, 0, ncclInvalidUsage, words);
 }
 
@@ -162,12 +174,13 @@ static void say_garbage(ncclUniqueId id, int round)
 {
     unsigned char noise[2000];
     int connection;
-    struct tutti_hello hello = hello_for(id, &connection);
-    size_t size = round % 3 ? sizeof(hello) : hash(options.seed, round) % sizeof(noise);
+    struct opening opening = connect_to_server(id, &connection);
+    size_t size = round % 3 ? sizeof(opening) : hash(options.seed, round) % sizeof(noise);
     for (size_t i = 0; i < sizeof(noise); i++)
         noise[i] = hash(round, i);
-    hello.secret[round % 2] ^= UINT64_C(1) << round % 64;
-    require(write(connection, round % 3 == 1 ? (void *)&hello : noise, size) >= 0, "can't send");
+    opening.greeting.secret[round % 2] ^= UINT64_C(1) << round % 64;
+    require(write(connection, round % 3 == 1 ? (void *)&opening : noise, size) >= 0, "can't send");
+    shutdown(connection, SHUT_WR);
     require(read(connection, noise, sizeof(noise)) <= 0, "a stranger got an answer");
     close(connection);
 }
@@ -177,9 +190,9 @@ static void strangers(struct tester *tester)
 {
     ncclUniqueId id = tester_share_id(tester, 0);
     int silent[300], count = 0;
-    tester_doing("call the listener as a stranger");
+    tester_doing("call the rendezvous server as a stranger");
     for (; tester->index == 1 && count < (int)COUNT_OF(silent); count++) {
-        hello_for(id, &silent[count]);
+        connect_to_server(id, &silent[count]);
         if (count % 5 == 0)
             say_garbage(id, count / 5);
     }
@@ -198,7 +211,8 @@ const struct scenario rendezvous_scenarios[] = {
     {"differing_sizes", differing_sizes, ON_ALL, "2p 2t", .flags = JOB_UNCONNECTED},
     {"differing_releases", differing_releases, ON_HOST, "1p", .flags = JOB_UNCONNECTED},
     {"stale_id", stale_id, ON_ALL, "2p 2t", .flags = JOB_UNCONNECTED},
-    {"strangers", strangers, ON_HOST, "3p", .flags = JOB_UNCONNECTED | JOB_ONE_HOST},
+    {"strangers", strangers, ON_HOST, "3p", "TEST_DELAY_PERCENT=20",
+     .flags = JOB_ALONE | JOB_ONE_HOST},
     {"death", death, ON_CPU, "4p", "NCCL_DEBUG=INFO", JOB_ALONE, 1},
     {"death_of_the_ids_maker", death, ON_CPU, "4p", "NCCL_DEBUG=INFO", JOB_ALONE, 0},
     {"abort", abort_from_another_thread, ON_CPU, "3p", "NCCL_DEBUG=INFO", JOB_ALONE, 1},

@@ -151,9 +151,12 @@ static void init(struct tester *tester)
     struct transcript errors;
     transcript_begin(&errors, STDERR_FILENO);
     require_error(ncclCommInitRank(tester->comm, 5, tester_share_id(tester, 0), 2 * tester->index),
-                  ncclTimeout, "init of 5 ranks has waited 2 s for ranks 1, 3-4 (TUTTI_TIMEOUT)");
+                  ncclTimeout,
+                  "rank ? has waited 2 s (TUTTI_TIMEOUT) in ncclCommInitRank of communicator * for "
+                  "its ranks 1, 3-4");
     if (tester->index == 0)
-        await_report(&errors, "stall: init of 5 ranks has waited 1 s for ranks 1, 3-4");
+        await_report(&errors, "stall: rank 0 has waited 1 s in ncclCommInitRank of communicator * "
+                              "for its ranks 1, 3-4");
     transcript_end(&errors);
 }
 
@@ -162,8 +165,9 @@ static void split(struct tester *tester)
     ncclComm_t child;
     tester_connect(tester, tester->comm);
     if (tester->index == 0)
-        require_error(ncclCommSplit(tester->comm[0], 0, 0, &child, NULL), ncclTimeout,
-                      "rank 0 has waited ? s in a split or shrink for rank 1");
+        require_error(
+            ncclCommSplit(tester->comm[0], 0, 0, &child, NULL), ncclTimeout,
+            "rank 0 has waited ? s (TUTTI_TIMEOUT) in ncclCommSplit of communicator * for rank 1");
     tester_barrier();
     require_success(ncclCommAbort(tester->comm[0]));
 }

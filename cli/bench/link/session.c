@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/message.h"
-#include "net/tcp.h"
+#include "net/socket.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -37,13 +37,13 @@ tutti_status link_open(struct link_session *session, tutti_error *err)
     setenv("UCX_LOG_FILE", "stderr", 0); /* standard output may be a document */
     if (tutti_interface_choose(&session->interface, err))
         return err->status;
-    return tutti_ucx_open(&session->interface, NULL, &session->ucx, err);
+    return tutti_ucx_open(&session->interface, NULL, true, &session->ucx, err);
 }
 
 static void hang_up(struct link_session *session)
 {
     if (session->control >= 0)
-        tutti_tcp_close(session->control);
+        tutti_socket_close(session->control);
     session->control = -1;
 }
 
@@ -68,10 +68,10 @@ static tutti_status swap(struct link_session *session, const void *own, size_t o
 {
     int64_t deadline = tutti_now() + timeout;
     for (size_t sent = 0, received = 0; tutti_now() < deadline;) {
-        int pushed = tutti_tcp_push(session->control, own, own_size, &sent);
+        int pushed = tutti_socket_push(session->control, own, own_size, &sent);
         if (pushed && pushed != EAGAIN)
             return lost(pushed, err);
-        int pulled = tutti_tcp_pull(session->control, theirs, their_size, &received);
+        int pulled = tutti_socket_pull(session->control, theirs, their_size, &received);
         if (pulled && pulled != EAGAIN)
             return lost(pulled, err);
         if (!pushed && !pulled)
@@ -131,7 +131,7 @@ static tutti_status await_client(struct link_session *session, int listener, int
     for (int64_t deadline = tutti_now() + seconds * TUTTI_SECOND;
          !seconds || tutti_now() < deadline; hang_up(session)) {
         poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 250);
-        if (tutti_tcp_accept(listener, SILENCE_SECONDS, &session->control, err))
+        if (tutti_socket_accept(listener, SILENCE_SECONDS, &session->control, err))
             return err->status;
         if (session->control < 0)
             continue;
@@ -150,12 +150,12 @@ tutti_status link_serve(struct link_session *session, int port, int seconds, tut
     struct tutti_endpoint where;
     int listener;
     interface.address.port = port;
-    if (tutti_tcp_listen(&interface, &where, &listener, err))
+    if (tutti_socket_listen_tcp(&interface, &where, &listener, err))
         return err->status;
     tutti_say("waiting on %s; on the other host, run: tutti bench link %s --port %d",
               interface.name, tutti_endpoint_print(&session->interface.address).text, where.port);
     tutti_status status = await_client(session, listener, seconds, err);
-    tutti_tcp_close(listener);
+    tutti_socket_close(listener);
     return status;
 }
 
@@ -164,10 +164,13 @@ static tutti_status dial(struct link_session *session, const struct addrinfo *ad
 {
     struct tutti_endpoint to = tutti_endpoint_pack(address->ai_addr);
     to.port = port;
-    tutti_status status =
-        tutti_tcp_dial(&session->interface, &to, SILENCE_SECONDS, &session->control, err);
-    if (status == TUTTI_E_REMOTE)
-        lost(errno, err);
+    const struct tutti_socket_address there =
+        tutti_socket_address_tcp(&to, session->interface.index);
+
+    tutti_status status = tutti_socket_open(&there, SILENCE_SECONDS, &session->control, err);
+    const int errnum = status ? 0 : tutti_socket_connect(session->control, &there);
+    if (errnum)
+        status = lost(errnum, err);
     if (!status && !greet(session, err))
         return TUTTI_OK;
     hang_up(session);

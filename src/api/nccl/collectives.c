@@ -50,7 +50,7 @@ static tutti_status take_buffers(const struct request *request, const struct tut
 static tutti_status request_translate(const struct request *request, const struct tutti_comm *comm,
                                       struct tutti_op *op, tutti_error *err)
 {
-    const bool is_pair = request->kind >= TUTTI_SEND;
+    const bool is_pair = tutti_shapes[request->kind].op_class == TUTTI_CLASS_PAIR;
     if (tutti_api_check_type(request->type, err))
         return TUTTI_E_ARGUMENT;
     if (request->other < 0 || request->other >= comm->node.rank_map.size)
@@ -76,7 +76,7 @@ static tutti_status submit_entered(const struct request *request, tutti_error *e
     if (!status)
         status = request_translate(request, task.comm, &task.op, err);
     /* An empty collective does not synchronise, but an empty send still meets its receive. */
-    if (status || (!request->count && request->kind < TUTTI_SEND))
+    if (status || (!request->count && !tutti_call_is_pair(&task.op.call)))
         return status;
     status = tutti_comm_memory_of(task.comm, &task.op, &task.memory, err);
     return status ? status : tutti_group_submit(&task, err);

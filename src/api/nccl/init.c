@@ -47,7 +47,7 @@ static tutti_status init_rank(ncclComm_t *comm, const struct request *request, t
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "rank %d is not in 0 to %d", rank, size - 1);
     tutti_status status = tutti_comm_create(&request->id, rank, size, request->device,
                                             &request->options, handle, err);
-    if (status == TUTTI_E_SYSTEM) /* as its watchdog would have */
+    if (status == TUTTI_E_SYSTEM) /* as its init thread would have */
         tutti_id_withdraw(&request->id, err);
     return status ? status : tutti_group_submit_init(handle, err);
 }
@@ -55,7 +55,10 @@ static tutti_status init_rank(ncclComm_t *comm, const struct request *request, t
 static ncclResult_t init_by_id(const char *function, ncclComm_t *comm, int size,
                                const ncclUniqueId *id, int rank, const ncclConfig_t *config)
 {
-    struct request request = {.rank = rank, .size = size, .device = -1, .options.blocking = true};
+    struct request request = {.rank = rank,
+                              .size = size,
+                              .device = -1,
+                              .options = {.blocking = true, .init_call = function}};
     tutti_error err;
     if (comm)
         *comm = NULL;
@@ -133,7 +136,8 @@ static tutti_status init_all(ncclComm_t *comms, const int *devices, struct reque
 
 TUTTI_API(ncclResult_t, ncclCommInitAll, (ncclComm_t * comms, int ndev, const int *devlist))
 {
-    struct request request = {.size = ndev, .options.blocking = true};
+    struct request request = {.size = ndev,
+                              .options = {.blocking = true, .init_call = "ncclCommInitAll"}};
     tutti_error err;
     tutti_group_start();
     tutti_status status = init_all(comms, devlist, &request, &err);

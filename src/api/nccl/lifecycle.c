@@ -18,7 +18,7 @@ typedef tutti_status preparation(struct tutti_async_call *async_call, const stru
 static ncclResult_t request_submit(const char *function, ncclComm_t comm, preparation *prepare,
                                    const struct request *request)
 {
-    struct tutti_async_call async_call = {.comm = tutti_api_comm(comm)};
+    struct tutti_async_call async_call = {.comm = tutti_api_comm(comm), .name = function};
     tutti_error err;
     if (request->child)
         *request->child = NULL;

@@ -65,7 +65,7 @@ ncclResult_t tuttiCommGetEngine(ncclComm_t comm, const void *buffer, const char 
     if (!status)
         status = tutti_comm_memory_of(self, &op, &memory, &err);
     if (!status)
-        *name = self->engines[memory]->name;
+        *name = tutti_comm_engine_name(self, memory);
     tutti_handle_leave(self);
     return tutti_api_result("tuttiCommGetEngine", status, &err);
 }

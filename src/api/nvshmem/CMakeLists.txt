@@ -1,13 +1,12 @@
-set(core access.c checked_barrier.c collective.c failure.c gpu.c gpu_work.c heap.c host.c
-    job.c modules.c register.c remote.c rma_transport.c segment.c
-    stream_slot.c stream_wait.c team.c wait.c)
-set(core_dir ${PROJECT_SOURCE_DIR}/src/shmem)
-list(TRANSFORM core PREPEND ${core_dir}/)
-set(cuda_dir ${PROJECT_SOURCE_DIR}/src/cuda)
-set(rma_dir ${PROJECT_SOURCE_DIR}/src/rma)
-list(APPEND core ${cuda_dir}/access.c ${cuda_dir}/access_image.S ${rma_dir}/helper.c
-    ${rma_dir}/helper_image.S)
-add_library(tutti_shmem OBJECT ${core} init.c memory.c mpi.c teams.c unimplemented.c)
+set(layers
+    mem/cuda_vmm.c mem/mem.c
+    rma/gpu.c rma/region.c rma/remote.c rma/rma.c rma/stream_slot.c rma/stream_wait.c
+    rma/transport.c
+    shmem/access.c shmem/checked_barrier.c shmem/collective.c shmem/comms.c shmem/failure.c
+    shmem/gpu.c shmem/gpu_collective.c shmem/heap.c shmem/job.c shmem/modules.c shmem/monitor.c
+    shmem/register.c shmem/segment.c shmem/state.c shmem/team.c)
+list(TRANSFORM layers PREPEND ${PROJECT_SOURCE_DIR}/src/)
+add_library(tutti_shmem OBJECT ${layers} init.c memory.c mpi.c teams.c unimplemented.c)
 target_link_libraries(tutti_shmem PRIVATE tutti_base tutti_fast)
 if(TUTTI_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     target_compile_options(tutti_shmem PRIVATE -Wno-tsan) # its fences are for other processes
@@ -22,40 +21,12 @@ else()
     target_compile_options(tutti_shmem_table PRIVATE -O1 -g0 -foptimize-sibling-calls)
 endif()
 
-if(TUTTI_KERNELS AND TUTTI_NVCC)
-    # It is small and no hot loop, so the oldest architecture's PTX is assembled for all of them.
-    string(REGEX MATCHALL "sm_[0-9]+" machines "${gencode}")
-    list(GET machines 0 oldest)
-    string(REPLACE sm_ compute_ oldest ${oldest})
-    list(JOIN machines , machines)
-    file(GLOB headers ${PROJECT_SOURCE_DIR}/include/tutti/nvshmem/*)
-    set(image ${CMAKE_CURRENT_BINARY_DIR}/access.fatbin)
-    add_custom_command(OUTPUT ${image}
-        COMMAND ${TUTTI_NVCC} --fatbin -std=c++17 -Wno-deprecated-gpu-targets -arch=${oldest}
-            -code=${machines},${oldest} -I${PROJECT_SOURCE_DIR}/src
-            -I${PROJECT_SOURCE_DIR}/include/tutti -o ${image} ${cuda_dir}/access_kernel.cu
-        DEPENDS ${cuda_dir}/access_kernel.cu ${cuda_dir}/access_kernel.h ${headers}
-        COMMENT "Compiling NVSHMEM's kernel")
-    set_source_files_properties(${cuda_dir}/access_image.S PROPERTIES
-        COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${image}" OBJECT_DEPENDS ${image})
-endif()
-
-# It is not installed: the libraries carry it.
-add_executable(tutti-porter ${rma_dir}/helper_main.c ${cuda_dir}/access.c
-    ${cuda_dir}/access_image.S
-    ${cuda_dir}/helper_gpu.c ${cuda_dir}/memory.c)
-target_link_libraries(tutti-porter PRIVATE tutti_base)
-set(rma_helper ${CMAKE_CURRENT_BINARY_DIR}/tutti-porter)
-set_source_files_properties(${rma_dir}/helper_image.S PROPERTIES
-    COMPILE_DEFINITIONS TUTTI_KERNELS_FILE="${rma_helper}" OBJECT_DEPENDS ${rma_helper})
-add_dependencies(tutti_shmem tutti-porter)
-
 # Both libraries are made of one object in which only the public names are global. So the static one
 # can't clash with a program's names, or with another copy of the core.
 set(whole ${CMAKE_CURRENT_BINARY_DIR}/nvshmem.o)
 set(objects $<TARGET_OBJECTS:tutti_shmem> $<TARGET_OBJECTS:tutti_shmem_table>
     $<TARGET_OBJECTS:tutti_core>)
-set(archives tutti_launcher tutti_ucx tutti_reduce tutti_base)
+set(archives tutti_access tutti_launcher tutti_net tutti_reduce tutti_base)
 list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archive_files)
 get_target_property(whole_program tutti_fast INTERFACE_LINK_OPTIONS)
 add_custom_command(OUTPUT ${whole}

@@ -21,7 +21,7 @@ static void start_by_launcher(const char *call)
 {
     struct tutti_launcher launcher;
     tutti_error err;
-    tutti_shmem_check(call, tutti_launcher_open(&launcher, &err), &err);
+    tutti_shmem_check(call, tutti_launcher_open(&launcher, call, &err), &err);
     struct tutti_id id = make_id(call, launcher.rank == 0);
     tutti_shmem_check(call, tutti_launcher_broadcast(&launcher, &id, sizeof(id), &err), &err);
     tutti_shmem_start(call, &id, launcher.rank, launcher.size, &launcher);

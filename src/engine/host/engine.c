@@ -15,11 +15,13 @@ static size_t shared_bytes(int ranks)
     return ranks * sizeof(struct host_rank_area);
 }
 
-static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
-                                struct tutti_engine **out, tutti_error *err)
+static tutti_status engine_open(const struct tutti_engine_setup *setup, struct tutti_engine **out,
+                                tutti_error *err)
 {
+    struct tutti_node *node = setup->node;
+    const uint64_t *agreed = node->agreed->value;
     const struct tutti_loops *loops;
-    (void)device;
+
     tutti_status status =
         tutti_loops_choose(node->settings.value[TUTTI_SET_CPU_LOOPS], &loops, err);
     if (status)
@@ -32,21 +34,17 @@ static tutti_status open_engine(struct tutti_node *node, char *shared, int devic
     snprintf(self->base.name, sizeof(self->base.name), "host (%s)", loops->name);
     self->rank = node->rank;
     self->size = node->size;
-    self->areas = (struct host_rank_area *)shared;
+    self->areas = (struct host_rank_area *)setup->shared;
     self->own = &self->areas[node->rank];
     self->loops = loops;
     self->stream_bytes = node->settings.value[TUTTI_SET_HOST_STREAM_BYTES];
     self->zero_copy = node->settings.value[TUTTI_SET_ZERO_COPY];
+    self->eager_bytes = agreed[TUTTI_SET_HOST_EAGER_BYTES];
+    self->chunk_bytes = agreed[TUTTI_SET_HOST_CHUNK_BYTES] / TUTTI_LINE * TUTTI_LINE;
+    host_channels_plan(self);
+
     *out = &self->base;
     return TUTTI_OK;
-}
-
-static void engine_formed(struct tutti_engine *engine)
-{
-    const uint64_t *agreed = engine->node->agreed->value;
-    engine_of(engine)->eager_bytes = agreed[TUTTI_SET_HOST_EAGER_BYTES];
-    engine_of(engine)->chunk_bytes = agreed[TUTTI_SET_HOST_CHUNK_BYTES] / TUTTI_LINE * TUTTI_LINE;
-    host_channels_plan(engine_of(engine));
 }
 
 static void engine_start(struct tutti_op *op)
@@ -60,9 +58,15 @@ static tutti_step engine_step(struct tutti_op *op)
     struct host_lane *lane = &self->lanes[tutti_op_lane(op)];
     if (op->seq != lane->finished + 1)
         return TUTTI_STEP_BLOCKED;
-    tutti_step result = op->call.kind == TUTTI_SEND   ? host_send_step(self, op)
-                        : op->call.kind == TUTTI_RECV ? host_recv_step(self, op)
-                                                      : host_collective_step(self, op);
+
+    tutti_step result;
+    if (!tutti_call_is_pair(&op->call))
+        result = host_collective_step(self, op);
+    else if (op->call.kind == TUTTI_SEND)
+        result = host_send_step(self, op);
+    else
+        result = host_recv_step(self, op);
+
     lane->finished += result == TUTTI_STEP_DONE;
     return result;
 }
@@ -82,7 +86,7 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
     return false;
 }
 
-static void close_engine(struct tutti_engine *engine)
+static void engine_close(struct tutti_engine *engine)
 {
     struct host_engine *self = engine_of(engine);
     for (int rank = 0; rank < self->size; rank++)
@@ -92,11 +96,10 @@ static void close_engine(struct tutti_engine *engine)
 
 const struct tutti_engine_ops tutti_host_engine = {
     .shared_bytes = shared_bytes,
-    .open = open_engine,
-    .formed = engine_formed,
+    .open = engine_open,
     .start = engine_start,
     .step = engine_step,
     .finish = engine_finish,
     .poll = engine_poll,
-    .close = close_engine,
+    .close = engine_close,
 };

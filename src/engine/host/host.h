@@ -62,7 +62,7 @@ struct host_rank_area {
     alignas(2 * TUTTI_LINE) _Atomic uint64_t uncompared[HOST_HEADERS];
     alignas(TUTTI_LINE) _Atomic int core; /* where it last ran, if ranks are oversubscribed; only a
                                              hint */
-    struct tutti_address heap;            /* set before the first header that names the heap */
+    struct tutti_file_address heap;       /* set before the first header that names the heap */
     alignas(4096) char headers[HOST_HEADERS][HOST_HEADER_BYTES];
     alignas(4096) char stage[HOST_STAGE_BYTES];
     char channels[HOST_CHANNELS_BYTES]; /* to each peer */

@@ -30,15 +30,15 @@ tutti_step host_peer_map(struct host_engine *self, int owner, const struct host_
         *buffer = (char *)place->address;
         return TUTTI_STEP_DONE;
     }
-    tutti_status status =
-        tutti_heap_view_map(&self->heaps[owner], &self->areas[owner].heap,
-                            place->heap_offset + bytes, &node->shared->failed_by, &base, &err);
+    tutti_status status = tutti_heap_view_map(&self->heaps[owner], &self->areas[owner].heap,
+                                              place->heap_offset + bytes, &base, &err);
     if (status == TUTTI_IN_PROGRESS)
         return TUTTI_STEP_POLLING;
     if (status == TUTTI_E_REMOTE)
         tutti_node_suspect(node, owner);
     if (status) {
-        tutti_error_prefix(&err, "map the memory of rank %d", tutti_node_global_rank(node, owner));
+        tutti_error_prefix(&err, "map the memory of %s",
+                           tutti_rank_name(tutti_node_global_rank(node, owner)).text);
         return tutti_step_fail(node, &err);
     }
     *buffer = base + place->heap_offset;

@@ -1,19 +1,12 @@
 /* What every rank does in each round of a collective: it publishes, and later collects. */
 #include "engine/network/network.h"
 
-#include "control/wait.h"
+#include "base/hash.h"
+#include "control/backoff.h"
 
 enum {
     HASH_BITS = 40
 };
-
-static uint64_t hash_of(const uint64_t *words)
-{
-    const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    uint64_t hash = words[0] * odd;
-    hash = ((hash ^ hash >> 32) + words[1]) * odd;
-    return (hash ^ hash >> 32) * odd >> (64 - HASH_BITS);
-}
 
 static void collective_begin(struct net_engine *self, const struct tutti_op *op)
 {
@@ -27,16 +20,9 @@ static void collective_begin(struct net_engine *self, const struct tutti_op *op)
     area->seq = op->seq;
     self->op = op;
     self->plan = net_plan_make(self->rank_map, &op->call, self->limits);
-    self->tag = hash_of(words);
+    self->tag = tutti_hash_pair(words[0], words[1]) >> (64 - HASH_BITS);
     self->first_round = self->collected;
     self->end_round = self->first_round + tutti_div_up(self->plan.bytes, self->plan.stride);
-}
-
-struct net_chunk net_chunk_of(const struct net_engine *self, uint64_t round)
-{
-    const size_t offset = (round - self->first_round) * self->plan.stride;
-    return (struct net_chunk){round, offset,
-                              tutti_min(self->plan.stride, self->plan.bytes - offset)};
 }
 
 /* The rows of a reduction lie one behind the other, until they are reduced into the first. */
@@ -76,34 +62,6 @@ static bool collective_publish(struct net_engine *self)
         fill_outbox(self, net_chunk_of(self, round));
     tutti_advance(&self->shared->rank_areas[node->rank].published, ++self->published);
     return true;
-}
-
-static void collective_divide(tutti_type type, char *sums, size_t bytes, int ranks)
-{
-    switch (type) {
-#define X(name, size)                                              \
-    case TUTTI_##name:                                             \
-        for (size_t i = 0; i < bytes / size; i++)                  \
-            ((name##_t *)sums)[i] = ((name##_t *)sums)[i] / ranks; \
-        break;
-        TUTTI_INTEGER_TYPES(X)
-#undef X
-    default:
-        break;
-    }
-}
-
-/* Each host has applied its ranks' scalars already. */
-void net_reduce_hosts(const struct net_engine *self, char *result, size_t bytes)
-{
-    const struct tutti_call *call = &self->op->call;
-    const tutti_redop arithmetic = tutti_call_arithmetic(call);
-    const bool sums = arithmetic == TUTTI_AVG || arithmetic == TUTTI_PREMULSUM;
-    tutti_reduce_run(self->loops->reduce[call->type][sums ? TUTTI_SUM : arithmetic],
-                     &(struct tutti_reduce_args){self->sources, &result, self->rank_map->hosts, 1,
-                                                 .bytes = bytes});
-    if (arithmetic == TUTTI_AVG)
-        collective_divide(call->type, result, bytes, self->rank_map->size);
 }
 
 /* Points self->sources at this rank's block in the first row of each host's piece. */

@@ -1,50 +1,56 @@
 /* Why a wait does not end. The watchdog looks at waits that have lasted since its last look. */
 #include "engine/network/network.h"
 
-#include "base/clock.h"
-
 #include <inttypes.h>
 
-/* A connection also fails if its peer has died or aborted, and a notice of that says more. */
-static const int64_t provisional_delay = 500 * TUTTI_MS;
-
-static void diagnosis_forget(struct net_engine *self, struct net_suspicion *suspicion,
-                             uint64_t progress, int peer)
+static void diagnosis_forget(struct net_suspicion *suspicion, uint64_t progress, int peer)
 {
-    tutti_ping_end(self->base.node->rpc, &suspicion->ping);
-    *suspicion = (struct net_suspicion){progress, peer, .since = 0};
+    tutti_ping_end(&suspicion->ping);
+    *suspicion = (struct net_suspicion){.progress = progress, .peer = peer};
 }
 
-/* A peer flushes before it leaves, so what has not come by then never will. */
+static void diagnosis_describe(const struct net_engine *self, const struct net_suspicion *suspicion,
+                               const struct net_transfer *broken, tutti_error *err)
+{
+    tutti_error cause;
+
+    if (tutti_rpc_call_poll(suspicion->ping.call) == TUTTI_RPC_CALL_GONE) {
+        tutti_error_set(err, TUTTI_E_REMOTE, 0,
+                        "%s waits for %s, which has destroyed its communicator or ended",
+                        tutti_rank_name(self->rank_map->rank).text,
+                        tutti_rank_name(suspicion->peer).text);
+    } else if (broken) {
+        tutti_error_set(&cause, TUTTI_E_REMOTE, 0, "UCX: %s", broken->ucx.failure);
+        tutti_rpc_explain(&self->base.node->rpc, suspicion->peer, cause.text, err);
+    }
+}
+
+/* A peer flushes before it leaves, so what has not come some time later never will. */
 static void diagnosis_suspect(struct net_engine *self, struct net_suspicion *suspicion,
                               const struct tutti_op *op, uint64_t progress, int peer,
                               const struct net_transfer *transfer)
 {
     struct tutti_node *node = self->base.node;
     const bool is_broken = transfer && transfer->ucx.state == TUTTI_TRANSFER_FAILED;
-    tutti_error err, cause;
+    struct tutti_failure failure = {.cause = TUTTI_CAUSE_BROKEN_LINK, .rank = peer};
+
     if (progress != suspicion->progress || peer != suspicion->peer) {
-        diagnosis_forget(self, suspicion, progress, peer);
+        diagnosis_forget(suspicion, progress, peer);
         return;
     }
-    if (!tutti_ping(node->rpc, &suspicion->ping, peer, &err) && !is_broken)
+    if (!tutti_ping(&node->rpc, &suspicion->ping, peer, &failure.error) && !is_broken)
         return;
+
+    /* The wait may yet end, which a provisional failure of the node could not take back. */
     if (!suspicion->since)
         suspicion->since = tutti_now();
-    if (tutti_now() - suspicion->since < provisional_delay)
+    if (tutti_now() - suspicion->since < tutti_failure_delay(&failure))
         return;
-    const struct tutti_rpc_call *call = suspicion->ping.call;
-    if (call && call->state == TUTTI_RPC_CALL_GONE) {
-        tutti_error_set(&err, TUTTI_E_REMOTE, 0,
-                        "rank %d waits for rank %d, which has destroyed its communicator or ended",
-                        self->rank_map->rank, peer);
-    } else if (is_broken) {
-        tutti_error_set(&cause, TUTTI_E_REMOTE, 0, "UCX: %s", transfer->ucx.failure);
-        tutti_address_book_explain(tutti_rpc_address_book(node->rpc), peer, cause.text, &err);
-    }
-    tutti_error_prefix(&err, "%s %" PRIu32, op->call.kind < TUTTI_SEND ? "operation" : "message",
-                       op->call.number);
-    tutti_node_fail(node, &err);
+
+    diagnosis_describe(self, suspicion, is_broken ? transfer : NULL, &failure.error);
+    tutti_error_prefix(&failure.error, "%s %" PRIu32,
+                       tutti_call_is_pair(&op->call) ? "message" : "operation", op->call.number);
+    tutti_node_fail(node, &failure.error);
 }
 
 /* One that has failed, or else the first that is busy. */
@@ -77,7 +83,7 @@ static void diagnose_rounds(struct net_engine *self)
         diagnosis_suspect(self, &self->suspicion, self->op, self->collected + 1, holdup->peer,
                           holdup);
     else
-        diagnosis_forget(self, &self->suspicion, 0, 0);
+        diagnosis_forget(&self->suspicion, 0, 0);
 }
 
 static void diagnose_pairs(struct net_engine *self)
@@ -87,17 +93,15 @@ static void diagnose_pairs(struct net_engine *self)
         if (pair->op && (holdup || !pair->op->phase))
             diagnosis_suspect(self, &pair->suspicion, pair->op, pair->op->seq, pair->peer, holdup);
         else if (pair->suspicion.progress)
-            diagnosis_forget(self, &pair->suspicion, 0, 0);
+            diagnosis_forget(&pair->suspicion, 0, 0);
     }
 }
 
-size_t net_tell_op_headers(struct tutti_rpc_handler *handler, int from, const void *question,
-                           size_t size, void *answer)
+/* Returns the size of the headers of this host's ranks. */
+static size_t op_headers_read_local(const struct net_engine *self, struct net_op_header *headers)
 {
-    const struct net_engine *self =
-        (void *)((char *)handler - offsetof(struct net_engine, op_headers));
     const int ranks = self->base.node->size;
-    (void)from, (void)question, (void)size;
+
     for (int rank = 0; rank < ranks; rank++) {
         const struct net_rank_area *area = &self->shared->rank_areas[rank];
         uint64_t words[3];
@@ -106,9 +110,18 @@ size_t net_tell_op_headers(struct tutti_rpc_handler *handler, int from, const vo
         words[2] = area->call[1];
         if (words[0] != area->seq)
             words[0] = 0;
-        memcpy((struct net_op_header *)answer + rank, words, sizeof(words));
+        memcpy(&headers[rank], words, sizeof(words));
     }
-    return ranks * sizeof(struct net_op_header);
+    return ranks * sizeof(*headers);
+}
+
+void net_tell_op_headers(struct tutti_rpc_handler *handler, const struct tutti_rpc_request *request)
+{
+    const struct net_engine *self =
+        (void *)((char *)handler - offsetof(struct net_engine, op_headers));
+    struct net_op_header headers[TUTTI_MAX_RANKS];
+
+    tutti_session_answer(request->session, headers, op_headers_read_local(self, headers));
 }
 
 static void read_op_headers(void *arg, int host, const void *answer, size_t size)
@@ -128,8 +141,7 @@ static void compare_op_headers(struct net_engine *self)
     struct net_op_header local[TUTTI_MAX_RANKS];
     bool agree = true;
     tutti_error err;
-    read_op_headers(self, self->rank_map->host, local,
-                    net_tell_op_headers(&self->op_headers, 0, NULL, 0, local));
+    read_op_headers(self, self->rank_map->host, local, op_headers_read_local(self, local));
     for (int rank = 0; rank < self->rank_map->size; rank++) {
         if (self->heard[rank].seq != self->op->seq)
             return;
@@ -145,10 +157,10 @@ static void compare_op_headers(struct net_engine *self)
 /* After a mismatch all ranks wait in the first round, so one can ask for all. */
 static void diagnose_calls(struct net_engine *self)
 {
-    struct tutti_rpc *rpc = self->base.node->rpc;
+    struct tutti_rpc *rpc = &self->base.node->rpc;
     const uint64_t seq = self->op && self->collected == self->first_round ? self->op->seq : 0;
     if (seq != self->diagnosed_seq)
-        tutti_query_hosts_end(rpc, &self->host_query);
+        tutti_query_hosts_end(&self->host_query);
     else if (seq && tutti_query_hosts(rpc, &self->host_query, self->op_headers.number, -1,
                                       read_op_headers, self))
         compare_op_headers(self);
@@ -165,8 +177,8 @@ void net_diagnose(struct net_engine *self)
 
 void net_diagnose_end(struct net_engine *self)
 {
-    tutti_query_hosts_end(self->base.node->rpc, &self->host_query);
-    diagnosis_forget(self, &self->suspicion, 0, 0);
+    tutti_query_hosts_end(&self->host_query);
+    diagnosis_forget(&self->suspicion, 0, 0);
     for (struct net_pair *pair = self->pairs; pair; pair = pair->next)
-        diagnosis_forget(self, &pair->suspicion, 0, 0);
+        diagnosis_forget(&pair->suspicion, 0, 0);
 }

@@ -35,25 +35,22 @@ static size_t shared_bytes(int ranks)
     return areas_offset(ranks) + NET_ROUNDS * NET_AREAS * area_bytes(ranks);
 }
 
-char *net_area(const struct net_engine *self, uint64_t round, enum net_area area)
-{
-    return self->areas +
-           (round % NET_ROUNDS * NET_AREAS + area) * area_bytes(self->base.node->size);
-}
-
-static void close_engine(struct tutti_engine *engine)
+static void engine_close(struct tutti_engine *engine)
 {
     struct net_engine *self = engine_of(engine);
     net_diagnose_end(self);
     pthread_mutex_lock(&self->lock);
     net_flush_and_disconnect(self);
     pthread_mutex_unlock(&self->lock);
-    tutti_rpc_unregister(engine->node->rpc, &self->addresses);
-    tutti_rpc_unregister(engine->node->rpc, &self->op_headers);
+    tutti_rpc_unregister(&engine->node->rpc, &self->addresses);
+    tutti_rpc_unregister(&engine->node->rpc, &self->op_headers);
     if (self->local)
         self->local->ops->close(self->local);
-    for (struct net_pair *pair; (pair = self->pairs); free(pair))
+    while (self->pairs) {
+        struct net_pair *pair = self->pairs;
         self->pairs = pair->next;
+        free(pair);
+    }
     pthread_mutex_destroy(&self->lock);
     free(self->rounds[0].received);
     free(self->links);
@@ -64,7 +61,7 @@ static void close_engine(struct tutti_engine *engine)
     free(self);
 }
 
-static tutti_status make_tables(struct net_engine *self, tutti_error *err)
+static tutti_status engine_make_tables(struct net_engine *self, tutti_error *err)
 {
     const size_t ranks = self->rank_map->size, each_way = 2 * (size_t)self->rank_map->hosts;
     struct net_transfer *transfers;
@@ -82,15 +79,14 @@ static tutti_status make_tables(struct net_engine *self, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status go_online(struct net_engine *self, tutti_error *err)
+static tutti_status engine_go_online(struct net_engine *self, tutti_error *err)
 {
-    struct tutti_rpc *rpc = self->base.node->rpc;
-    const struct tutti_interface *interface = &tutti_rpc_address_book(rpc)->interface;
-    if (tutti_ucx_open(interface, &self->lock, &self->ucx, err))
+    struct tutti_rpc *rpc = &self->base.node->rpc;
+    if (tutti_ucx_open(&rpc->interface, &self->lock, false, &self->ucx, err))
         return TUTTI_E_SYSTEM;
     /* A copy, since the worker may be closed while the RPC server answers. */
     const void *address = tutti_ucx_address(self->ucx, &self->address_size);
-    if (self->address_size > TUTTI_RPC_BYTES)
+    if (self->address_size > TUTTI_MESSAGE_BYTES)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "UCX has too many devices: set NCCL_IB_HCA");
     if (!(self->address = tutti_sys_alloc(self->address_size, err)))
         return TUTTI_E_SYSTEM;
@@ -102,38 +98,10 @@ static tutti_status go_online(struct net_engine *self, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
-                                struct tutti_engine **out, tutti_error *err)
+static void engine_plan(struct net_engine *self)
 {
-    struct net_engine *self = tutti_sys_alloc(sizeof(*self), err);
-    if (!self)
-        return TUTTI_E_SYSTEM;
-    self->base = (struct tutti_engine){&tutti_network_engine, node, "network"};
-    self->rank_map = &node->rank_map;
-    self->shared = (struct net_node_shared *)(shared + shared_offset(node->size));
-    self->areas = shared + areas_offset(node->size);
-    pthread_mutex_init(&self->lock, NULL);
-    tutti_status status = tutti_host_engine.open(node, shared, device, &self->local, err);
-    if (!status)
-        status = tutti_loops_choose(node->settings.value[TUTTI_SET_CPU_LOOPS], &self->loops, err);
-    if (!status)
-        status = make_tables(self, err);
-    pthread_mutex_lock(&self->lock);
-    if (!status)
-        status = go_online(self, err);
-    pthread_mutex_unlock(&self->lock);
-    if (status)
-        close_engine(&self->base);
-    else
-        *out = &self->base;
-    return status;
-}
+    const uint64_t *agreed = self->base.node->agreed->value;
 
-static void engine_formed(struct tutti_engine *engine)
-{
-    struct net_engine *self = engine_of(engine);
-    const uint64_t *agreed = engine->node->agreed->value;
-    self->local->ops->formed(self->local);
     self->limits =
         (struct net_limits){agreed[TUTTI_SET_NET_SMALL_BYTES], agreed[TUTTI_SET_NET_CHUNK_BYTES]};
     self->leaders = NET_ROUNDS;
@@ -142,11 +110,45 @@ static void engine_formed(struct tutti_engine *engine)
             (int)tutti_min(self->leaders, tutti_rank_map_ranks_on(self->rank_map, host));
 }
 
+static tutti_status engine_open(const struct tutti_engine_setup *setup, struct tutti_engine **out,
+                                tutti_error *err)
+{
+    struct tutti_node *node = setup->node;
+
+    struct net_engine *self = tutti_sys_alloc(sizeof(*self), err);
+    if (!self)
+        return TUTTI_E_SYSTEM;
+
+    self->base = (struct tutti_engine){&tutti_network_engine, node, "network"};
+    self->rank_map = &node->rank_map;
+    self->shared = (struct net_node_shared *)(setup->shared + shared_offset(node->size));
+    self->areas = setup->shared + areas_offset(node->size);
+    self->area_bytes = area_bytes(node->size);
+    pthread_mutex_init(&self->lock, NULL);
+    engine_plan(self);
+
+    tutti_status status = tutti_host_engine.open(setup, &self->local, err);
+    if (!status)
+        status = tutti_loops_choose(node->settings.value[TUTTI_SET_CPU_LOOPS], &self->loops, err);
+    if (!status)
+        status = engine_make_tables(self, err);
+    pthread_mutex_lock(&self->lock);
+    if (!status)
+        status = engine_go_online(self, err);
+    pthread_mutex_unlock(&self->lock);
+
+    if (status)
+        engine_close(&self->base);
+    else
+        *out = &self->base;
+    return status;
+}
+
 /* Hands a message within the host to the engine for that, for good. */
 static void engine_start(struct tutti_op *op)
 {
     struct net_engine *self = engine_of(op->engine);
-    if (op->call.kind >= TUTTI_SEND && tutti_rank_map_is_local(self->rank_map, op->peer)) {
+    if (tutti_call_is_pair(&op->call) && tutti_rank_map_is_local(self->rank_map, op->peer)) {
         op->engine = self->local;
         op->engine->ops->start(op);
     } else {
@@ -161,9 +163,11 @@ static tutti_step engine_step(struct tutti_op *op)
     if (op->seq != lane->finished + 1)
         return TUTTI_STEP_BLOCKED;
     pthread_mutex_lock(&self->lock);
-    tutti_step result = !self->ucx                   ? TUTTI_STEP_FAILED
-                        : op->call.kind < TUTTI_SEND ? net_collective_step(self, op)
-                                                     : net_pair_step(self, lane, op);
+    tutti_step result = TUTTI_STEP_FAILED;
+    if (self->ucx && tutti_call_is_pair(&op->call))
+        result = net_pair_step(self, lane, op);
+    else if (self->ucx)
+        result = net_collective_step(self, op);
     pthread_mutex_unlock(&self->lock);
     lane->finished += result == TUTTI_STEP_DONE;
     return result;
@@ -197,11 +201,10 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
 
 const struct tutti_engine_ops tutti_network_engine = {
     .shared_bytes = shared_bytes,
-    .open = open_engine,
-    .formed = engine_formed,
+    .open = engine_open,
     .start = engine_start,
     .step = engine_step,
     .finish = engine_finish,
     .poll = engine_poll,
-    .close = close_engine,
+    .close = engine_close,
 };

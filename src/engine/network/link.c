@@ -1,7 +1,7 @@
 /* Connections to remote ranks, each made when it is first needed. */
 #include "engine/network/network.h"
 
-#include "base/clock.h"
+#include "runtime/timing.h"
 
 enum {
     SOURCE_SHIFT = 50,
@@ -10,46 +10,43 @@ enum {
 
 _Static_assert(TUTTI_MAX_WORLD <= 1 << (TRAFFIC_SHIFT - SOURCE_SHIFT), "a tag names its sender");
 
-static const int64_t retry_pause = 20 * TUTTI_MS;
-
-size_t net_tell_address(struct tutti_rpc_handler *handler, int from, const void *question,
-                        size_t size, void *answer)
+void net_tell_address(struct tutti_rpc_handler *handler, const struct tutti_rpc_request *request)
 {
     const struct net_engine *self =
         (void *)((char *)handler - offsetof(struct net_engine, addresses));
-    (void)from, (void)question, (void)size;
-    memcpy(answer, self->address, self->address_size);
-    return self->address_size;
+
+    tutti_session_answer(request->session, self->address, self->address_size);
 }
 
-static void take_address(struct net_engine *self, struct net_link *link)
+static void link_take_address(struct net_engine *self, struct net_link *link)
 {
     struct tutti_node *node = self->base.node;
     tutti_error cause, err;
     if (!tutti_ucx_connect(self->ucx, link->call->answer, &link->peer, &cause))
         return;
     tutti_error_prefix(&cause, "UCX");
-    tutti_address_book_explain(tutti_rpc_address_book(node->rpc), link->call->rank, cause.text,
-                               &err);
+    tutti_rpc_explain(&node->rpc, link->call->rank, cause.text, &err);
     tutti_node_fail(node, &err);
 }
 
 /* With no answer it goes on asking. It is for the diagnosis to decide that the peer is gone. */
-static void connect_to(struct net_engine *self, int peer, struct net_link *link)
+static void link_connect(struct net_engine *self, int peer, struct net_link *link)
 {
     struct tutti_node *node = self->base.node;
     tutti_error err;
     if (!link->call && tutti_now() >= link->ask_again) {
-        link->call = tutti_rpc_call_start(node->rpc, peer, self->addresses.number, NULL, 0, &err);
+        link->call = tutti_rpc_call_start(&node->rpc, peer, self->addresses.number, NULL, 0, &err);
         if (!link->call)
             tutti_node_fail(node, &err);
     }
-    if (!link->call || link->call->state == TUTTI_RPC_CALL_PENDING)
+
+    const tutti_rpc_call_state state = tutti_rpc_call_poll(link->call);
+    if (state == TUTTI_RPC_CALL_PENDING)
         return;
-    if (link->call->state == TUTTI_RPC_CALL_ANSWERED && link->call->answer_size)
-        take_address(self, link);
-    tutti_rpc_call_free(node->rpc, &link->call);
-    link->ask_again = tutti_now() + retry_pause;
+    if (state == TUTTI_RPC_CALL_ANSWERED && link->call->answer_size)
+        link_take_address(self, link);
+    tutti_rpc_call_free(&link->call);
+    link->ask_again = tutti_now() + TUTTI_DELAY(LIMIT_CHECK);
 }
 
 static uint64_t whole_tag(net_traffic traffic, int sender, uint64_t tag)
@@ -62,7 +59,7 @@ bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t t
 {
     struct net_link *link = &self->links[peer];
     if (!link->peer)
-        connect_to(self, peer, link);
+        link_connect(self, peer, link);
     if (!link->peer)
         return false;
     transfer->peer = peer;
@@ -92,7 +89,7 @@ const struct net_transfer *net_unfinished(const struct net_transfer *transfers, 
 void net_flush_and_disconnect(struct net_engine *self)
 {
     const struct tutti_node *node = self->base.node;
-    const int64_t limit = tutti_now() + 10 * TUTTI_SECOND;
+    const int64_t limit = tutti_now() + TUTTI_DELAY(FLUSH);
     struct tutti_transfer flush;
     if (!self->ucx)
         return;
@@ -110,5 +107,5 @@ void net_disconnect(struct net_engine *self)
         tutti_ucx_close(self->ucx);
     self->ucx = NULL;
     for (int peer = 0; self->links && peer < self->rank_map->size; peer++)
-        tutti_rpc_call_free(self->base.node->rpc, &self->links[peer].call);
+        tutti_rpc_call_free(&self->links[peer].call);
 }

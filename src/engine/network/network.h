@@ -111,6 +111,7 @@ struct net_engine {
     int leaders;
     struct net_node_shared *shared;
     char *areas;
+    size_t area_bytes;
     /* The RPC server's, and constant. */
     struct tutti_rpc_handler addresses, op_headers;
     void *address;
@@ -136,18 +137,28 @@ struct net_engine {
     struct net_op_header *heard; /* by rank; only rank 0 has it */
 };
 
-/* engine.c */
 enum net_area {
     NET_OUT,
     NET_IN,
     NET_RESULT,
     NET_AREAS
 };
-char *net_area(const struct net_engine *self, uint64_t round, enum net_area area);
+
+static inline char *net_area(const struct net_engine *self, uint64_t round, enum net_area area)
+{
+    return self->areas + (round % NET_ROUNDS * NET_AREAS + area) * self->area_bytes;
+}
+
+static inline struct net_chunk net_chunk_of(const struct net_engine *self, uint64_t round)
+{
+    const size_t offset = (round - self->first_round) * self->plan.stride;
+
+    return (struct net_chunk){round, offset,
+                              tutti_min(self->plan.stride, self->plan.bytes - offset)};
+}
 
 /* link.c */
-size_t net_tell_address(struct tutti_rpc_handler *handler, int from, const void *question,
-                        size_t size, void *answer);
+void net_tell_address(struct tutti_rpc_handler *handler, const struct tutti_rpc_request *request);
 /* Returns false, and must be called again, if there is no connection yet. `tag` has 50 bits. */
 bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t tag,
               const void *data, size_t bytes, bool confirmed, struct net_transfer *transfer);
@@ -160,11 +171,10 @@ void net_disconnect(struct net_engine *self);
 
 /* collective.c */
 tutti_step net_collective_step(struct net_engine *self, const struct tutti_op *op);
-struct net_chunk net_chunk_of(const struct net_engine *self, uint64_t round);
-/* Reduces self->sources, one for each host, into a result. */
-void net_reduce_hosts(const struct net_engine *self, char *result, size_t bytes);
 
 /* round.c */
+/* Reduces self->sources, one for each host, into a result. */
+void net_reduce_hosts(const struct net_engine *self, char *result, size_t bytes);
 bool net_has_active_round(const struct net_engine *self);
 /* Which copies this rank is spared as a leader: it reduces from its own buffer, or also sends from
  * there, or receives into it. */
@@ -178,8 +188,8 @@ bool net_rounds_advance(struct net_engine *self);
 tutti_step net_pair_step(struct net_engine *self, struct net_lane *lane, struct tutti_op *op);
 
 /* diagnose.c */
-size_t net_tell_op_headers(struct tutti_rpc_handler *handler, int from, const void *question,
-                           size_t size, void *answer);
+void net_tell_op_headers(struct tutti_rpc_handler *handler,
+                         const struct tutti_rpc_request *request);
 void net_diagnose(struct net_engine *self);
 void net_diagnose_end(struct net_engine *self);
 

@@ -147,6 +147,34 @@ static bool pairwise_send(struct net_engine *self, struct net_round *round_state
     return true;
 }
 
+static void sums_divide(tutti_type type, char *sums, size_t bytes, int ranks)
+{
+    switch (type) {
+#define X(name, size)                                              \
+    case TUTTI_##name:                                             \
+        for (size_t i = 0; i < bytes / size; i++)                  \
+            ((name##_t *)sums)[i] = ((name##_t *)sums)[i] / ranks; \
+        break;
+        TUTTI_INTEGER_TYPES(X)
+#undef X
+    default:
+        break;
+    }
+}
+
+/* Each host has applied its ranks' scalars already. */
+void net_reduce_hosts(const struct net_engine *self, char *result, size_t bytes)
+{
+    const struct tutti_call *call = &self->op->call;
+    const tutti_redop arithmetic = tutti_call_arithmetic(call);
+    const bool sums = arithmetic == TUTTI_AVG || arithmetic == TUTTI_PREMULSUM;
+    tutti_reduce_run(self->loops->reduce[call->type][sums ? TUTTI_SUM : arithmetic],
+                     &(struct tutti_reduce_args){self->sources, &result, self->rank_map->hosts, 1,
+                                                 .bytes = bytes});
+    if (arithmetic == TUTTI_AVG)
+        sums_divide(call->type, result, bytes, self->rank_map->size);
+}
+
 /* Works out this host's slice of the result, and makes that what is sent next. */
 static void reduce_slice(struct net_engine *self, struct net_round *round_state)
 {

@@ -1,6 +1,7 @@
 #include "engine/gpu/common/share.h"
 
 #include "cuda/memory.h"
+#include "mem/cuda_ipc.h"
 
 #include <stdlib.h>
 
@@ -66,7 +67,9 @@ static bool add_export(struct cuda_exports *exports, const struct tutti_allocati
                        unsigned *index)
 {
     struct cuda_export made = {.base = allocation->base};
-    if (tutti_cu.ipc_export(&made.handle, made.base))
+    tutti_error ignored;
+
+    if (tutti_ipc_export(made.base, &made.handle, &ignored))
         return false;
     retire_freed(exports); /* a new allocation often follows the end of an old one */
     *index = find_export(exports, 0);
@@ -107,13 +110,12 @@ static tutti_status open_import(struct cuda_imports *imports, int owner,
     struct cuda_import *import = tutti_sys_alloc(sizeof(*import), err);
     if (!import)
         return TUTTI_E_SYSTEM;
-    cu_result result =
-        tutti_cu.ipc_open(&import->base, buffer->handle, TUTTI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    if (result) {
+
+    const tutti_status status = tutti_ipc_import(&buffer->handle, &import->base, err);
+    if (status) {
         free(import);
-        tutti_cu_fail(result, "open its IPC handle", err);
-        tutti_error_prefix(err, "map a buffer of rank %d", owner);
-        return result == TUTTI_CUDA_ERROR_ALREADY_MAPPED ? TUTTI_E_USAGE : TUTTI_E_CUDA;
+        tutti_error_prefix(err, "map a buffer of %s", tutti_rank_name(owner).text);
+        return status;
     }
     import->id = buffer->id;
     import->owner = owner;
@@ -162,7 +164,7 @@ static void close_first(struct cuda_import **link)
 {
     struct cuda_import *import = *link;
     *link = import->next;
-    tutti_cu.ipc_close(import->base);
+    tutti_ipc_unmap(import->base);
     free(import);
 }
 

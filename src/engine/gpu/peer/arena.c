@@ -32,13 +32,14 @@ tutti_status tutti_peer_gpu_check(const struct cuda_gpu_info *topology, int rank
                           TUTTI_PEER_RANKS);
     for (int rank = 0; rank < ranks; rank++) {
         if (topology[rank].ordinal < 0)
-            return tutti_fail(err, TUTTI_E_USAGE, 0, "rank %d had chosen no GPU at init", rank);
+            return tutti_fail(err, TUTTI_E_USAGE, 0, "%s had chosen no GPU at init",
+                              tutti_rank_name(rank).text);
     }
     for (int pair = 0; pair < ranks * ranks; pair++) {
         if (cuda_link_between(&topology[pair / ranks], &topology[pair % ranks]) < needed)
-            return tutti_fail(err, TUTTI_E_USAGE, 0,
-                              "rank %d has no peer access to the GPU of rank %d, or can't see it",
-                              pair / ranks, pair % ranks);
+            return tutti_fail(
+                err, TUTTI_E_USAGE, 0, "%s has no peer access to the GPU of %s, or can't see it",
+                tutti_rank_name(pair / ranks).text, tutti_rank_name(pair % ranks).text);
     }
     if (blocks_that_fit(topology, ranks) < tutti_lane_count(ranks))
         return tutti_fail(err, TUTTI_E_USAGE, 0, "the kernels of %d ranks don't fit on one GPU",
@@ -58,8 +59,8 @@ static size_t lay_out(const struct peer_engine *self, struct tutti_peer_geometry
 {
     const uint64_t *settings = self->base.node->agreed->value;
     const size_t ranks = self->size, staging = settings[TUTTI_SET_GPU_STAGING_BYTES];
-    const size_t fit = blocks_that_fit(self->topology, self->size);
-    const bool one_gpu = cuda_most_on_one_gpu(self->topology, self->size) == self->size;
+    const size_t fit = blocks_that_fit(self->base.topology, self->size);
+    const bool one_gpu = cuda_most_on_one_gpu(self->base.topology, self->size) == self->size;
     size_t blocks = settings[TUTTI_SET_GPU_BLOCKS];
     if (!blocks)
         blocks = one_gpu ? fit / 2 : tutti_min(fit / 2, LINK_BLOCKS);
@@ -87,10 +88,10 @@ static tutti_status open_neighbours(struct peer_resources *resources,
 {
     for (int rank = 0; rank < self->size; rank++) {
         if (!tutti_node_is_same_process(self->base.node, rank) ||
-            self->topology[rank].ordinal == resources->base.device->ordinal)
+            self->base.topology[rank].ordinal == resources->base.device->ordinal)
             continue;
         tutti_status status =
-            tutti_device_open(self->topology[rank].ordinal, &resources->neighbours[rank], err);
+            tutti_device_open(self->base.topology[rank].ordinal, &resources->neighbours[rank], err);
         if (status)
             return status;
         cu_result result = tutti_cu.peer_enable(resources->neighbours[rank]->context, 0);
@@ -141,7 +142,7 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     tutti_device_leave(base->device, before);
     if (status)
         return status;
-    self->launch.joint = &resources->joint;
+    self->base.launch.joint = &resources->joint;
     self->resources = resources;
     return TUTTI_OK;
 }
@@ -178,7 +179,7 @@ tutti_status peer_resources_join(struct peer_engine *self, tutti_error *err)
     static const struct cuda_resources_ops ops = {
         .common = false, resources_add_rank, peer_is_waiting, arena_release};
     return cuda_resources_join(&ops, sizeof(struct peer_resources), self->base.node,
-                               self->topology[self->rank].ordinal, self, err);
+                               self->base.topology[self->rank].ordinal, self, err);
 }
 
 static tutti_status import_arena(struct peer_engine *self, int rank, tutti_error *err)
@@ -188,7 +189,7 @@ static tutti_status import_arena(struct peer_engine *self, int rank, tutti_error
     cu_address address = 0;
     pthread_mutex_lock(&resources->lock);
     tutti_status status = cuda_import(&resources->imports, rank, arena, true, &address, err);
-    if (!status && self->launch.capture_id)
+    if (!status && self->base.launch.capture_id)
         cuda_import_keep(&resources->imports, rank, arena);
     pthread_mutex_unlock(&resources->lock);
     self->plan.arenas[rank] = address;
@@ -202,14 +203,14 @@ static tutti_status arena_map(struct peer_engine *self, int rank, tutti_error *e
     const uint32_t state = entry->state;
     if (state == PEER_UNABLE) {
         *err = entry->inability;
-        return tutti_error_prefix(err, "set up the GPU of rank %d", rank);
+        return tutti_error_prefix(err, "set up the GPU of %s", tutti_rank_name(rank).text);
     }
     if (state != PEER_READY)
         return TUTTI_IN_PROGRESS;
     if (tutti_node_is_same_process(self->base.node, rank))
         self->plan.arenas[rank] = entry->arena.address;
     if (self->plan.arenas[rank] &&
-        (!self->launch.capture_id || tutti_node_is_same_process(self->base.node, rank)))
+        (!self->base.launch.capture_id || tutti_node_is_same_process(self->base.node, rank)))
         return TUTTI_OK;
     tutti_status status = import_arena(self, rank, err);
     return status && entry->state == PEER_CLOSED ? TUTTI_IN_PROGRESS : status;
@@ -227,7 +228,7 @@ static tutti_status arena_outwait(struct peer_engine *self)
 tutti_status peer_map_arenas(struct peer_engine *self, tutti_error *err)
 {
     uint32_t needed = 1U << self->rank;
-    for (const struct tutti_op *op = self->launch.first; op; op = op->next)
+    for (const struct tutti_op *op = self->base.launch.first; op; op = op->next)
         needed |= tutti_op_lane(op) ? 1U << op->peer : ~0U;
     tutti_status status = TUTTI_OK;
     for (int rank = 0; rank < self->size && !status; rank++)

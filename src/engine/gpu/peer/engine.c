@@ -19,26 +19,6 @@ static size_t shared_bytes(int ranks)
     return ranks <= TUTTI_PEER_RANKS ? ranks * each : 0;
 }
 
-static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
-                                struct tutti_engine **out, tutti_error *err)
-{
-    struct peer_engine *self = tutti_sys_alloc(sizeof(*self), err);
-    (void)device;
-    if (!self)
-        return TUTTI_E_SYSTEM;
-    self->base = (struct tutti_engine){&tutti_peer_gpu_engine, node, "peer_gpu"};
-    self->rank = node->rank;
-    self->size = node->size;
-    self->shared = shared;
-    *out = &self->base;
-    return TUTTI_OK;
-}
-
-void tutti_peer_gpu_brief(struct tutti_engine *engine, const struct cuda_gpu_info *topology)
-{
-    engine_of(engine)->topology = topology;
-}
-
 static void engine_run_tasks(void *engine)
 {
     struct peer_engine *self = engine;
@@ -48,7 +28,7 @@ static void engine_run_tasks(void *engine)
     cuda_unmap_lock_leave();
 }
 
-static tutti_status set_up(struct peer_engine *self, tutti_error *err)
+static tutti_status engine_set_up(struct peer_engine *self, tutti_error *err)
 {
     self->holders = tutti_sys_alloc(sizeof(*self->holders), err);
     if (!self->holders)
@@ -59,35 +39,49 @@ static tutti_status set_up(struct peer_engine *self, tutti_error *err)
         return status;
     self->plan.rank = self->rank;
     self->plan.report = self->resources->device_report;
-    self->plan.timeout = self->topology[self->rank].under_mps ? orphan_timeout : 0;
-    return cuda_worker_start(&self->worker, self->base.node, &self->resources->base,
-                             engine_run_tasks, self, err);
+    self->plan.timeout = self->base.topology[self->rank].under_mps ? orphan_timeout : 0;
+    return cuda_engine_bind(&self->base, &self->resources->base, engine_run_tasks, err);
 }
 
-/* All is set up now, so that no call waits for a peer's program. An error is left for the first
- * operation on the GPU, of any rank. */
-static void engine_formed(struct tutti_engine *engine)
+static tutti_status engine_open(const struct tutti_engine_setup *setup, struct tutti_engine **out,
+                                tutti_error *err)
 {
-    struct peer_engine *self = engine_of(engine);
+    const struct tutti_node *node = setup->node;
+
+    if (tutti_peer_gpu_check(setup->topology, node->size, CUDA_LINK_ACCESS, err))
+        return tutti_error_prefix(err, "TUTTI_GPU_ENGINE is peer");
+    struct peer_engine *self =
+        cuda_engine_create(&tutti_peer_gpu_engine, "peer_gpu", sizeof(*self), setup, err);
+    if (!self)
+        return TUTTI_E_SYSTEM;
+
+    self->rank = node->rank;
+    self->size = node->size;
     self->rank_shared = (struct peer_rank_shared *)(peer_export_tables(self) + self->size);
     cuda_exports_open(&self->exports, &peer_export_tables(self)[self->rank]);
+
+    /* All is set up now, so that no call waits for a peer's program. An error is left for the first
+     * operation on the GPU, of any rank. */
     struct peer_rank_shared *entry = &self->rank_shared[self->rank];
-    entry->state = set_up(self, &entry->inability) ? PEER_UNABLE : PEER_READY;
+    entry->state = engine_set_up(self, &entry->inability) ? PEER_UNABLE : PEER_READY;
+
+    *out = &self->base.engine;
+    return TUTTI_OK;
 }
 
 static void engine_start(struct tutti_op *op)
 {
     struct peer_engine *self = engine_of(op->engine);
     tutti_error err;
-    if (!self->worker.runs)
+    if (!cuda_engine_is_bound(&self->base))
         tutti_node_fail(self->base.node, &self->rank_shared[self->rank].inability);
-    else if (cuda_launch_start(&self->launch, op, self->resources->base.device, true, &err))
+    else if (cuda_launch_start(&self->base.launch, op, self->resources->base.device, true, &err))
         tutti_node_fail(self->base.node, &err);
 }
 
 static tutti_step engine_step(struct tutti_op *op)
 {
-    return cuda_launch_step(&engine_of(op->engine)->launch, op, peer_queue);
+    return cuda_launch_step(&engine_of(op->engine)->base.launch, op, peer_queue);
 }
 
 static tutti_status engine_end_launch(struct tutti_engine *engine, tutti_error *err)
@@ -96,50 +90,43 @@ static tutti_status engine_end_launch(struct tutti_engine *engine, tutti_error *
     const bool order_event_awaited = self->order_event_awaited;
     self->order_event_awaited = false;
     return order_event_awaited
-               ? cuda_order_event_record(&self->resources->order_event, &self->launch, err)
+               ? cuda_order_event_record(&self->resources->order_event, &self->base.launch, err)
                : TUTTI_OK;
 }
 
 static void engine_finish(struct tutti_op *op)
 {
-    cuda_launch_finish(&engine_of(op->engine)->launch, op, engine_end_launch);
+    cuda_launch_finish(&engine_of(op->engine)->base.launch, op, engine_end_launch);
 }
 
-/* Kernels may still be queued, and they will find nobody to release them later. */
-static void wind_up(struct peer_engine *self)
+static void engine_close(struct tutti_engine *engine)
 {
+    struct peer_engine *self = engine_of(engine);
     struct peer_rank_shared *entry = &self->rank_shared[self->rank];
+
+    /* Kernels may still be queued, and they will find nobody to release them later. */
     if (entry->state == PEER_READY)
         entry->state = PEER_CLOSED;
     peer_release(self);
-    cuda_worker_stop(&self->worker);
-    cuda_exports_close(&self->exports);
-    if (self->resources) {
-        self->resources->base.captures = 0;
-        cuda_resources_leave(&self->resources->base);
-    }
-    cuda_reclaim(CUDA_RECLAIM_IDLY);
-}
 
-static void close_engine(struct tutti_engine *engine)
-{
-    struct peer_engine *self = engine_of(engine);
-    wind_up(self);
+    cuda_engine_unbind(&self->base);
+    cuda_exports_close(&self->exports);
+    if (self->resources)
+        self->resources->base.captures = 0;
     if (self->holders)
         peer_drop_holder(self->holders);
     free(self->entries);
-    free(self);
+    cuda_engine_destroy(&self->base, self->resources ? &self->resources->base : NULL);
 }
 
 const struct tutti_engine_ops tutti_peer_gpu_engine = {
     .stream_ordered = true,
     .shared_bytes = shared_bytes,
-    .open = open_engine,
-    .formed = engine_formed,
+    .open = engine_open,
     .start = engine_start,
     .step = engine_step,
     .finish = engine_finish,
     .poll = peer_poll,
     .find_stall = peer_find_stall,
-    .close = close_engine,
+    .close = engine_close,
 };

@@ -9,9 +9,7 @@
 #ifndef TUTTI_ENGINE_GPU_PEER_PEER_H
 #define TUTTI_ENGINE_GPU_PEER_PEER_H
 
-#include "engine/gpu/common/cuda_worker.h"
-#include "engine/gpu/common/engines.h"
-#include "engine/gpu/common/launch.h"
+#include "engine/gpu/common/engine.h"
 #include "engine/gpu/common/op_signature.h"
 #include "engine/gpu/peer/plan.h"
 
@@ -61,21 +59,17 @@ struct peer_resources {
 };
 
 struct peer_engine {
-    struct tutti_engine base;
+    struct cuda_engine base;
     int rank, size;
-    char *shared;
     struct peer_rank_shared *rank_shared;
-    const struct cuda_gpu_info *topology;
-    struct peer_resources *resources; /* set in formed(), if at all */
+    struct peer_resources *resources; /* set when it is opened, if at all */
     struct cuda_exports exports;
-    struct cuda_worker worker;
     /* The engine and each launch in a graph that lives. Whoever drops the last frees it. */
     _Atomic int *holders;
     /* Under the resource set's lock. */
     uint64_t offers_seen[TUTTI_PEER_RANKS];
     bool mapping_failed;
     /* The calling thread's. */
-    struct cuda_launch launch;
     struct tutti_peer_plan plan;
     union tutti_peer_entry *entries;
     size_t entry_room;
@@ -83,7 +77,6 @@ struct peer_engine {
     int64_t obstructed_since; /* by a stale mapping */
     int64_t offered_at[CUDA_EXPORTS];
     /* The watchdog's. */
-    int stalled_lane;
     uint32_t left_earlier; /* a bit for each rank, */
     uint64_t looks_then;   /* and the stalled lane's looks when the last was added */
 };
@@ -98,7 +91,7 @@ static inline _Atomic uint64_t *peer_word(const uint64_t *word)
  * shared entries. */
 static inline struct tutti_peer_report *peer_report_of(const struct peer_engine *self, int rank)
 {
-    return (struct tutti_peer_report *)(self->shared + (size_t)rank * TUTTI_PAGE);
+    return (struct tutti_peer_report *)(self->base.shared + (size_t)rank * TUTTI_PAGE);
 }
 
 static inline struct cuda_export_table *peer_export_tables(const struct peer_engine *self)

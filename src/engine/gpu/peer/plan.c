@@ -26,7 +26,8 @@ static struct tutti_peer_op plan_describe(const struct peer_engine *self, const 
     const struct tutti_call *call = &op->call;
     const struct tutti_shape *shape = &tutti_shapes[call->kind];
     const struct tutti_peer_geometry *geometry = &self->plan.geometry;
-    const struct cuda_op_signature signature = cuda_op_signature_of(call, self->launch.capture_id);
+    const struct cuda_op_signature signature =
+        cuda_op_signature_of(call, self->base.launch.capture_id);
     const bool is_pair = tutti_op_lane(op);
     const size_t bytes = tutti_call_bytes(call);
     return (struct tutti_peer_op){
@@ -53,7 +54,7 @@ static struct tutti_peer_op plan_describe(const struct peer_engine *self, const 
 static tutti_status make_room(struct peer_engine *self, tutti_error *err)
 {
     size_t ops = 0, entries = 0;
-    for (const struct tutti_op *op = self->launch.first; op; op = op->next, ops++)
+    for (const struct tutti_op *op = self->base.launch.first; op; op = op->next, ops++)
         entries += 1 + view_entries(self, op);
     if (ops > TUTTI_PEER_ENTRIES)
         return tutti_fail(err, TUTTI_E_USAGE, 0,
@@ -77,7 +78,7 @@ static void list_ops(struct peer_engine *self)
         unsigned place; /* in the plan */
     } lanes[TUTTI_PEER_LANES] = {0};
     plan->entry_count = plan->lane_count = 0;
-    for (const struct tutti_op *op = self->launch.first; op; op = op->next) {
+    for (const struct tutti_op *op = self->base.launch.first; op; op = op->next) {
         const unsigned lane = tutti_op_lane(op), entry = plan->entry_count++;
         if (lanes[lane].latest) {
             lanes[lane].latest->next = entry;
@@ -98,7 +99,7 @@ static bool list_views(struct peer_engine *self)
     struct tutti_peer_plan *plan = &self->plan;
     union tutti_peer_entry *entry = self->entries;
     bool is_final = true;
-    for (const struct tutti_op *op = self->launch.first; op; op = op->next, entry++) {
+    for (const struct tutti_op *op = self->base.launch.first; op; op = op->next, entry++) {
         struct tutti_peer_view views[TUTTI_PEER_RANKS] = {0};
         const size_t count = view_entries(self, op);
         if (entry->op.shape & TUTTI_PEER_EAGER || plan->entry_count + count > TUTTI_PEER_ENTRIES)
@@ -141,7 +142,7 @@ static cu_result hand_over_entries(struct peer_engine *self)
                                        .count = tutti_min(count - first, TUTTI_PEER_NOTE_ENTRIES)};
         memcpy(note.entries, self->entries + first, sizeof(note.entries));
         result = tutti_device_run(resources->base.device, TUTTI_KERNEL_NOTE, 1,
-                                  TUTTI_PEER_NOTE_ENTRIES, self->launch.stream, &note);
+                                  TUTTI_PEER_NOTE_ENTRIES, self->base.launch.stream, &note);
     }
     return result;
 }
@@ -156,19 +157,19 @@ static tutti_status tie_to_graph(struct peer_engine *self, tutti_error *err)
 {
     ++*self->holders;
     self->resources->base.captures = 1;
-    return cuda_launch_tie(&self->launch, self->holders, peer_drop_holder, err);
+    return cuda_launch_tie(&self->base.launch, self->holders, peer_drop_holder, err);
 }
 
 static tutti_status plan_launch(struct peer_engine *self, tutti_error *err)
 {
     struct peer_resources *resources = self->resources;
     struct tutti_peer_plan *plan = &self->plan;
-    const bool captured = self->launch.capture_id;
+    const bool captured = self->base.launch.capture_id;
     unsigned blocks = 0;
     for (unsigned i = 0; i < plan->lane_count; blocks += plan->lanes[i++].blocks)
         plan->lanes[i].first_block = blocks;
     if ((captured && tie_to_graph(self, err)) ||
-        cuda_order_event_wait(&resources->order_event, &self->launch, err))
+        cuda_order_event_wait(&resources->order_event, &self->base.launch, err))
         return TUTTI_E_CUDA;
     self->order_event_awaited = true;
     plan->seq = captured ? 0 : ++resources->issued;
@@ -177,7 +178,7 @@ static tutti_status plan_launch(struct peer_engine *self, tutti_error *err)
     if (!result)
         result = (captured ? tutti_device_run : tutti_device_run_early)(
             resources->base.device, TUTTI_KERNEL_PEER, blocks, TUTTI_PEER_THREADS,
-            self->launch.stream, plan);
+            self->base.launch.stream, plan);
     if (result && !captured)
         resources->issued--;
     return tutti_cu_check(result, "launch a kernel", err);
@@ -202,7 +203,7 @@ tutti_step peer_queue(struct tutti_engine *engine)
     struct peer_engine *self = (struct peer_engine *)engine;
     const struct peer_resources *resources = self->resources;
     tutti_error err;
-    if (!self->launch.capture_id &&
+    if (!self->base.launch.capture_id &&
         resources->issued - *peer_word(&resources->report->finished) >= LAUNCHES_AHEAD)
         return TUTTI_STEP_POLLING;
     if (self->obstructed_since && !cuda_reclaim(CUDA_RECLAIM_ALL))

@@ -28,8 +28,8 @@ static void read_report(struct peer_engine *self)
     if (!*peer_word(&self->resources->report->gave_up))
         return;
     tutti_error_set(&err, TUTTI_E_TIMEOUT, 0,
-                    "the kernel of rank %d gave up waiting while all ranks were stopped",
-                    self->rank);
+                    "the kernel of %s gave up waiting while all ranks were stopped",
+                    tutti_rank_name(self->rank).text);
     tutti_node_fail(self->base.node, &err);
 }
 
@@ -60,19 +60,19 @@ static void count_graphs(struct peer_engine *self)
 bool peer_poll(struct tutti_engine *engine, bool hurry)
 {
     struct peer_engine *self = (struct peer_engine *)engine;
-    if (!self->worker.runs)
+    if (!cuda_engine_is_bound(&self->base))
         return false;
     for (int rank = 0; rank < self->size; rank++)
         ++*peer_word(&peer_report_of(self, rank)->pulse);
     if (!tutti_node_failed(engine->node))
         read_report(self);
-    const bool due = cuda_release_is_due(&self->worker, engine->node, hurry);
+    const bool due = cuda_engine_release_is_due(&self->base, hurry);
     const uint64_t finished = *peer_word(&self->resources->report->finished);
     if (due)
         peer_release(self);
     count_graphs(self);
-    return cuda_worker_watch(&self->worker, peer_is_waiting(&self->resources->base)) &&
-           !(due && cuda_release_is_stuck(&self->worker, finished));
+    return cuda_engine_note_pending(&self->base, peer_is_waiting(&self->resources->base)) &&
+           !(due && cuda_engine_release_is_stuck(&self->base, finished));
 }
 
 /* A rank that has left may have done its part since the kernel's last look. So it is missing only
@@ -88,12 +88,15 @@ static bool is_surely_missing(struct peer_engine *self, int rank, uint64_t looks
     return looks >= self->looks_then + 2;
 }
 
-static bool find_in_lane(struct peer_engine *self, int lane, struct tutti_stall *stall)
+static bool lane_find_stall(struct cuda_engine *engine, int lane, struct tutti_stall *stall)
 {
+    struct peer_engine *self = (struct peer_engine *)engine;
     const struct tutti_peer_lane_report *report = &self->resources->report->lanes[lane];
     const uint64_t looks = *peer_word(&report->looks), missing = *peer_word(&report->missing);
-    if (!missing)
+    if (!missing) {
+        self->left_earlier = 0;
         return false;
+    }
     const struct cuda_op_signature signature = read_signature(report->signature);
     cuda_op_signature_stall(&signature, lane, stall);
     for (int member = 0; member < peer_members(self, lane); member++) {
@@ -105,13 +108,7 @@ static bool find_in_lane(struct peer_engine *self, int lane, struct tutti_stall 
 
 bool peer_find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
 {
-    struct peer_engine *self = (struct peer_engine *)engine;
-    const int lanes = tutti_lane_count(self->size);
-    for (int tried = 0; self->worker.runs && tried < lanes; tried++) {
-        if (find_in_lane(self, self->stalled_lane, stall))
-            return true;
-        self->stalled_lane = (self->stalled_lane + 1) % lanes;
-        self->left_earlier = 0;
-    }
-    return false;
+    struct cuda_engine *base = (struct cuda_engine *)engine;
+
+    return cuda_engine_is_bound(base) && cuda_engine_find_stall(base, lane_find_stall, stall);
 }

@@ -1,7 +1,6 @@
 #include "engine/gpu/relay/relay.h"
 
 #include "cuda/program_device.h"
-#include "engine/choice.h"
 
 #include <stdlib.h>
 
@@ -18,76 +17,77 @@ static size_t reached_bytes(int ranks)
 
 static size_t shared_bytes(int ranks)
 {
-    return reached_bytes(ranks) + tutti_for_host_memory.shared_bytes(ranks);
+    return reached_bytes(ranks) + tutti_network_engine.shared_bytes(ranks);
 }
 
-static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
-                                struct tutti_engine **out, tutti_error *err)
+static bool rank_has_neighbours(const struct tutti_node *node, const struct cuda_gpu_info *topology)
 {
-    struct relay_engine *self = tutti_sys_alloc(sizeof(*self), err);
-    if (!self)
-        return TUTTI_E_SYSTEM;
-    self->base = (struct tutti_engine){&tutti_relay_engine, node, "relay"};
-    self->ordinal = device;
-    self->shared = shared;
-    self->reached = node->rank_map.hosts == 1 ? (_Atomic uint32_t *)shared : NULL;
-    pthread_mutex_init(&self->lock, NULL);
-    *out = &self->base;
-    return TUTTI_OK;
-}
-
-void tutti_relay_brief(struct tutti_engine *engine, const struct cuda_gpu_info *topology)
-{
-    const struct tutti_node *node = engine->node;
     const struct cuda_gpu_info *own = &topology[node->rank];
+
     for (int rank = 0; rank < node->size; rank++) {
-        if (rank != node->rank && tutti_node_is_same_process(node, rank))
-            engine_of(engine)->has_neighbours |= own->ordinal < 0 || topology[rank].ordinal < 0 ||
-                                                 cuda_same_gpu(own, &topology[rank]);
+        if (rank != node->rank && tutti_node_is_same_process(node, rank) &&
+            (own->ordinal < 0 || topology[rank].ordinal < 0 || cuda_same_gpu(own, &topology[rank])))
+            return true;
     }
+    return false;
 }
 
 /* Between hosts it takes a worker and connections of its own, which a job on host memory is spared.
  * Peers keep asking for its address until it is there. */
-static tutti_status open_inner(struct relay_engine *self, tutti_error *err)
+static tutti_status engine_open_inner(struct relay_engine *self, tutti_error *err)
 {
     struct tutti_node *node = self->base.node;
+    const struct tutti_engine_setup setup = {
+        .node = node, .shared = self->base.shared + reached_bytes(node->size)};
     struct tutti_engine *inner;
-    tutti_status status =
-        tutti_for_host_memory.open(node, self->shared + reached_bytes(node->size), -1, &inner, err);
-    if (status)
-        return status;
-    inner->ops->formed(inner);
-    self->inner = inner;
-    return TUTTI_OK;
+
+    tutti_status status = self->inner_ops->open(&setup, &inner, err);
+    if (!status)
+        self->inner = inner;
+    return status;
 }
 
-/* Loading the kernels waits for the GPU, so it is best done now. An error is left for the first
- * operation to meet again. */
-static void engine_formed(struct tutti_engine *engine)
+static tutti_status engine_open(const struct tutti_engine_setup *setup, struct tutti_engine **out,
+                                tutti_error *err)
 {
-    struct relay_engine *self = engine_of(engine);
+    const struct tutti_node *node = setup->node;
     tutti_error ignored;
-    if (engine->node->uses_gpu && self->ordinal >= 0 && !open_inner(self, &ignored))
+
+    struct relay_engine *self =
+        cuda_engine_create(&tutti_relay_engine, "relay", sizeof(*self), setup, err);
+    if (!self)
+        return TUTTI_E_SYSTEM;
+
+    self->inner_ops = setup->for_host_memory;
+    self->reached = tutti_node_spans_hosts(node) ? NULL : (_Atomic uint32_t *)setup->shared;
+    self->has_neighbours = rank_has_neighbours(node, setup->topology);
+    pthread_mutex_init(&self->lock, NULL);
+
+    /* Loading the kernels waits for the GPU, so it is best done now. An error is left for the first
+     * operation to meet again. */
+    if (node->uses_gpu && setup->device >= 0 && !engine_open_inner(self, &ignored))
         relay_resources_join(self, &ignored);
+
+    *out = &self->base.engine;
+    return TUTTI_OK;
 }
 
 static tutti_status engine_bind(struct relay_engine *self, const struct tutti_op *op,
                                 tutti_error *err)
 {
     struct tutti_node *node = self->base.node;
-    if (self->ordinal < 0)
-        self->ordinal = cuda_ordinal_for(op);
+    if (self->base.ordinal < 0)
+        self->base.ordinal = cuda_ordinal_for(op);
     if (!self->all_signatures)
         self->all_signatures =
             tutti_sys_alloc(node->rank_map.size * sizeof(*self->all_signatures), err);
     if (!self->all_signatures)
         return TUTTI_E_SYSTEM;
-    tutti_status status = self->inner ? TUTTI_OK : open_inner(self, err);
+    tutti_status status = self->inner ? TUTTI_OK : engine_open_inner(self, err);
     if (!status && !self->resources)
         status = relay_resources_join(self, err);
-    if (!status && !self->worker.runs)
-        status = cuda_worker_start(&self->worker, node, &self->resources->base, NULL, NULL, err);
+    if (!status && !cuda_engine_is_bound(&self->base))
+        status = cuda_engine_bind(&self->base, &self->resources->base, NULL, err);
     return status ? status : relay_proxy_start(self, err);
 }
 
@@ -95,12 +95,12 @@ static void engine_start(struct tutti_op *op)
 {
     struct relay_engine *self = engine_of(op->engine);
     tutti_error err;
-    tutti_status status = self->proxy.runs ? TUTTI_OK : engine_bind(self, op, &err);
-    if (!self->launch.first)
+    tutti_status status = self->proxy.thread.is_started ? TUTTI_OK : engine_bind(self, op, &err);
+    if (!self->base.launch.first)
         self->host_waits = self->has_neighbours;
     if (!status) {
-        self->host_waits |= tutti_wait_blocks_other_devices(self->ordinal, op->stream);
-        status = cuda_launch_start(&self->launch, op, self->resources->base.device,
+        self->host_waits |= tutti_wait_blocks_other_devices(self->base.ordinal, op->stream);
+        status = cuda_launch_start(&self->base.launch, op, self->resources->base.device,
                                    !self->host_waits, &err);
     }
     if (status)
@@ -114,7 +114,7 @@ static tutti_step engine_queue(struct tutti_engine *engine)
 
 static tutti_step engine_step(struct tutti_op *op)
 {
-    return cuda_launch_step(&engine_of(op->engine)->launch, op, engine_queue);
+    return cuda_launch_step(&engine_of(op->engine)->base.launch, op, engine_queue);
 }
 
 static tutti_status engine_end_launch(struct tutti_engine *engine, tutti_error *err)
@@ -124,7 +124,7 @@ static tutti_status engine_end_launch(struct tutti_engine *engine, tutti_error *
 
 static void engine_finish(struct tutti_op *op)
 {
-    cuda_launch_finish(&engine_of(op->engine)->launch, op, engine_end_launch);
+    cuda_launch_finish(&engine_of(op->engine)->base.launch, op, engine_end_launch);
 }
 
 static bool engine_poll(struct tutti_engine *engine, bool hurry)
@@ -132,12 +132,12 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
     struct relay_engine *self = engine_of(engine);
     if (self->inner)
         self->inner->ops->poll(self->inner, hurry);
-    if (!self->proxy.runs)
+    if (!cuda_engine_is_bound(&self->base))
         return false;
-    const bool due = cuda_release_is_due(&self->worker, engine->node, hurry);
+    const bool due = cuda_engine_release_is_due(&self->base, hurry);
     self->proxy.release_is_due = due;
-    return cuda_worker_watch(&self->worker, relay_is_waiting(&self->resources->base)) &&
-           !(due && cuda_release_is_stuck(&self->worker, self->proxy.copy_rounds_opened));
+    return cuda_engine_note_pending(&self->base, relay_is_waiting(&self->resources->base)) &&
+           !(due && cuda_engine_release_is_stuck(&self->base, self->proxy.copy_rounds_opened));
 }
 
 static void find_missing(const struct relay_engine *self, int lane, struct tutti_stall *stall)
@@ -151,7 +151,7 @@ static void find_missing(const struct relay_engine *self, int lane, struct tutti
                                (int32_t)(own - self->reached[rank * lanes + their_lane]) > 0;
 }
 
-static bool find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
+static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
 {
     struct relay_engine *self = engine_of(engine);
     pthread_mutex_lock(&self->lock);
@@ -164,31 +164,29 @@ static bool find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
     return lane;
 }
 
-static void close_engine(struct tutti_engine *engine)
+static void engine_close(struct tutti_engine *engine)
 {
     struct relay_engine *self = engine_of(engine);
+    struct relay_resources *resources = self->resources;
+
     relay_proxy_stop(self);
-    cuda_worker_stop(&self->worker);
+    cuda_engine_unbind(&self->base);
     if (self->inner)
         self->inner->ops->close(self->inner);
-    if (self->resources) {
-        cuda_resources_leave(&self->resources->base);
-        cuda_reclaim(CUDA_RECLAIM_IDLY);
-    }
+
     pthread_mutex_destroy(&self->lock);
     free(self->all_signatures);
-    free(self);
+    cuda_engine_destroy(&self->base, resources ? &resources->base : NULL);
 }
 
 const struct tutti_engine_ops tutti_relay_engine = {
     .stream_ordered = true,
     .shared_bytes = shared_bytes,
-    .open = open_engine,
-    .formed = engine_formed,
+    .open = engine_open,
     .start = engine_start,
     .step = engine_step,
     .finish = engine_finish,
     .poll = engine_poll,
-    .find_stall = find_stall,
-    .close = close_engine,
+    .find_stall = engine_find_stall,
+    .close = engine_close,
 };

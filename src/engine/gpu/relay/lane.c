@@ -2,7 +2,7 @@
  * inner engine never sees, and each of the rest carries a piece. */
 #include "engine/gpu/relay/relay.h"
 
-#include "control/wait.h"
+#include "control/backoff.h"
 
 static bool is_receive(const struct relay_lane *lane)
 {

@@ -64,13 +64,13 @@ static tutti_status launch_plan(struct relay_engine *self, struct relay_launch *
                                 tutti_error *err)
 {
     size_t count = 0;
-    for (const struct tutti_op *op = self->launch.first; op; op = op->next)
+    for (const struct tutti_op *op = self->base.launch.first; op; op = op->next)
         count++;
     struct relay_launch *launch =
         tutti_sys_alloc(sizeof(*launch) + count * sizeof(*launch->ops), err);
     if (!launch)
         return TUTTI_E_SYSTEM;
-    for (const struct tutti_op *op = self->launch.first; op; op = op->next) {
+    for (const struct tutti_op *op = self->base.launch.first; op; op = op->next) {
         struct relay_op *copy = &launch->ops[launch->count++];
         *copy = (struct relay_op){op->call, (uintptr_t)op->send, (uintptr_t)op->recv, op->scalar,
                                   .scalar_is_address = op->scalar_is_address};
@@ -80,7 +80,7 @@ static tutti_status launch_plan(struct relay_engine *self, struct relay_launch *
             return status;
         }
     }
-    launch->replayed = self->launch.capture_id;
+    launch->replayed = self->base.launch.capture_id;
     launch->references = 2 + launch->replayed;
     link_and_count(self, launch);
     *out = launch;
@@ -101,7 +101,7 @@ static void launch_enlist(struct relay_engine *self, struct relay_launch *launch
     self->launches = self->queuing = launch;
     pthread_mutex_unlock(&self->lock);
     self->queued = 0;
-    relay_proxy_wake(&self->proxy);
+    tutti_worker_wake(&self->proxy.thread);
 }
 
 static cu_mem_op flag_op(const struct relay_resources *resources, unsigned operation, size_t offset,
@@ -123,10 +123,10 @@ static tutti_status launch_announce(struct relay_engine *self, tutti_error *err)
         FLAG_OP(resources, WRITE_VALUE_64, copy_list.unanswered, (uintptr_t)self->queuing),
         FLAG_OP(resources, WRITE_VALUE_64, plain_launches, resources->plain_launches)};
     const unsigned count = self->queuing->replayed ? 3 : 4;
-    if (cuda_order_event_wait(&resources->order_event, &self->launch, err))
+    if (cuda_order_event_wait(&resources->order_event, &self->base.launch, err))
         return TUTTI_E_CUDA;
     self->order_event_awaited = true;
-    return tutti_cu_check(tutti_cu.stream_mem_ops(self->launch.stream, count, ops, 0),
+    return tutti_cu_check(tutti_cu.stream_mem_ops(self->base.launch.stream, count, ops, 0),
                           "queue flag operations", err);
 }
 
@@ -138,7 +138,7 @@ static tutti_status launch_begin(struct relay_engine *self, tutti_error *err)
         return status;
     launch_enlist(self, launch);
     if (launch->replayed)
-        status = cuda_launch_tie(&self->launch, launch, drop_launch, err);
+        status = cuda_launch_tie(&self->base.launch, launch, drop_launch, err);
     if (!status)
         status = launch_announce(self, err);
     if (status && !launch->replayed) { /* the proxy will never hear of it */
@@ -154,7 +154,7 @@ static tutti_status queue_copy_round(struct relay_engine *self, tutti_error *err
 {
     const struct relay_resources *resources = self->resources;
     const uint64_t copy_round = self->queued;
-    cu_stream stream = self->launch.stream;
+    cu_stream stream = self->base.launch.stream;
     cu_mem_op wait = FLAG_OP(resources, WAIT_VALUE_64, go, copy_round + 1);
     cu_mem_op pass = FLAG_OP(resources, WRITE_VALUE_64, passed, copy_round + 1);
     struct tutti_move_plan plan = {resources->device_control +
@@ -205,6 +205,6 @@ tutti_status relay_launch_end(struct relay_engine *self, tutti_error *err)
     self->queuing = NULL;
     self->order_event_awaited = false;
     return order_event_awaited
-               ? cuda_order_event_record(&self->resources->order_event, &self->launch, err)
+               ? cuda_order_event_record(&self->resources->order_event, &self->base.launch, err)
                : TUTTI_OK;
 }

@@ -2,7 +2,7 @@
 #include "engine/gpu/relay/relay.h"
 
 #include "base/clock.h"
-#include "control/wait.h"
+#include "control/backoff.h"
 
 #define ALL_COPY_ROUNDS UINT64_C(0xffffffff)
 #define FOR_GOOD (UINT64_C(1) << 32)
@@ -181,61 +181,52 @@ static void show_stall(struct relay_engine *self, bool asleep)
 static void give_up(struct relay_engine *self)
 {
     tutti_error err;
-    tutti_error_set(&err, TUTTI_E_USAGE, 0, "rank %d destroyed its communicator during a replay",
-                    self->base.node->rank_map.rank);
+    tutti_error_set(&err, TUTTI_E_USAGE, 0, "%s destroyed its communicator during a replay",
+                    tutti_rank_name(self->base.node->rank_map.rank).text);
     tutti_node_fail(self->base.node, &err);
     self->proxy.release_is_due = true;
 }
 
-static void *proxy_run(void *arg)
+static void proxy_run(void *arg)
 {
     struct relay_engine *self = arg;
     struct relay_proxy *proxy = &self->proxy;
     const struct relay_resources *resources = self->resources;
-    struct tutti_wait wait = {0};
-    for (uint32_t wakeups = proxy->wakeups;; wakeups = proxy->wakeups) {
-        if (proxy->stopping && (!proxy->launch || self->worker.context_is_lost))
+    struct tutti_backoff backoff = {0};
+
+    for (;;) {
+        const bool is_stopping = tutti_worker_is_stopping(&proxy->thread);
+        if (is_stopping && (!proxy->launch || self->base.worker.context_is_lost))
             break;
-        if (proxy->stopping && !proxy->all_opened)
+        if (is_stopping && !proxy->all_opened)
             give_up(self);
         bool moved = proxy->launch ? advance_launch(self) : proxy_answer(self);
         bool idle = !relay_is_waiting(&resources->base) && !resources->base.captures;
         if (moved || idle)
-            wait = (struct tutti_wait){0};
-        show_stall(self, wait.nap);
+            backoff = (struct tutti_backoff){0};
+        show_stall(self, backoff.nap);
         if (!proxy->launch && !idle)
             proxy_reap(self);
         if (!moved && idle)
-            tutti_sys_futex_wait(&proxy->wakeups, wakeups, TUTTI_SECOND);
+            tutti_worker_sleep(&proxy->thread, TUTTI_SECOND);
         else if (!moved)
-            tutti_wait_pause(&wait, self->base.node, false);
+            tutti_backoff_pause(&backoff, self->base.node, false);
     }
     for (struct relay_lane *lane = proxy->launch ? proxy->lanes : NULL; lane; lane = lane->next)
         relay_lane_abandon(lane);
-    return NULL;
-}
-
-void relay_proxy_wake(struct relay_proxy *proxy)
-{
-    proxy->wakeups++;
-    tutti_sys_futex_wake(&proxy->wakeups);
 }
 
 tutti_status relay_proxy_start(struct relay_engine *self, tutti_error *err)
 {
-    tutti_status status =
-        tutti_sys_thread(&self->proxy.thread, "tutti-proxy", proxy_run, self, err);
-    self->proxy.runs = !status;
-    return status;
+    return tutti_worker_start(&self->proxy.thread, "tutti-proxy", proxy_run, self, err);
 }
 
 void relay_proxy_stop(struct relay_engine *self)
 {
-    if (!self->proxy.runs)
+    if (!self->proxy.thread.is_started)
         return;
-    self->proxy.stopping = true;
-    relay_proxy_wake(&self->proxy);
-    pthread_join(self->proxy.thread, NULL);
+
+    tutti_worker_stop(&self->proxy.thread);
     self->resources->control->go |= FOR_GOOD;
     self->resources->closed = true;
     while (self->launches)

@@ -17,9 +17,8 @@
 #ifndef TUTTI_ENGINE_GPU_RELAY_RELAY_H
 #define TUTTI_ENGINE_GPU_RELAY_RELAY_H
 
-#include "engine/gpu/common/cuda_worker.h"
-#include "engine/gpu/common/engines.h"
-#include "engine/gpu/common/launch.h"
+#include "base/worker.h"
+#include "engine/gpu/common/engine.h"
 #include "engine/gpu/common/op_signature.h"
 #include "engine/gpu/relay/copy_list.h"
 
@@ -98,11 +97,9 @@ struct relay_resources {
 };
 
 struct relay_proxy {
-    pthread_t thread;
-    atomic_bool runs;
+    struct tutti_worker thread;
     /* These guard no data. */
-    _Atomic uint32_t wakeups;
-    atomic_bool stopping, release_is_due;
+    atomic_bool release_is_due;
     _Atomic uint64_t copy_rounds_opened; /* in plain launches */
     /* Its own. */
     struct relay_launch *launch;
@@ -115,9 +112,8 @@ struct relay_proxy {
 };
 
 struct relay_engine {
-    struct tutti_engine base;
-    int ordinal;
-    char *shared;
+    struct cuda_engine base;
+    const struct tutti_engine_ops *inner_ops;
     _Atomic(struct tutti_engine *) inner; /* opened at first need; the watchdog polls it */
     /* For stall reports, on one host only: the operations that each rank and lane has reached. */
     _Atomic uint32_t *reached;
@@ -128,7 +124,6 @@ struct relay_engine {
     _Atomic(struct relay_resources *) resources;
     struct cuda_op_signature *all_signatures; /* by rank of the world */
     /* The calling thread's. */
-    struct cuda_launch launch;
     struct relay_launch *queuing;
     uint64_t queued;             /* copy rounds of that launch */
     uint64_t copy_rounds_queued; /* in plain launches */
@@ -139,7 +134,6 @@ struct relay_engine {
     const struct relay_lane *stalled_lane; /* NULL unless the proxy sleeps in `stalled` */
     struct cuda_op_signature stalled;
     struct relay_proxy proxy;
-    struct cuda_worker worker;
 };
 
 /* The stream writes the launch's address there. */
@@ -187,7 +181,6 @@ void relay_lane_abandon(struct relay_lane *lane);
 
 /* proxy.c */
 tutti_status relay_proxy_start(struct relay_engine *self, tutti_error *err);
-void relay_proxy_wake(struct relay_proxy *proxy);
 void relay_proxy_stop(struct relay_engine *self);
 
 #endif

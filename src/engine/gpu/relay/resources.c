@@ -77,7 +77,7 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     resources->control = control;
     if (status)
         return status;
-    self->launch.joint = &resources->joint;
+    self->base.launch.joint = &resources->joint;
     self->resources = resources;
     return TUTTI_OK;
 }
@@ -111,5 +111,5 @@ tutti_status relay_resources_join(struct relay_engine *self, tutti_error *err)
     const struct tutti_node *node = self->base.node;
     size_t lanes_bytes = tutti_lane_count(node->rank_map.size) * sizeof(struct relay_lane *);
     return cuda_resources_join(&ops, sizeof(struct relay_resources) + lanes_bytes, node,
-                               self->ordinal, self, err);
+                               self->base.ordinal, self, err);
 }

@@ -53,7 +53,7 @@ tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
     if (!capture)
         return TUTTI_E_SYSTEM;
     lane->unawaited = NULL;
-    return cuda_launch_tie(&self->launch, capture, gpu_capture_drop, err);
+    return cuda_launch_tie(&self->base.launch, capture, gpu_capture_drop, err);
 }
 
 static struct gpu_replay_flags *own_flags(const struct gpu_engine *self, const struct tutti_op *op)
@@ -79,7 +79,7 @@ static tutti_status set_ready(struct gpu_engine *self, const struct tutti_op *op
     if (!op->cursor)
         gpu_batch_set(&batch, &own_flags(self, op)->inside, true);
     gpu_batch_set(&batch, &own_flags(self, op)->ready, true);
-    tutti_status status = gpu_batch_queue(&batch, self->launch.stream, err);
+    tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     if (!status)
         capture_store_flag(lane, op, GPU_READY, lane->member, last);
     return status;
@@ -95,7 +95,7 @@ static tutti_status await_done(struct gpu_engine *self, const struct tutti_op *o
     if (last)
         gpu_batch_set(&batch, &flags->inside, false);
     gpu_batch_set(&batch, &flags->done, false);
-    return gpu_batch_queue(&batch, self->launch.stream, err);
+    return gpu_batch_queue(&batch, self->base.launch.stream, err);
 }
 
 /* The driver puts a wait into the hardware queue of the stream's last copy or kernel. In one of the
@@ -107,7 +107,7 @@ static tutti_status leave_copy_queue(struct gpu_engine *self, tutti_error *err)
         return TUTTI_OK;
     self->may_follow_copy = false;
     return tutti_cu_check(tutti_device_run(self->resources->base.device, TUTTI_KERNEL_EMPTY, 1, 1,
-                                           self->launch.stream, NULL),
+                                           self->base.launch.stream, NULL),
                           "launch a kernel", err);
 }
 
@@ -134,11 +134,11 @@ static bool capture_swap_chunk(struct gpu_engine *self, struct tutti_op *op, uin
     struct gpu_lane *lane = gpu_lane_of(self, op);
     if (op->cursor ? await_done(self, op, op->cursor == chunks, err) ||
                          gpu_copy_chunk(self, op, op->cursor - 1, true, err)
-                   : cuda_order_event_wait(&lane->staging, &self->launch, err))
+                   : cuda_order_event_wait(&lane->staging, &self->base.launch, err))
         return false;
     if (op->cursor == chunks) {
         lane->staging_busy = false;
-        return !cuda_order_event_record(&lane->staging, &self->launch, err);
+        return !cuda_order_event_record(&lane->staging, &self->base.launch, err);
     }
     return !gpu_copy_chunk(self, op, op->cursor, false, err) &&
            !set_ready(self, op, op->cursor + 1 == chunks, err);
@@ -193,7 +193,7 @@ tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op 
             gpu_batch_await_set(&batch, &flags->ready);
         }
     }
-    tutti_status status = gpu_batch_queue(&batch, self->launch.stream, err);
+    tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     for (int member = 0; member < lane->members && after && !status; member++)
         capture_store_flag(lane, op, GPU_DONE, member, last);
     return status;
@@ -202,7 +202,7 @@ tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op 
 tutti_status gpu_capture_finish(struct gpu_engine *self, tutti_error *err)
 {
     tutti_status status = TUTTI_OK;
-    for (const struct tutti_op *op = self->launch.first; op; op = op->next) {
+    for (const struct tutti_op *op = self->base.launch.first; op; op = op->next) {
         gpu_lane_of(self, op)->unawaited = NULL;
         if (!status && op->phase == GPU_WAITING)
             status = await_done(self, op, true, err);

@@ -2,37 +2,32 @@
 
 #include "cuda/program_device.h"
 
-#include <stdlib.h>
-
 static struct gpu_engine *engine_of(struct tutti_engine *engine)
 {
     return (struct gpu_engine *)engine;
 }
 
-static tutti_status open_engine(struct tutti_node *node, char *shared, int device,
-                                struct tutti_engine **out, tutti_error *err)
-{
-    struct gpu_engine *self = tutti_sys_alloc(sizeof(*self), err);
-    if (!self)
-        return TUTTI_E_SYSTEM;
-    self->base = (struct tutti_engine){&tutti_shared_gpu_engine, node, "shared_gpu"};
-    self->rank = node->rank;
-    self->size = node->size;
-    self->ordinal = device;
-    self->shared = shared;
-    pthread_mutex_init(&self->lock, NULL);
-    cuda_exports_open(&self->exports, &gpu_export_tables(self)[self->rank]);
-    *out = &self->base;
-    return TUTTI_OK;
-}
-
-/* A program that only uses host memory must not fail for the GPU's sake, so an error here is left
- * for the first operation that needs the GPU to meet again. */
-static void engine_formed(struct tutti_engine *engine)
+static tutti_status engine_open(const struct tutti_engine_setup *setup, struct tutti_engine **out,
+                                tutti_error *err)
 {
     tutti_error ignored;
-    if (engine->node->uses_gpu && engine_of(engine)->ordinal >= 0)
-        gpu_resources_join(engine_of(engine), &ignored);
+
+    struct gpu_engine *self =
+        cuda_engine_create(&tutti_shared_gpu_engine, "shared_gpu", sizeof(*self), setup, err);
+    if (!self)
+        return TUTTI_E_SYSTEM;
+
+    self->rank = setup->node->rank;
+    self->size = setup->node->size;
+    pthread_mutex_init(&self->lock, NULL);
+    cuda_exports_open(&self->exports, &gpu_export_tables(self)[self->rank]);
+
+    /* An error here is left for the first operation that needs the GPU to meet again. */
+    if (setup->node->uses_gpu && setup->device >= 0)
+        gpu_resources_join(self, &ignored);
+
+    *out = &self->base.engine;
+    return TUTTI_OK;
 }
 
 static void engine_run_tasks(void *engine)
@@ -45,32 +40,32 @@ static void engine_run_tasks(void *engine)
 static tutti_status engine_bind(struct gpu_engine *self, const struct tutti_op *op,
                                 tutti_error *err)
 {
-    if (self->ordinal < 0)
-        self->ordinal = cuda_ordinal_for(op);
+    if (self->base.ordinal < 0)
+        self->base.ordinal = cuda_ordinal_for(op);
     tutti_status status = self->resources ? TUTTI_OK : gpu_resources_join(self, err);
     return status ? status
-                  : cuda_worker_start(&self->worker, self->base.node, &self->resources->base,
-                                      engine_run_tasks, self, err);
+                  : cuda_engine_bind(&self->base, &self->resources->base, engine_run_tasks, err);
 }
 
 static tutti_status engine_enlist(struct gpu_engine *self, struct tutti_op *op, tutti_error *err)
 {
     op->seq = ++gpu_lane_of(self, op)->started;
-    if (!self->launch.first) {
+    if (!self->base.launch.first) {
         self->ready_recorded = false;
         self->may_follow_copy = true;
         self->host_waits = self->base.node->has_siblings;
         gpu_pace_enter(self);
     }
-    self->host_waits |= tutti_wait_blocks_other_devices(self->ordinal, op->stream);
-    return cuda_launch_add(&self->launch, op, err);
+    self->host_waits |= tutti_wait_blocks_other_devices(self->base.ordinal, op->stream);
+    return cuda_launch_add(&self->base.launch, op, err);
 }
 
 static void engine_start(struct tutti_op *op)
 {
     struct gpu_engine *self = engine_of(op->engine);
     tutti_error err;
-    tutti_status status = self->worker.runs ? TUTTI_OK : engine_bind(self, op, &err);
+    tutti_status status =
+        cuda_engine_is_bound(&self->base) ? TUTTI_OK : engine_bind(self, op, &err);
     if (!status) {
         struct tutti_saved_context before = tutti_device_enter(self->resources->base.device);
         status = engine_enlist(self, op, &err);
@@ -83,7 +78,7 @@ static void engine_start(struct tutti_op *op)
 static bool may_queue_wait(const struct gpu_engine *self, const struct tutti_op *op)
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
-    return !(self->launch.capture_id || lane->in_process || self->host_waits) ||
+    return !(self->base.launch.capture_id || lane->in_process || self->host_waits) ||
            gpu_is_launched(lane, op->seq);
 }
 
@@ -97,7 +92,7 @@ static tutti_step engine_step(struct tutti_op *op)
     if (tutti_node_failed(self->base.node))
         return TUTTI_STEP_FAILED;
     struct tutti_saved_context before = tutti_device_enter(self->resources->base.device);
-    tutti_step result = self->launch.capture_id && op->phase == GPU_FEEDING
+    tutti_step result = self->base.launch.capture_id && op->phase == GPU_FEEDING
                             ? gpu_capture_stage(self, op)
                             : steps[op->phase](self, op);
     tutti_device_leave(self->resources->base.device, before);
@@ -110,7 +105,7 @@ static tutti_status await_event(struct gpu_engine *self, const struct gpu_lane *
     struct gpu_resources *resources = self->resources;
     pthread_mutex_lock(&resources->base.lock);
     tutti_status status =
-        cuda_event_wait(resources->done[lane->route_index], self->launch.stream, err);
+        cuda_event_wait(resources->done[lane->route_index], self->base.launch.stream, err);
     pthread_mutex_unlock(&resources->base.lock);
     return status;
 }
@@ -122,7 +117,7 @@ static tutti_status await_flag(struct gpu_engine *self, struct tutti_op *op, tut
     gpu_batch_begin(&batch, self->resources);
     gpu_batch_wait(&batch, gpu_flag_of(lane, op->seq, GPU_DONE, lane->member),
                    gpu_flag_value(op->seq, GPU_ALL_CHUNKS));
-    tutti_status status = gpu_batch_queue(&batch, self->launch.stream, err);
+    tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     if (!status && lane->staging_busy && op->phase == GPU_WAITING)
         status = gpu_staging_end(self, op, err);
     return status;
@@ -140,7 +135,7 @@ static tutti_status engine_await(struct gpu_engine *self, struct tutti_op *op, t
         status = gpu_write_ready(self, op, op->cursor, err);
     if (status || op->seq != lane->posted)
         return status;
-    if (op->phase != GPU_EXECUTED || lane->executed_on != self->launch.stream)
+    if (op->phase != GPU_EXECUTED || lane->executed_on != self->base.launch.stream)
         status = lane->in_process ? await_event(self, lane, err) : await_flag(self, op, err);
     /* Even after a failure: the wait may be queued, and a peer's kernel must still be cancelled. */
     if (!lane->in_process)
@@ -152,7 +147,7 @@ static void await_all(struct gpu_engine *self)
 {
     tutti_error err;
     cuda_unmap_lock_enter();
-    for (struct tutti_op *op = self->launch.first; op; op = op->next) {
+    for (struct tutti_op *op = self->base.launch.first; op; op = op->next) {
         if (engine_await(self, op, &err))
             tutti_node_fail(self->base.node, &err);
     }
@@ -163,67 +158,71 @@ static void engine_finish(struct tutti_op *last)
 {
     struct gpu_engine *self = engine_of(last->engine);
     tutti_error err;
-    if (last != self->launch.last)
+    if (last != self->base.launch.last)
         return;
     gpu_pace(self, last);
     struct tutti_saved_context before = tutti_device_enter(self->resources->base.device);
-    if (!self->launch.capture_id)
+    if (!self->base.launch.capture_id)
         await_all(self);
-    if ((self->launch.capture_id && gpu_capture_finish(self, &err)) ||
-        cuda_launch_fan_out(&self->launch, &err))
+    if ((self->base.launch.capture_id && gpu_capture_finish(self, &err)) ||
+        cuda_launch_fan_out(&self->base.launch, &err))
         tutti_node_fail(self->base.node, &err);
     tutti_device_leave(self->resources->base.device, before);
-    self->launch.first = self->launch.last = NULL;
+    self->base.launch.first = self->base.launch.last = NULL;
     gpu_pace_leave(self);
 }
 
 static bool engine_poll(struct tutti_engine *engine, bool hurry)
 {
     struct gpu_engine *self = engine_of(engine);
-    if (!self->resources)
+
+    if (!cuda_engine_is_bound(&self->base))
         return false;
-    bool due = cuda_release_is_due(&self->worker, engine->node, hurry);
-    bool failed = self->worker.failed_since;
+
+    const bool due = cuda_engine_release_is_due(&self->base, hurry);
+    const bool failed = self->base.failed_since;
     bool pending = gpu_replays_poll(self, due);
     for (int i = 0; i < tutti_lane_count(self->size); i++) {
         if (failed && gpu_lane_is_pending(&self->lanes[i]))
             gpu_release(self, &self->lanes[i], due);
         pending |= gpu_lane_is_pending(&self->lanes[i]);
     }
+
     if (failed && pending)
         gpu_nan_fill_prepare(self);
-    return cuda_worker_watch(&self->worker, pending);
+    return cuda_engine_note_pending(&self->base, pending);
 }
 
-static bool find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
-{
-    return engine_of(engine)->resources && gpu_find_stall(engine_of(engine), stall);
-}
-
-static void close_engine(struct tutti_engine *engine)
+static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
 {
     struct gpu_engine *self = engine_of(engine);
-    cuda_worker_stop(&self->worker);
-    tutti_gpu_helper_close(&self->nan_fill.fill_helper);
+
+    return cuda_engine_is_bound(&self->base) && gpu_find_stall(self, stall);
+}
+
+static void engine_close(struct tutti_engine *engine)
+{
+    struct gpu_engine *self = engine_of(engine);
+    struct gpu_resources *resources = self->resources;
+
+    gpu_nan_fill_close(self);
+    cuda_engine_unbind(&self->base);
     cuda_exports_close(&self->exports);
-    if (self->resources) {
+    if (resources)
         gpu_replays_close(self);
-        cuda_resources_leave(&self->resources->base);
-    }
-    cuda_reclaim(CUDA_RECLAIM_IDLY);
+
     pthread_mutex_destroy(&self->lock);
-    free(self);
+    cuda_engine_destroy(&self->base, resources ? &resources->base : NULL);
 }
 
 const struct tutti_engine_ops tutti_shared_gpu_engine = {
     .stream_ordered = true,
     .shared_bytes = gpu_shared_bytes,
-    .open = open_engine,
-    .formed = engine_formed,
+    .open = engine_open,
     .start = engine_start,
     .step = engine_step,
     .finish = engine_finish,
     .poll = engine_poll,
-    .find_stall = find_stall,
-    .close = close_engine,
+    .find_stall = engine_find_stall,
+    .close = engine_close,
 };

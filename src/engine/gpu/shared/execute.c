@@ -35,8 +35,9 @@ static tutti_status compare_captures(const struct execution *exec, tutti_error *
         int ranks[] = {gpu_rank_of(exec->lane, member), exec->engine->rank};
         if ((exec->slot->records[member].replay != 0) != exec->captured)
             return tutti_fail(err, TUTTI_E_USAGE, 0,
-                              "operation %u: rank %d is capturing a graph; rank %d is not",
-                              exec->op->call.number, ranks[exec->captured], ranks[!exec->captured]);
+                              "operation %u: %s is capturing a graph; %s is not",
+                              exec->op->call.number, tutti_rank_name(ranks[exec->captured]).text,
+                              tutti_rank_name(ranks[!exec->captured]).text);
     }
     return TUTTI_OK;
 }
@@ -303,7 +304,7 @@ tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op)
     struct gpu_lane *lane = gpu_lane_of(self, op);
     struct execution exec = {self,     self->resources,
                              lane,     gpu_slot_of(lane, op->seq),
-                             .op = op, .captured = self->launch.capture_id};
+                             .op = op, .captured = self->base.launch.capture_id};
     tutti_error err;
     if (!gpu_is_launched(lane, op->seq - 1))
         return TUTTI_STEP_BLOCKED;

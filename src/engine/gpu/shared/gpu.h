@@ -22,9 +22,7 @@
 #define TUTTI_ENGINE_GPU_SHARED_GPU_H
 
 #include "cuda/gpu_helper.h"
-#include "engine/engine.h"
-#include "engine/gpu/common/cuda_worker.h"
-#include "engine/gpu/common/launch.h"
+#include "engine/gpu/common/engine.h"
 
 enum {
     /* How many operations a rank's host may be ahead of its stream. */
@@ -138,7 +136,7 @@ struct gpu_lane {
     bool staging_busy;
     struct cuda_order_event staging;
     struct gpu_capture *unawaited; /* the launch's latest, if it was early and did not stage */
-    /* Of the rank's own thread, after a failure. */
+    /* The watchdog's, after a failure. */
     uint64_t nan_filled;
     int64_t grace_until;
 };
@@ -148,38 +146,43 @@ struct gpu_fill {
     size_t bytes;
 };
 
+/* One fill at a time, on a thread of its own, since it blocks. */
 struct gpu_nan_fill {
-    struct tutti_gpu_helper fill_helper; /* the watchdog's */
-    bool fill_helper_has_failed;
-    /* The watchdog's store hands what follows to the CUDA worker, and the CUDA worker's hands it
-     * back. */
-    _Atomic uint32_t task;
+    /* The watchdog's. */
+    pthread_t thread;
+    bool has_thread;
+    const struct gpu_record *under_way, *finished; /* they only tell the fills apart */
+    /* The thread's, until its store of `is_over` hands them back. */
+    atomic_bool is_over;
+    struct gpu_record record;
+    size_t bytes, staged_bytes;
     _Atomic uint64_t *cancel;
+    struct tutti_gpu_helper helper;
+    bool helper_has_failed;
+    /* The thread's store hands what follows to the CUDA worker, and the worker's hands it back. */
+    _Atomic uint32_t task;
+    _Atomic uint64_t *task_cancel;
     struct gpu_fill fills[2];
 };
 
 struct gpu_engine {
-    struct tutti_engine base;
-    int rank, size, ordinal;
-    char *shared;
+    struct cuda_engine base;
+    int rank, size;
     _Atomic(struct gpu_resources *)
         resources;          /* set once, with the lanes; read by the rank's own thread */
     struct gpu_lane *lanes; /* the resource set's */
-    struct cuda_launch launch;
-    bool ready_recorded;  /* in that launch */
-    bool host_waits;      /* for the kernel to be queued, before its stream does */
-    bool may_follow_copy; /* what its stream gets next */
+    bool ready_recorded;    /* in the launch */
+    bool host_waits;        /* for the kernel to be queued, before its stream does */
+    bool may_follow_copy;   /* what its stream gets next */
     /* Pacing. */
     int64_t last_return;
     bool back_to_back; /* the program did nothing much between its last call and this one */
     unsigned unpaced, pace_backoff;
     /* The watchdog's. */
     int64_t replays_cancelled, replay_released;
-    int stalled_lane;
     /* Against the watchdog, guards the captures and the writing of this rank's records. */
     pthread_mutex_t lock;
     struct gpu_capture *captures, *spare_captures;
-    struct cuda_worker worker;
     struct gpu_nan_fill nan_fill;
     struct cuda_exports exports;
 };
@@ -325,12 +328,15 @@ bool gpu_find_stall(struct gpu_engine *self, struct tutti_stall *stall);
 /* nan_fill.c */
 /* The CUDA worker's part. */
 void gpu_nan_fill_serve(struct gpu_engine *self);
-/* While streams are held after a failure: starts the fill helper early if it is going to be
- * needed. */
+/* While streams are held after a failure: starts the GPU helper early if it is going to be needed.
+ */
 void gpu_nan_fill_prepare(struct gpu_engine *self);
-/* Fills the output of the operation that a stream is blocked in with NaNs. */
-void gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
+/* Fills the output of the operation that a stream is blocked in with NaNs. It returns false until
+ * that is over: call it again. */
+bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
                   const struct gpu_record *record, _Atomic uint64_t *cancel);
+/* Waits for a fill that is under way. */
+void gpu_nan_fill_close(struct gpu_engine *self);
 
 /* pace.c */
 void gpu_pace_enter(struct gpu_engine *self);

@@ -54,7 +54,7 @@ size_t gpu_replay_bytes(int ranks)
 
 struct cuda_export_table *gpu_export_tables(const struct gpu_engine *self)
 {
-    return (struct cuda_export_table *)(self->shared + gpu_flags_bytes(self->size) +
+    return (struct cuda_export_table *)(self->base.shared + gpu_flags_bytes(self->size) +
                                         gpu_replay_bytes(self->size));
 }
 
@@ -66,8 +66,10 @@ size_t gpu_shared_bytes(int ranks)
 static void layout_locate(const struct gpu_engine *self, struct gpu_lane *lane)
 {
     int in_process = 0;
-    lane->route = (struct gpu_route *)(self->shared + route_offset(lane->route_index, self->size));
-    lane->flags = (_Atomic uint64_t *)self->shared + flags_before(lane->route_index, self->size);
+    lane->route =
+        (struct gpu_route *)(self->base.shared + route_offset(lane->route_index, self->size));
+    lane->flags =
+        (_Atomic uint64_t *)self->base.shared + flags_before(lane->route_index, self->size);
     for (int member = 0; member < lane->members; member++)
         in_process += tutti_node_is_same_process(self->base.node, gpu_rank_of(lane, member));
     lane->in_process = in_process == lane->members;

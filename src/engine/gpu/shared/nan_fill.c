@@ -11,6 +11,7 @@
 enum task {
     NO_TASK,
     ASKED,
+    SEARCHING, /* for a stream that is not blocked */
     WITHDRAWN,
     FILLING,
 };
@@ -18,11 +19,11 @@ enum task {
 static const int64_t trial_limit = 10 * TUTTI_MS;
 static const int64_t fill_limit = 500 * TUTTI_MS;
 
-static bool runs_dry(struct gpu_engine *self, cu_stream stream, int64_t timeout)
+static bool stream_await_idle(struct gpu_engine *self, cu_stream stream, int64_t timeout)
 {
     int64_t limit = tutti_now() + timeout;
     while (tutti_cu.stream_query(stream) == TUTTI_CUDA_ERROR_NOT_READY) {
-        self->worker.busy_since = tutti_now();
+        cuda_worker_show_life(&self->base.worker);
         if (tutti_now() >= limit)
             return false;
         tutti_sys_sleep(50 * TUTTI_US);
@@ -45,28 +46,30 @@ static void write_one(struct gpu_engine *self, _Atomic uint64_t *flag, cu_stream
 static cu_stream find_free_stream(struct gpu_engine *self)
 {
     const struct gpu_nan_fill *nan_fill = &self->nan_fill;
-    for (int64_t timeout = trial_limit; nan_fill->task == ASKED; timeout *= 2) {
-        for (int i = 0; i < TUTTI_SPARE_STREAMS && nan_fill->task == ASKED; i++) {
+    for (int64_t timeout = trial_limit; nan_fill->task == SEARCHING; timeout *= 2) {
+        for (int i = 0; i < TUTTI_SPARE_STREAMS && nan_fill->task == SEARCHING; i++) {
             cu_stream stream = self->resources->base.device->spare_streams[i];
-            write_one(self, nan_fill->cancel, stream);
-            if (runs_dry(self, stream, timeout))
+            write_one(self, nan_fill->task_cancel, stream);
+            if (stream_await_idle(self, stream, timeout))
                 return stream;
         }
     }
     return NULL;
 }
 
-static void nan_fill_fill(struct gpu_engine *self)
+static void nan_fill_on_spare_stream(struct gpu_engine *self)
 {
     struct gpu_nan_fill *nan_fill = &self->nan_fill;
+
+    atomic_compare_exchange_strong(&nan_fill->task, &(uint32_t){ASKED}, SEARCHING);
     cu_stream stream = find_free_stream(self);
-    uint32_t asked = ASKED;
-    if (stream && atomic_compare_exchange_strong(&nan_fill->task, &asked, FILLING)) {
+    if (stream &&
+        atomic_compare_exchange_strong(&nan_fill->task, &(uint32_t){SEARCHING}, FILLING)) {
         for (const struct gpu_fill *part = nan_fill->fills; part < nan_fill->fills + 2; part++) {
             if (part->bytes)
                 tutti_cu.fill_async(part->address, 0xff, part->bytes, stream);
         }
-        runs_dry(self, stream, fill_limit);
+        stream_await_idle(self, stream, fill_limit);
     }
     nan_fill->task = NO_TASK;
     tutti_sys_futex_wake(&nan_fill->task);
@@ -75,77 +78,148 @@ static void nan_fill_fill(struct gpu_engine *self)
 void gpu_nan_fill_serve(struct gpu_engine *self)
 {
     if (self->nan_fill.task)
-        nan_fill_fill(self);
-    else if (self->worker.work_is_queued && tutti_node_failed(self->base.node))
+        nan_fill_on_spare_stream(self);
+    else if (self->base.worker.work_is_queued && tutti_node_failed(self->base.node))
         tutti_device_ping(self->resources->base.device);
 }
 
-static bool ask_worker(struct gpu_engine *self, bool has_other_way)
+/* Returns whether the worker has done it. The limit counts from when the worker gets to it, unless
+ * the worker is stuck. */
+static bool nan_fill_ask_worker(struct gpu_engine *self, bool has_other_way)
 {
     struct gpu_nan_fill *nan_fill = &self->nan_fill;
-    const int64_t limit = tutti_now() + fill_limit;
-    uint32_t task;
-    nan_fill->task = ASKED;
-    cuda_worker_wake(&self->worker);
-    while ((task = nan_fill->task) && tutti_now() < limit &&
-           !(has_other_way && task == ASKED && cuda_worker_is_stuck(&self->worker)))
+    int64_t limit = tutti_now() + fill_limit;
+    uint32_t task = ASKED;
+
+    atomic_store(&nan_fill->task, task);
+    cuda_worker_wake(&self->base.worker);
+    while (task != NO_TASK && tutti_now() < limit) {
+        const bool is_stuck = cuda_worker_is_stuck(&self->base.worker);
+        if (is_stuck && has_other_way && task != FILLING)
+            break;
+        if (!is_stuck && task == ASKED)
+            limit = tutti_now() + fill_limit;
         tutti_sys_futex_wait(&nan_fill->task, task, trial_limit);
-    task = ASKED;
-    return !atomic_compare_exchange_strong(&nan_fill->task, &task, WITHDRAWN) && !task;
+        task = atomic_load(&nan_fill->task);
+    }
+
+    while ((task == ASKED || task == SEARCHING) &&
+           !atomic_compare_exchange_weak(&nan_fill->task, &task, WITHDRAWN))
+        continue;
+    return task == NO_TASK;
 }
 
-static tutti_status start_helper(struct gpu_engine *self, tutti_error *err)
+static tutti_status nan_fill_start_helper(struct gpu_engine *self, tutti_error *err)
 {
     const struct tutti_gpu_helper_options options = {.gpu = self->resources->base.device->uuid,
                                                      .timeout = 10 * TUTTI_SECOND};
-    struct tutti_gpu_helper *helper = &self->nan_fill.fill_helper;
+    struct tutti_gpu_helper *helper = &self->nan_fill.helper;
 
     return helper->pid ? TUTTI_OK : tutti_gpu_helper_open(helper, &options, err);
 }
 
-static void ask_fill_helper(struct gpu_engine *self, const struct cuda_buffer *target, size_t bytes)
+static void nan_fill_ask_helper(struct gpu_engine *self)
 {
     struct gpu_nan_fill *nan_fill = &self->nan_fill;
+    const struct cuda_buffer *target = &nan_fill->record.target;
+    const size_t bytes = nan_fill->staged_bytes ? nan_fill->staged_bytes : nan_fill->bytes;
     tutti_error err;
-    if (!nan_fill->fill_helper_has_failed &&
-        (start_helper(self, &err) ||
-         tutti_gpu_helper_fill(&nan_fill->fill_helper, &target->handle,
-                               target->address - target->base, bytes, &err))) {
-        tutti_gpu_helper_close(&nan_fill->fill_helper);
-        tutti_error_prefix(&err, "rank %d can't fill a failed operation's output with NaNs",
-                           self->rank);
-        tutti_log_problem(NULL, err.text);
-        nan_fill->fill_helper_has_failed = true;
+
+    if (nan_fill->helper_has_failed)
+        return;
+    if (!nan_fill_start_helper(self, &err) &&
+        !tutti_gpu_helper_fill(&nan_fill->helper, &target->handle, target->address - target->base,
+                               bytes, &err))
+        return;
+
+    tutti_gpu_helper_close(&nan_fill->helper);
+    tutti_error_prefix(&err, "%s can't fill a failed operation's output with NaNs",
+                       tutti_rank_name(self->rank).text);
+    tutti_log_problem(NULL, err.text);
+    nan_fill->helper_has_failed = true;
+}
+
+static void *nan_fill_run(void *arg)
+{
+    struct gpu_engine *self = arg;
+    struct gpu_nan_fill *nan_fill = &self->nan_fill;
+    const struct cuda_buffer *target = &nan_fill->record.target;
+    bool is_filled = false;
+
+    if (atomic_load(&nan_fill->task) == NO_TASK) {
+        nan_fill->task_cancel = nan_fill->cancel;
+        /* In this order, since the stream may still be copying a chunk from one to the other. */
+        nan_fill->fills[0] = (struct gpu_fill){target->address, nan_fill->staged_bytes};
+        nan_fill->fills[1] = (struct gpu_fill){nan_fill->record.output, nan_fill->bytes};
+        is_filled = nan_fill_ask_worker(self, target->id);
     }
+    if (!is_filled && target->id)
+        nan_fill_ask_helper(self);
+
+    /* Pairs with the load in nan_fill_is_idle(). */
+    atomic_store(&nan_fill->is_over, true);
+    return NULL;
+}
+
+static void nan_fill_join(struct gpu_nan_fill *nan_fill)
+{
+    if (nan_fill->has_thread)
+        pthread_join(nan_fill->thread, NULL);
+    nan_fill->has_thread = false;
+}
+
+/* Takes note of a fill that has ended. */
+static bool nan_fill_is_idle(struct gpu_nan_fill *nan_fill)
+{
+    if (nan_fill->under_way && atomic_load(&nan_fill->is_over)) {
+        nan_fill_join(nan_fill);
+        nan_fill->finished = nan_fill->under_way;
+        nan_fill->under_way = NULL;
+    }
+    return !nan_fill->under_way;
 }
 
 void gpu_nan_fill_prepare(struct gpu_engine *self)
 {
     tutti_error ignored;
-    if (!self->base.node->one_process && !self->nan_fill.fill_helper_has_failed &&
-        cuda_worker_is_stuck(&self->worker))
-        start_helper(self, &ignored);
+
+    if (!self->base.node->one_process && nan_fill_is_idle(&self->nan_fill) &&
+        !self->nan_fill.helper_has_failed && cuda_worker_is_stuck(&self->base.worker))
+        nan_fill_start_helper(self, &ignored);
 }
 
-void gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
+bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
                   const struct gpu_record *record, _Atomic uint64_t *cancel)
 {
     struct gpu_nan_fill *nan_fill = &self->nan_fill;
-    const struct cuda_buffer *target = &record->target;
-    size_t blocks = tutti_shapes[record->call.kind].join ? lane->members : 1;
-    size_t bytes = blocks * tutti_call_bytes(&record->call);
-    bool staged = record->traits & TUTTI_MEMBER_TARGET_STAGED;
-    size_t staged_bytes = staged ? blocks * gpu_chunk_bytes(lane, &record->call) : 0;
-    if (!record->output || !bytes)
-        return;
-    if (!nan_fill->task) {
-        nan_fill->cancel = cancel;
-        /* In this order, since the stream may still be copying a chunk from one to the other. */
-        nan_fill->fills[0] = (struct gpu_fill){target->address, staged_bytes};
-        nan_fill->fills[1] = (struct gpu_fill){record->output, bytes};
-        if (ask_worker(self, target->id))
-            return;
-    }
-    if (target->id)
-        ask_fill_helper(self, target, staged ? staged_bytes : bytes);
+    const size_t blocks = tutti_shapes[record->call.kind].join ? lane->members : 1;
+    const size_t bytes = blocks * tutti_call_bytes(&record->call);
+    const bool is_staged = record->traits & TUTTI_MEMBER_TARGET_STAGED;
+    const bool is_idle = nan_fill_is_idle(nan_fill);
+    tutti_error ignored;
+
+    if (!record->output || !bytes || nan_fill->finished == record)
+        return true;
+    if (!is_idle)
+        return false;
+
+    nan_fill->under_way = record;
+    nan_fill->record = *record;
+    nan_fill->bytes = bytes;
+    nan_fill->staged_bytes = is_staged ? blocks * gpu_chunk_bytes(lane, &record->call) : 0;
+    nan_fill->cancel = cancel;
+    atomic_store(&nan_fill->is_over, false);
+
+    /* Holding up the service thread is better than leaving output that looks valid. */
+    nan_fill->has_thread =
+        !tutti_sys_thread(&nan_fill->thread, "tutti-fill", nan_fill_run, self, &ignored);
+    if (!nan_fill->has_thread)
+        nan_fill_run(self);
+    return false;
+}
+
+void gpu_nan_fill_close(struct gpu_engine *self)
+{
+    nan_fill_join(&self->nan_fill);
+    tutti_gpu_helper_close(&self->nan_fill.helper);
 }

@@ -9,7 +9,7 @@
 #include "engine/gpu/shared/gpu.h"
 
 #include "base/clock.h"
-#include "control/wait.h"
+#include "control/backoff.h"
 
 static const int64_t close_gap = 10 * TUTTI_US;
 
@@ -29,14 +29,14 @@ void gpu_pace_leave(struct gpu_engine *self)
 
 static bool pace_hold(struct gpu_engine *self, const struct gpu_lane *lane)
 {
-    const uint64_t seq = self->launch.first->seq - 1;
+    const uint64_t seq = self->base.launch.first->seq - 1;
     struct tutti_node *node = self->base.node;
     int64_t limit = tutti_now() + (int64_t)node->settings.value[TUTTI_SET_GPU_PACE_MS] * TUTTI_MS;
-    struct tutti_wait wait = {0};
+    struct tutti_backoff backoff = {0};
     while (seq && !gpu_has_passed(lane, GPU_DONE, lane->member, seq, GPU_ALL_CHUNKS)) {
         if (tutti_now() >= limit || tutti_node_failed(node))
             return false;
-        tutti_wait_pause(&wait, node, false);
+        tutti_backoff_pause(&backoff, node, false);
     }
     return true;
 }
@@ -45,7 +45,7 @@ void gpu_pace(struct gpu_engine *self, const struct tutti_op *op)
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     if (!op->may_pace || self->back_to_back || lane->route_index || lane->in_process ||
-        self->launch.capture_id || !self->base.node->settings.value[TUTTI_SET_GPU_PACE_MS])
+        self->base.launch.capture_id || !self->base.node->settings.value[TUTTI_SET_GPU_PACE_MS])
         return;
     if (self->unpaced)
         self->unpaced--;

@@ -41,7 +41,7 @@ static tutti_status offer_buffer(struct gpu_engine *self, const struct gpu_lane 
     struct cuda_buffer *buffer = target ? &record->target : &record->source;
     if (!buffer->address ||
         (self->base.node->settings.value[TUTTI_SET_ZERO_COPY] &&
-         cuda_export(&self->exports, buffer->address, self->launch.capture_id, buffer)))
+         cuda_export(&self->exports, buffer->address, self->base.launch.capture_id, buffer)))
         return TUTTI_OK;
     record->traits |= target ? TUTTI_MEMBER_TARGET_STAGED : TUTTI_MEMBER_SOURCE_STAGED;
     return gpu_staging_offer(self, lane, target, buffer, err);
@@ -53,9 +53,9 @@ static tutti_status offer_scalar(struct gpu_engine *self, const struct tutti_op 
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     cu_address flag = gpu_scalar_address(self->resources, lane, op->seq, lane->member);
     self->may_follow_copy = true;
-    return tutti_cu_check(
-        tutti_cu.copy_async(flag, op->scalar, tutti_types[op->call.type].size, self->launch.stream),
-        "copy the scalar", err);
+    return tutti_cu_check(tutti_cu.copy_async(flag, op->scalar, tutti_types[op->call.type].size,
+                                              self->base.launch.stream),
+                          "copy the scalar", err);
 }
 
 /* Makes what the record names reachable by whichever rank turns out to be the executor, and queues
@@ -65,12 +65,12 @@ static tutti_status post_offer(struct gpu_engine *self, struct tutti_op *op,
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     if (lane->in_process)
-        return self->launch.capture_id ? TUTTI_OK : gpu_record_ready(self, err);
+        return self->base.launch.capture_id ? TUTTI_OK : gpu_record_ready(self, err);
     if (offer_buffer(self, lane, record, false, err) ||
         offer_buffer(self, lane, record, true, err) ||
         (op->scalar_is_address && offer_scalar(self, op, err)))
         return TUTTI_E_CUDA;
-    if (self->launch.capture_id)
+    if (self->base.launch.capture_id)
         return TUTTI_OK; /* nothing runs yet, so that can wait until it knows that it is early */
     return gpu_is_staged(record) ? gpu_feed_chunk(self, op, err)
                                  : gpu_write_ready(self, op, GPU_ALL_CHUNKS, err);
@@ -110,12 +110,12 @@ static void post_arrive(struct gpu_lane *lane, struct tutti_op *op)
 static tutti_status follow_arrival(struct gpu_engine *self, struct tutti_op *op, tutti_error *err)
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
-    if (self->launch.capture_id)
+    if (self->base.launch.capture_id)
         return gpu_capture_arrive(self, op, err);
     /* It turned out last after it had staged a chunk. That copy is of no use, but it still runs,
      * and the area's next user may be on another stream. */
     if (op->phase == GPU_EXECUTING && gpu_is_staged(gpu_own_record(lane, op->seq)))
-        return cuda_order_event_record(&lane->staging, &self->launch, err);
+        return cuda_order_event_record(&lane->staging, &self->base.launch, err);
     return TUTTI_OK;
 }
 
@@ -132,7 +132,7 @@ tutti_step gpu_post(struct gpu_engine *self, struct tutti_op *op)
     if (!last && should_linger(self, lane, op))
         return TUTTI_STEP_POLLING;
     write_record(self, record, op);
-    if ((self->launch.capture_id && gpu_capture_begin(self, op, record, &err)) ||
+    if ((self->base.launch.capture_id && gpu_capture_begin(self, op, record, &err)) ||
         (!last && post_offer(self, op, record, &err)))
         return tutti_step_fail(self->base.node, &err);
     post_arrive(lane, op);

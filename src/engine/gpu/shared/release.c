@@ -4,10 +4,7 @@
  */
 #include "engine/gpu/shared/capture.h"
 
-#include "base/clock.h"
-
-/* The executor's stream goes on to write every member's done value, so it is freed last. */
-static const int64_t executor_grace = 300 * TUTTI_MS;
+#include "runtime/timing.h"
 
 /* The member that a slot's `executor` or `chunker` names for this sequence number, or -1. Pairs
  * with the store in run_by_flags(). */
@@ -61,7 +58,7 @@ static void flag_force(const struct gpu_lane *lane, uint64_t seq, enum gpu_flag 
 static void release_executor(struct gpu_engine *self, struct gpu_lane *lane, uint64_t seq)
 {
     if (!lane->grace_until)
-        lane->grace_until = tutti_now() + executor_grace;
+        lane->grace_until = tutti_now() + TUTTI_DELAY(EXECUTOR_GRACE);
     for (int member = 0; member < lane->members; member++) {
         if (member != lane->member && is_present(self, lane, member) &&
             !gpu_has_passed(lane, GPU_DONE, member, seq, GPU_ALL_CHUNKS) &&
@@ -91,8 +88,9 @@ void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due)
     atomic_store(gpu_cancel_flag(lane, seq), 1);
     if (kernel_may_be_running(self, lane, seq))
         return;
-    if (lane->nan_filled != seq)
-        gpu_nan_fill(self, lane, gpu_own_record(lane, seq), gpu_cancel_flag(lane, seq));
+    if (lane->nan_filled != seq &&
+        !gpu_nan_fill(self, lane, gpu_own_record(lane, seq), gpu_cancel_flag(lane, seq)))
+        return;
     lane->nan_filled = seq;
     if (executor_of(lane, seq) == lane->member)
         release_executor(self, lane, seq);
@@ -100,8 +98,9 @@ void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due)
         flag_force(lane, seq, GPU_DONE, lane->member);
 }
 
-static bool find_in_lane(const struct gpu_lane *lane, struct tutti_stall *stall)
+static bool lane_find_stall(struct cuda_engine *engine, int index, struct tutti_stall *stall)
 {
+    const struct gpu_lane *lane = &((struct gpu_engine *)engine)->lanes[index];
     uint64_t seq = gpu_lane_is_pending(lane) ? oldest_pending(lane) : 0;
     if (!seq || !gpu_has_passed(lane, GPU_READY, lane->member, seq, 0))
         return false;
@@ -115,13 +114,9 @@ static bool find_in_lane(const struct gpu_lane *lane, struct tutti_stall *stall)
 
 bool gpu_find_stall(struct gpu_engine *self, struct tutti_stall *stall)
 {
-    const int lanes = tutti_lane_count(self->size);
     pthread_mutex_lock(&self->lock);
-    bool found = gpu_replays_find_stall(self, stall);
-    for (int tried = 0; tried < lanes && !found; tried++) {
-        found = find_in_lane(&self->lanes[self->stalled_lane], stall);
-        self->stalled_lane = (self->stalled_lane + !found) % lanes;
-    }
+    const bool found = gpu_replays_find_stall(self, stall) ||
+                       cuda_engine_find_stall(&self->base, lane_find_stall, stall);
     pthread_mutex_unlock(&self->lock);
     return found;
 }

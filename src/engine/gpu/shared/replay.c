@@ -115,9 +115,9 @@ static void replay_release(struct gpu_engine *self)
     for (const struct gpu_capture *capture = self->captures; capture; capture = capture->next) {
         struct gpu_replay_flags *flags = gpu_replay_of(self->resources, &capture->record);
         replay_hold(&flags->done);
-        if (flags->done & HELD && flags->inside & LOW_HALF) {
+        if (flags->done & HELD && flags->inside & LOW_HALF &&
             gpu_nan_fill(self, &self->lanes[capture->lane], &capture->record,
-                         &self->resources->replay_flags[0].ready);
+                         &self->resources->replay_flags[0].ready)) {
             open_for_good(&flags->done);
             self->replay_released = tutti_now();
         }

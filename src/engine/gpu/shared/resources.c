@@ -35,7 +35,7 @@ static void resources_release(struct cuda_resources *base)
 tutti_status gpu_resources_prepare_capture(struct gpu_engine *self, tutti_error *err)
 {
     struct gpu_resources *resources = self->resources;
-    char *flags = self->shared + gpu_flags_bytes(self->size);
+    char *flags = self->base.shared + gpu_flags_bytes(self->size);
     tutti_status status = TUTTI_OK;
     pthread_mutex_lock(&resources->base.lock);
     if (!resources->replay_flags) {
@@ -62,9 +62,10 @@ static tutti_status resources_create(struct gpu_resources *resources, const stru
         return TUTTI_E_SYSTEM;
     if (resources->flags || self->base.node->one_process)
         return TUTTI_OK;
-    tutti_status status = cuda_resources_register(
-        &resources->base, self->shared, gpu_flags_bytes(self->size), &resources->device_flags, err);
-    resources->flags = status ? NULL : self->shared;
+    tutti_status status =
+        cuda_resources_register(&resources->base, self->base.shared, gpu_flags_bytes(self->size),
+                                &resources->device_flags, err);
+    resources->flags = status ? NULL : self->base.shared;
     return status;
 }
 
@@ -81,7 +82,7 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     gpu_lanes_plan(self, lanes);
     resources->rank_shared[self->rank].uuid = base->device->uuid;
     resources->ranks[self->rank].lanes = self->lanes = lanes;
-    self->launch.joint = &resources->ranks[self->rank].joint;
+    self->base.launch.joint = &resources->ranks[self->rank].joint;
     self->resources = resources;
     return TUTTI_OK;
 }
@@ -107,5 +108,5 @@ tutti_status gpu_resources_join(struct gpu_engine *self, tutti_error *err)
         .common = true, resources_add_rank, is_waiting, resources_release};
     return cuda_resources_join(
         &ops, sizeof(struct gpu_resources) + self->size * sizeof(struct gpu_holdings),
-        self->base.node, self->ordinal, self, err);
+        self->base.node, self->base.ordinal, self, err);
 }

@@ -24,7 +24,7 @@ tutti_status gpu_staging_offer(struct gpu_engine *self, const struct gpu_lane *l
     if (result)
         return tutti_cu_fail(result, "allocate the staging area", err);
     size_t offset = lane->staging_offset + (target ? lane->staging_bytes - room_of(lane) : 0);
-    if (!cuda_export(&self->exports, *staging + offset, self->launch.capture_id, buffer))
+    if (!cuda_export(&self->exports, *staging + offset, self->base.launch.capture_id, buffer))
         return tutti_fail(err, TUTTI_E_CUDA, 0,
                           "the driver makes no IPC handles here, so processes can't share the GPU");
     return TUTTI_OK;
@@ -35,12 +35,12 @@ tutti_status gpu_staging_offer(struct gpu_engine *self, const struct gpu_lane *l
 static tutti_status staging_copy(struct gpu_engine *self, cu_address to, cu_address from,
                                  size_t bytes, tutti_error *err)
 {
-    if (!self->launch.capture_id)
-        return tutti_cu_check(tutti_cu.copy_async(to, from, bytes, self->launch.stream),
+    if (!self->base.launch.capture_id)
+        return tutti_cu_check(tutti_cu.copy_async(to, from, bytes, self->base.launch.stream),
                               "copy through the staging area", err);
     struct tutti_plan plan = {.bytes = bytes, .members = 1, .member = {{from, to, 0}}};
     const struct tutti_kernel_run how = {TUTTI_TYPE_COUNT, .jobs = 1,
-                                         .stream = self->launch.stream};
+                                         .stream = self->base.launch.stream};
     return tutti_device_launch(self->resources->base.device, &how, &plan, err);
 }
 
@@ -70,7 +70,7 @@ tutti_status gpu_staging_end(struct gpu_engine *self, struct tutti_op *op, tutti
     struct gpu_lane *lane = gpu_lane_of(self, op);
     lane->staging_busy = false;
     tutti_status status = gpu_copy_chunk(self, op, op->cursor - 1, true, err);
-    return status ? status : cuda_order_event_record(&lane->staging, &self->launch, err);
+    return status ? status : cuda_order_event_record(&lane->staging, &self->base.launch, err);
 }
 
 static bool is_fed(const struct gpu_lane *lane, const struct tutti_op *op)
@@ -83,7 +83,7 @@ tutti_status gpu_feed_chunk(struct gpu_engine *self, struct tutti_op *op, tutti_
     struct gpu_lane *lane = gpu_lane_of(self, op);
     /* The lane's previous operation may have run on another stream. */
     if ((op->cursor ? gpu_copy_chunk(self, op, op->cursor - 1, true, err)
-                    : cuda_order_event_wait(&lane->staging, &self->launch, err)) ||
+                    : cuda_order_event_wait(&lane->staging, &self->base.launch, err)) ||
         gpu_copy_chunk(self, op, op->cursor, false, err))
         return TUTTI_E_CUDA;
     op->cursor++;

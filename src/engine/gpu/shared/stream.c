@@ -55,7 +55,7 @@ tutti_status gpu_write_ready(struct gpu_engine *self, const struct tutti_op *op,
     gpu_batch_begin(&batch, self->resources);
     gpu_batch_write(&batch, gpu_flag_of(lane, op->seq, GPU_READY, lane->member),
                     gpu_flag_value(op->seq, chunks));
-    return gpu_batch_queue(&batch, self->launch.stream, err);
+    return gpu_batch_queue(&batch, self->base.launch.stream, err);
 }
 
 tutti_status gpu_record_ready(struct gpu_engine *self, tutti_error *err)
@@ -63,16 +63,17 @@ tutti_status gpu_record_ready(struct gpu_engine *self, tutti_error *err)
     if (self->ready_recorded)
         return TUTTI_OK;
     self->ready_recorded = true;
-    return cuda_event_record(&self->resources->ranks[self->rank].ready, self->launch.stream, err);
+    return cuda_event_record(&self->resources->ranks[self->rank].ready, self->base.launch.stream,
+                             err);
 }
 
 tutti_status gpu_work_stream(struct gpu_engine *self, const struct tutti_op *op, cu_stream *stream,
                              tutti_error *err)
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
-    *stream = self->launch.stream;
+    *stream = self->base.launch.stream;
     /* Events and graphs only ever wait for work that is queued, so any order of those is safe. */
-    if (op->alone || self->base.node->one_process || self->launch.capture_id)
+    if (op->alone || self->base.node->one_process || self->base.launch.capture_id)
         return TUTTI_OK;
     cu_result result =
         lane->side ? 0 : tutti_cu.stream_create(&lane->side, TUTTI_CU_STREAM_NON_BLOCKING);

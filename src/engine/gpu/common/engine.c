@@ -1,0 +1,85 @@
+#include "engine/gpu/common/engine.h"
+
+#include "runtime/timing.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+void *cuda_engine_create(const struct tutti_engine_ops *ops, const char *name, size_t bytes,
+                         const struct tutti_engine_setup *setup, tutti_error *err)
+{
+    struct cuda_engine *self = tutti_sys_alloc(bytes, err);
+    if (!self)
+        return NULL;
+
+    self->engine = (struct tutti_engine){.ops = ops, .node = setup->node};
+    snprintf(self->engine.name, sizeof(self->engine.name), "%s", name);
+    self->node = setup->node;
+    self->shared = setup->shared;
+    self->topology = setup->topology;
+    self->ordinal = setup->device;
+    return self;
+}
+
+tutti_status cuda_engine_bind(struct cuda_engine *self, const struct cuda_resources *resources,
+                              void (*tasks)(void *engine), tutti_error *err)
+{
+    self->worker.node = self->node;
+    self->worker.tasks = tasks;
+    self->worker.engine = self;
+    if (cuda_worker_add(&self->worker, resources->device, err))
+        return TUTTI_E_SYSTEM;
+
+    atomic_store(&self->is_bound, true);
+    return TUTTI_OK;
+}
+
+void cuda_engine_unbind(struct cuda_engine *self)
+{
+    if (cuda_engine_is_bound(self))
+        cuda_worker_remove(&self->worker);
+}
+
+void cuda_engine_destroy(struct cuda_engine *self, struct cuda_resources *resources)
+{
+    if (resources) {
+        cuda_resources_leave(resources);
+        cuda_reclaim(CUDA_RECLAIM_IDLY);
+    }
+    free(self);
+}
+
+bool cuda_engine_release_is_due(struct cuda_engine *self, bool hurry)
+{
+    if (!self->failed_since && tutti_node_failed(self->node))
+        self->failed_since = tutti_now();
+    return self->failed_since &&
+           (hurry || tutti_now() - self->failed_since >= TUTTI_DELAY(STREAM_HOLD));
+}
+
+bool cuda_engine_release_is_stuck(struct cuda_engine *self, uint64_t progress)
+{
+    if (!self->progress_since || progress != self->progress)
+        self->progress_since = tutti_now();
+    self->progress = progress;
+    return tutti_now() - self->progress_since > TUTTI_DELAY(STREAM_RELEASE);
+}
+
+bool cuda_engine_note_pending(struct cuda_engine *self, bool pending)
+{
+    atomic_store(&self->worker.work_is_queued, pending);
+    return pending && !atomic_load(&self->worker.context_is_lost);
+}
+
+bool cuda_engine_find_stall(struct cuda_engine *self, cuda_lane_search *search,
+                            struct tutti_stall *stall)
+{
+    const int lanes = tutti_lane_count(self->node->size);
+
+    for (int tried = 0; tried < lanes; tried++) {
+        if (search(self, self->stalled_lane, stall))
+            return true;
+        self->stalled_lane = (self->stalled_lane + 1) % lanes;
+    }
+    return false;
+}

@@ -1,0 +1,110 @@
+#include "rma/gpu.h"
+
+#include "base/sys.h"
+#include "cuda/memory.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct tutti_gpu_scope tutti_gpu_scope_begin(const struct tutti_rma_gpu *gpu, cu_stream stream)
+{
+    struct tutti_gpu_scope scope = {.gpu = gpu,
+                                    .queue = gpu->own_queue,
+                                    .from_host = stream == TUTTI_FROM_HOST,
+                                    .before = tutti_device_enter(gpu->device)};
+
+    if (!scope.from_host)
+        scope.queue.stream = stream;
+    return scope;
+}
+
+tutti_status tutti_gpu_scope_end(const struct tutti_gpu_scope *scope, cu_result result, bool finish,
+                                 tutti_error *err)
+{
+    if (!result && finish)
+        result = tutti_cu.stream_synchronize(scope->queue.stream);
+    tutti_device_leave(scope->gpu->device, scope->before);
+    return tutti_cu_check(result, "on the GPU", err);
+}
+
+cu_result tutti_gpu_scope_launch(const struct tutti_gpu_scope *scope,
+                                 struct tutti_access_request request, size_t items)
+{
+    request.alarm = (void *)(uintptr_t)scope->gpu->alarm;
+    return tutti_access_launch(&scope->queue, request, items);
+}
+
+tutti_status tutti_rma_gpu_open(struct tutti_rma_gpu *gpu, int ordinal, tutti_error *err)
+{
+    struct tutti_access_queue *queue = &gpu->own_queue;
+
+    /* It is pinned, so it has pages of its own. */
+    gpu->fetched = aligned_alloc(TUTTI_PAGE, TUTTI_PAGE);
+    if (!gpu->fetched)
+        return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate a page");
+    if (tutti_device_open(ordinal, &gpu->device, err))
+        return err->status;
+
+    const struct tutti_gpu_scope scope = tutti_gpu_scope_begin(gpu, TUTTI_FROM_HOST);
+    cu_result result = tutti_cu.stream_create(&queue->stream, TUTTI_CU_STREAM_NON_BLOCKING);
+    if (!result)
+        result = tutti_access_load(&gpu->module, &queue->kernel);
+    if (!result)
+        result = tutti_cuda_pin(gpu->fetched, TUTTI_PAGE, &queue->fetched);
+    return tutti_gpu_scope_end(&scope, result, false, err);
+}
+
+void tutti_rma_gpu_close(struct tutti_rma_gpu *gpu)
+{
+    if (gpu->device) {
+        const struct tutti_saved_context before = tutti_device_enter(gpu->device);
+        if (gpu->own_queue.fetched)
+            tutti_cu.host_unregister(gpu->fetched);
+        if (gpu->module)
+            tutti_cu.module_unload(gpu->module);
+        if (gpu->own_queue.stream)
+            tutti_cu.stream_destroy(gpu->own_queue.stream);
+        tutti_device_leave(gpu->device, before);
+        tutti_device_close(gpu->device);
+    }
+
+    free(gpu->fetched);
+    *gpu = (struct tutti_rma_gpu){0};
+}
+
+tutti_status tutti_rma_gpu_transfer(struct tutti_rma_gpu *gpu, cu_stream stream, char *mapped,
+                                    const struct tutti_rma_transfer *transfer, tutti_error *err)
+{
+    char *to = transfer->puts ? mapped : transfer->local;
+    const char *from = transfer->puts ? transfer->local : mapped;
+    const struct tutti_gpu_scope scope = tutti_gpu_scope_begin(gpu, stream);
+
+    const cu_result result = tutti_access_copy(&scope.queue, to, from, &transfer->shape);
+    if (scope.from_host)
+        gpu->unfinished = !transfer->blocking;
+    return tutti_gpu_scope_end(&scope, result, scope.from_host && transfer->blocking, err);
+}
+
+/* The one that returns a value on a stream, a get, has to wait for it. */
+tutti_status tutti_rma_gpu_atomic(const struct tutti_rma_gpu *gpu, cu_stream stream, char *mapped,
+                                  const struct tutti_atomic *atomic, uint64_t *found,
+                                  tutti_error *err)
+{
+    const struct tutti_gpu_scope scope = tutti_gpu_scope_begin(gpu, stream);
+
+    const cu_result result = tutti_access_atomic(&scope.queue, mapped, atomic);
+    tutti_status status =
+        tutti_gpu_scope_end(&scope, result, scope.from_host || atomic->fetches, err);
+    *found = atomic->fetches ? *gpu->fetched : 0;
+    return status;
+}
+
+tutti_status tutti_rma_gpu_quiet(struct tutti_rma_gpu *gpu, tutti_error *err)
+{
+    if (!gpu->unfinished)
+        return TUTTI_OK;
+
+    const struct tutti_gpu_scope scope = tutti_gpu_scope_begin(gpu, TUTTI_FROM_HOST);
+    gpu->unfinished = false;
+    return tutti_gpu_scope_end(&scope, 0, true, err);
+}

@@ -1,0 +1,138 @@
+#include "rma/rma.h"
+
+#include "control/backoff.h"
+#include "rma/stream_wait.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+tutti_status tutti_rma_use_gpu(struct tutti_rma *rma, int ordinal, tutti_error *err)
+{
+    if (tutti_rma_gpu_open(&rma->gpu, ordinal, err))
+        return err->status;
+    if (!rma->remote.transport)
+        return TUTTI_OK;
+    return tutti_rma_transport_use_gpu(rma->remote.transport, &rma->gpu.device->uuid, err);
+}
+
+tutti_status tutti_rma_transfer_indirectly(struct tutti_rma *rma, struct tutti_rma_caller caller,
+                                           const struct tutti_rma_target *target,
+                                           const struct tutti_rma_transfer *transfer,
+                                           tutti_error *err)
+{
+    char *part = rma->regions[target->region]->at[target->rank];
+
+    if (!part)
+        return tutti_rma_remote_transfer(&rma->remote, caller, target, transfer, err);
+    return tutti_rma_gpu_transfer(&rma->gpu, caller.stream, part + target->offset, transfer, err);
+}
+
+tutti_status tutti_rma_atomic_indirectly(struct tutti_rma *rma, struct tutti_rma_caller caller,
+                                         const struct tutti_rma_target *target,
+                                         const struct tutti_atomic *atomic, uint64_t *found,
+                                         tutti_error *err)
+{
+    char *part = rma->regions[target->region]->at[target->rank];
+
+    if (!part)
+        return tutti_rma_remote_atomic(&rma->remote, caller, target, atomic, found, err);
+    return tutti_rma_gpu_atomic(&rma->gpu, caller.stream, part + target->offset, atomic, found,
+                                err);
+}
+
+static bool rma_is_queued(const struct tutti_rma *rma, struct tutti_rma_caller caller)
+{
+    return caller.stream != TUTTI_FROM_HOST && tutti_rma_is_on_gpu(rma);
+}
+
+tutti_status tutti_rma_quiet(struct tutti_rma *rma, struct tutti_rma_caller caller,
+                             tutti_error *err)
+{
+    if (rma_is_queued(rma, caller))
+        return TUTTI_OK;
+
+    if (!tutti_rma_is_on_gpu(rma))
+        tutti_shmem_fence_all();
+    else if (tutti_rma_gpu_quiet(&rma->gpu, err))
+        return TUTTI_E_CUDA;
+    return rma->remote.transport ? tutti_rma_remote_quiet(&rma->remote, caller.call, err)
+                                 : TUTTI_OK;
+}
+
+/* The CPU can't read a GPU's memory, so it looks at a copy. */
+static tutti_status wait_look_at_copy(struct tutti_rma *rma,
+                                      const struct tutti_shmem_condition *condition,
+                                      struct tutti_shmem_scan *scan, tutti_error *err)
+{
+    struct tutti_shmem_condition copy = *condition;
+    const size_t bytes = condition->count * condition->size;
+
+    void *snapshot = tutti_sys_alloc(bytes, err);
+    if (!snapshot)
+        return TUTTI_E_SYSTEM;
+
+    const struct tutti_rma_transfer get = {
+        .local = snapshot, .blocking = true, .shape = {bytes, 1, 1, 1}};
+    tutti_status status =
+        tutti_rma_gpu_transfer(&rma->gpu, TUTTI_FROM_HOST, (char *)condition->variables, &get, err);
+    copy.variables = snapshot;
+    if (!status && !tutti_shmem_look(&copy, scan))
+        status = TUTTI_IN_PROGRESS;
+    free(snapshot);
+    return status;
+}
+
+/* TUTTI_IN_PROGRESS while the condition does not hold. */
+static tutti_status wait_look(struct tutti_rma *rma, const struct tutti_shmem_condition *condition,
+                              struct tutti_shmem_scan *scan, tutti_error *err)
+{
+    if (tutti_rma_is_on_gpu(rma) && condition->count)
+        return wait_look_at_copy(rma, condition, scan, err);
+    return tutti_shmem_look(condition, scan) ? TUTTI_OK : TUTTI_IN_PROGRESS;
+}
+
+static tutti_status wait_pause(struct tutti_rma *rma, const char *call, const void *variables,
+                               struct tutti_peer_wait *wait, tutti_error *err)
+{
+    char object[TUTTI_NAME_BYTES];
+
+    if (rma->remote.transport)
+        tutti_rma_transport_poll(rma->remote.transport);
+    if (!wait->backoff.nap)
+        return tutti_peer_wait_pause(wait, rma->node, NULL, err);
+
+    snprintf(object, sizeof(object), "a change at %p", variables);
+    return tutti_peer_wait_pause(wait, rma->node,
+                                 &(struct tutti_wait_call){.name = call, .object = object}, err);
+}
+
+tutti_status tutti_rma_wait(struct tutti_rma *rma, struct tutti_rma_caller caller,
+                            const struct tutti_shmem_condition *condition, bool waits,
+                            uint64_t *result, tutti_error *err)
+{
+    struct tutti_shmem_scan scan = {0};
+    struct tutti_peer_wait wait;
+    tutti_status status;
+
+    *result = 0;
+    if (rma_is_queued(rma, caller))
+        return tutti_rma_stream_wait(&rma->gpu, caller.stream, condition, err);
+
+    tutti_peer_wait_init(&wait);
+    for (;;) {
+        /* Looked at first: a rank may change the variable and then go. */
+        const bool has_failed = wait.backoff.nap && tutti_node_failed(rma->node);
+
+        status = wait_look(rma, condition, &scan, err);
+        if (status != TUTTI_IN_PROGRESS || !waits)
+            break;
+        status = has_failed ? tutti_node_status(rma->node, err)
+                            : wait_pause(rma, caller.call, condition->variables, &wait, err);
+        if (status)
+            break;
+    }
+    tutti_peer_wait_end(&wait);
+
+    *result = scan.result;
+    return status == TUTTI_IN_PROGRESS ? TUTTI_OK : status;
+}

@@ -1,0 +1,10 @@
+#ifndef TUTTI_RMA_STREAM_WAIT_H
+#define TUTTI_RMA_STREAM_WAIT_H
+
+#include "rma/gpu.h"
+
+/* Has `stream` wait until the condition holds. */
+tutti_status tutti_rma_stream_wait(const struct tutti_rma_gpu *gpu, cu_stream stream,
+                                   const struct tutti_shmem_condition *condition, tutti_error *err);
+
+#endif

@@ -1,0 +1,84 @@
+/* The teams' communicators. */
+#include "shmem/job.h"
+
+#include "comm/group.h"
+#include "comm/handle.h"
+
+#include <stdio.h>
+
+static struct shmem_job *const job = &tutti_shmem_job;
+
+const struct tutti_shmem_team *shmem_team(const char *call, nvshmem_team_t handle)
+{
+    const struct tutti_shmem_team *team = tutti_shmem_team_of(&job->directory, handle);
+
+    if (!team)
+        shmem_refuse(call, TUTTI_SHMEM_BAD_TEAM, handle);
+    return team;
+}
+
+static struct tutti_comm *comms_exchange(nvshmem_team_t handle, tutti_memory memory,
+                                         struct tutti_comm *comm)
+{
+    pthread_mutex_lock(&job->comms_lock);
+    struct tutti_comm *before = job->comms[handle][memory];
+    job->comms[handle][memory] = comm;
+    pthread_mutex_unlock(&job->comms_lock);
+    return before;
+}
+
+void shmem_comms_open_first(const char *call, const struct tutti_id *id)
+{
+    const struct tutti_comm_options options = {.blocking = true,
+                                               .name = "NVSHMEM",
+                                               .init_call = call,
+                                               .has_job_rank = true,
+                                               .job_rank = job->view.pe};
+    struct tutti_comm *world;
+    tutti_error err;
+
+    if (tutti_comm_create(id, job->view.pe, job->view.pes, -1, &options, &world, &err) ||
+        tutti_group_submit_init(&world, &err))
+        shmem_fail_with_team(call, NVSHMEM_TEAM_WORLD, &err);
+    comms_exchange(NVSHMEM_TEAM_WORLD, TUTTI_MEMORY_HOST, world);
+}
+
+/* Only the members take part, and none returns before all have called. */
+static void comms_form(const char *call, nvshmem_team_t handle, tutti_memory memory)
+{
+    const struct tutti_shmem_team *team = shmem_team(call, handle);
+    struct tutti_comm *child = NULL;
+    struct tutti_async_call shrink = {.run = tutti_async_shrink,
+                                      .comm = shmem_first_comm(),
+                                      .name = call,
+                                      .rank_list = {.size = team->size, .own = team->own},
+                                      .options = {.blocking = true},
+                                      .child = &child};
+    tutti_error err;
+
+    snprintf(shrink.options.name, sizeof(shrink.options.name), "NVSHMEM team %d", handle);
+    for (int place = 0; place < team->size; place++)
+        shrink.rank_list.ranks[place] = tutti_shmem_member(team, place);
+
+    if (tutti_group_submit_async(&shrink, &err))
+        shmem_fail_with_team(call, NVSHMEM_TEAM_WORLD, &err);
+    comms_exchange(handle, memory, child);
+}
+
+struct tutti_comm *shmem_comm(const char *call, nvshmem_team_t handle, tutti_memory memory)
+{
+    if (!job->comms[handle][memory])
+        comms_form(call, handle, memory);
+    return job->comms[handle][memory];
+}
+
+void shmem_comms_close(nvshmem_team_t handle)
+{
+    tutti_error ignored;
+
+    for (int memory = TUTTI_MEMORY_COUNT - 1; memory >= 0; memory--) {
+        struct tutti_comm *comm = comms_exchange(handle, memory, NULL);
+        if (comm && !tutti_handle_enter(comm, &ignored))
+            tutti_comm_close(comm, TUTTI_DRAIN);
+    }
+}
