@@ -64,7 +64,8 @@ def step_row(jobs: Runner, processes: int) -> str:
     several of each kind take turns on the same cores, and the medians of their best batches count."""
     with contextlib.ExitStack() as stack:
         steppers = [
-            stack.enter_context(start_stepper(jobs, flags)) for flags in [PLAIN, VIRTUAL] * processes
+            stack.enter_context(start_stepper(jobs, flags))
+            for flags in [PLAIN, VIRTUAL] * processes
         ]
         turns = [[batch_microseconds(stepper) for stepper in steppers] for _ in range(BATCHES)]
 

@@ -29,4 +29,4 @@ def _make_group(options: Any, backend_options: object) -> ProcessGroup:
         raise ValueError("the tutti backend takes no pg_options")
     from ._group import Group
 
-    return Group(options.store, options.group_rank, options.group_size, options.timeout)
+    return Group(options)

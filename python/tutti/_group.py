@@ -48,82 +48,119 @@ def for_each(comm: Communicator, function: Callable[..., None], *columns: Sequen
 class Group(dist.ProcessGroup):
     supports_coalescing = supports_splitting = False
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)
-        self._store = store
-        self._state = GroupState(store, rank, size, timeout.total_seconds())
+    def __init__(self, options: Options) -> None:
+        super().__init__(options.group_rank, options.group_size)
+        # PyTorch gives no list of ranks for the default group.
+        job_ranks = options.global_ranks_in_group or range(options.group_size)
+        call = b"new_group" if dist.is_initialized() else b"init_process_group"
+        timeout = options.timeout.total_seconds()
+        comm = Communicator(options.group_rank, job_ranks, timeout, f"group {options.group_id}")
+
+        self._store: dist.Store = options.store
+        self._state = GroupState(options.store, comm, call)
         self._name = self._description = ""
-        self._roll_calls = 0
+        self._monitored_barriers = 0
         weakref.finalize(self, self._state.abandon)
 
     def _start(
-        self, opts: Options, outputs: Tensors, function: Callable[..., None], *arguments: object
+        self,
+        call: bytes,
+        opts: Options,
+        outputs: Tensors,
+        function: Callable[..., None],
+        *arguments: object,
     ) -> Work:
         state = self._state
         work = Work(state.lane, list(outputs), state.abort)
-        job = partial(work.carry_out, function, state.comm, *arguments)
+        job = partial(work.carry_out, state.comm.run, call, function, *arguments)
         state.lane.submit(job, at_once=not getattr(opts, "asyncOp", True))
         return work
 
     def allreduce(self, tensors: Tensor | Tensors, opts: Options = None) -> Work:
         tensor = tensors if isinstance(tensors, Tensor) else only(tensors)
-        return self._start(opts, [tensor], _reductions.all_reduce, tensor, reduction(opts))
+        return self._start(
+            b"all_reduce", opts, [tensor], _reductions.all_reduce, tensor, reduction(opts)
+        )
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Work:
         function = partial(_reductions.all_reduce, how=reduction(opts))
-        return self._start(opts, tensors, for_each, function, list(tensors))
+        return self._start(
+            b"all_reduce_coalesced", opts, tensors, for_each, function, list(tensors)
+        )
 
     def reduce(self, tensors: Tensors, opts: Options = None) -> Work:
         arguments = only(tensors), reduction(opts), root(opts)
-        return self._start(opts, tensors, _reductions.reduce, *arguments)
+        return self._start(b"reduce", opts, tensors, _reductions.reduce, *arguments)
 
     def reduce_scatter(self, outputs: Tensors, inputs: Lists, opts: Options = None) -> Work:
         arguments = only(outputs), list(only(inputs)), reduction(opts)
-        return self._start(opts, outputs, _reductions.reduce_scatter, *arguments)
+        return self._start(b"reduce_scatter", opts, outputs, _reductions.reduce_scatter, *arguments)
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
         arguments = output, tensor, reduction(opts)
-        return self._start(opts, [output], _reductions.reduce_scatter_single, *arguments)
+        return self._start(
+            b"reduce_scatter_tensor", opts, [output], _reductions.reduce_scatter_single, *arguments
+        )
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Work:
         function = partial(_reductions.reduce_scatter_single, how=reduction(opts))
-        return self._start(opts, outputs, for_each, function, list(outputs), list(inputs))
+        return self._start(
+            b"reduce_scatter_tensor", opts, outputs, for_each, function, list(outputs), list(inputs)
+        )
 
     def broadcast(self, tensors: Tensors, opts: Options = None) -> Work:
-        return self._start(opts, tensors, _copies.broadcast, only(tensors), root(opts))
+        return self._start(
+            b"broadcast", opts, tensors, _copies.broadcast, only(tensors), root(opts)
+        )
 
     def allgather(self, outputs: Lists, inputs: Tensors, opts: Options = None) -> Work:
         parts = list(only(outputs))
-        return self._start(opts, parts, _copies.all_gather, parts, only(inputs))
+        return self._start(b"all_gather", opts, parts, _copies.all_gather, parts, only(inputs))
 
     def allgather_coalesced(self, outputs: Lists, inputs: Tensors, opts: Options = None) -> Work:
         by_input, every = list(zip(*outputs)), [part for parts in outputs for part in parts]
-        return self._start(opts, every, for_each, _copies.all_gather, by_input, list(inputs))
+        return self._start(
+            b"all_gather_coalesced",
+            opts,
+            every,
+            for_each,
+            _copies.all_gather,
+            by_input,
+            list(inputs),
+        )
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
-        return self._start(opts, [output], _copies.all_gather_single, output, tensor)
+        return self._start(
+            b"all_gather_into_tensor", opts, [output], _copies.all_gather_single, output, tensor
+        )
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Work:
         arguments = _copies.all_gather_single, list(outputs), list(inputs)
-        return self._start(opts, outputs, for_each, *arguments)
+        return self._start(b"all_gather_into_tensor", opts, outputs, for_each, *arguments)
 
     def gather(self, outputs: Lists, inputs: Tensors, opts: Options = None) -> Work:
         parts = list(only(outputs or [[]]))
-        return self._start(opts, parts, _copies.gather, parts, only(inputs), root(opts))
+        return self._start(b"gather", opts, parts, _copies.gather, parts, only(inputs), root(opts))
 
     def gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
-        return self._start(opts, [output], _copies.gather_single, output, tensor, root(opts))
+        return self._start(
+            b"gather", opts, [output], _copies.gather_single, output, tensor, root(opts)
+        )
 
     def scatter(self, outputs: Tensors, inputs: Lists, opts: Options = None) -> Work:
         parts = list(only(inputs or [[]]))
-        return self._start(opts, outputs, _copies.scatter, only(outputs), parts, root(opts))
+        return self._start(
+            b"scatter", opts, outputs, _copies.scatter, only(outputs), parts, root(opts)
+        )
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> Work:
-        return self._start(opts, outputs, _copies.all_to_all, list(outputs), list(inputs))
+        return self._start(
+            b"all_to_all", opts, outputs, _copies.all_to_all, list(outputs), list(inputs)
+        )
 
     def all_to_all_single(
         self,
@@ -134,7 +171,9 @@ class Group(dist.ProcessGroup):
         opts: Options = None,
     ) -> Work:
         arguments = output, tensor, list(output_rows), list(rows)
-        return self._start(opts, [output], _copies.all_to_all_single, *arguments)
+        return self._start(
+            b"all_to_all_single", opts, [output], _copies.all_to_all_single, *arguments
+        )
 
     _reduce_scatter_base = reduce_scatter_single
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
@@ -146,18 +185,18 @@ class Group(dist.ProcessGroup):
     def barrier(self, opts: Options = None) -> Work:
         if opts and opts.timeout > timedelta(0) and not getattr(opts, "asyncOp", True):
             return self._barrier_within(opts.timeout)
-        return self._start(opts, [], Communicator.barrier)
+        return self._start(b"barrier", opts, [], Communicator.barrier)
 
     def _barrier_within(self, timeout: timedelta) -> Work:
         state = self._state
         work = Work(state.lane, [], state.abort)
-        state.lane.submit(partial(work.carry_out, state.comm.barrier))
+        state.lane.submit(partial(work.carry_out, state.comm.run, b"barrier", Communicator.barrier))
         work.wait(timeout)
         return work
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
-        self._roll_calls += 1
-        keys = [f"roll call {self._roll_calls}/{rank}" for rank in range(self.size())]
+        self._monitored_barriers += 1
+        keys = [f"barrier {self._monitored_barriers}/{rank}" for rank in range(self.size())]
         self._state.store.set(keys[self.rank()], b"1")
         try:
             self._barrier_within(timeout)
@@ -221,6 +260,8 @@ class Group(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+        if description != "undefined":
+            self._state.comm.rename(f"{description}, group {self._name}")
 
     _set_group_name, group_name = setGroupName, property(getGroupName)
     _set_group_desc, group_desc = setGroupDesc, property(getGroupDesc)

@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,58 +27,43 @@ Envelope = ctypes.c_int64 * 2  # a message's tag and size
 Tagged = TypeVar("Tagged", bound=tuple[Any, ...])
 
 
-@dataclass(frozen=True)
-class Rendezvous:
-    """Where the two ends of a link find each other."""
-
-    store: dist.Store
-    timeout: float
-    require_healthy: Callable[[], None]  # raises if the whole group has failed
-
-
 class Link:
     end: int
+    call: bytes
 
-    def __init__(self, rendezvous: Rendezvous, rank: int, peer: int) -> None:
-        sender, receiver = (rank, peer) if self.end == SENDER else (peer, rank)
-        self.comm = Communicator(self.end, 2, f"tutti: link from rank {sender} to rank {receiver}")
+    def __init__(self, key_store: dist.Store, group: Communicator, peer: int) -> None:
+        ranks = (group.rank, peer) if self.end == SENDER else (peer, group.rank)
+        job_ranks = [group.job_ranks[rank] for rank in ranks]
+        title = "tutti: link from rank {} to rank {}".format(*job_ranks)
+        self.comm = Communicator(self.end, job_ranks, group.timeout, group.name, title)
         self.lane = Lane()
-        self._rendezvous = rendezvous
-        self._key = f"{sender}-{receiver}"
+        self._key_store = key_store
+        self._key = "{}-{}".format(*ranks)
+        self._group = group
+        self._peer = peer
 
     def _connect(self) -> None:
         """Joining blocks, so it begins only once both ends are there."""
         if self.comm.joined:
             return
-        shelf, timeout = self._rendezvous.store, self._rendezvous.timeout
-        self._require_healthy()
-        if self.end == SENDER:
-            shelf.set(f"{self._key}/id", self.comm.make_id(timeout))
-            self._await_key("ready")
-        else:
-            self._await_key("id")
-            shelf.set(f"{self._key}/ready", b"1")
+        self._group.require_healthy()
+        self.comm.require_healthy()
         try:
-            self.comm.join(shelf.get(f"{self._key}/id"), timeout)
+            if self.end == SENDER:
+                self._key_store.set(f"{self._key}/id", self.comm.make_id())
+                self._await_key("ready")
+            else:
+                self._await_key("id")
+                self._key_store.set(f"{self._key}/ready", b"1")
+            self.comm.join(self._key_store.get(f"{self._key}/id"), self.call)
         except dist.DistBackendError:
             self.comm.close(abort=True)  # or each queued message would wait as long again
             raise
 
-    def _require_healthy(self) -> None:
-        self._rendezvous.require_healthy()
-        self.comm.require_healthy()
-
     def _await_key(self, name: str) -> None:
         """It polls, since a wait in the store would hold up the process's other users of it."""
-        start = time.monotonic()
-        while not self._rendezvous.store.check([f"{self._key}/{name}"]):
-            self._require_healthy()
-            waited = time.monotonic() - start
-            if waited > self._rendezvous.timeout:
-                self.comm.close(abort=True)
-                missing = "receive" if self.end == SENDER else "send"
-                raise dist.DistBackendError(f"{self.comm.title}: no {missing} in {waited:.0f} s")
-            time.sleep(min(waited / 4, LONGEST_NAP))
+        is_set = partial(self._key_store.check, [f"{self._key}/{name}"])
+        self._group.wait_for(self._peer, self.call, is_set, LONGEST_NAP)
 
     def _move(self, address: int, size: int) -> None:
         """The library may hand an empty message to a GPU, so its envelope goes alone."""
@@ -90,7 +73,7 @@ class Link:
 
 
 class Outbox(Link):
-    end = SENDER
+    end, call = SENDER, b"send"
 
     def post(self, work: Work, tensor: Tensor, tag: int) -> None:
         require_carried(tensor)
@@ -107,10 +90,10 @@ class Outbox(Link):
 class Inbox(Link):
     """Each receive that has to wait queues one job, and each job completes one such receive."""
 
-    end = RECEIVER
+    end, call = RECEIVER, b"recv"
 
-    def __init__(self, rendezvous: Rendezvous, rank: int, peer: int) -> None:
-        super().__init__(rendezvous, rank, peer)
+    def __init__(self, key_store: dist.Store, group: Communicator, peer: int) -> None:
+        super().__init__(key_store, group, peer)
         self._lock = threading.Lock()  # for both lists, which never have a tag in common
         self._receives: list[tuple[int, Work, Tensor]] = []
         self._unclaimed: list[tuple[int, Tensor]] = []

@@ -6,40 +6,37 @@ import hashlib
 import os
 import sys
 import threading
-from datetime import timedelta
 from typing import TypeVar, cast
 
 import torch.distributed as dist
 
-from ._messages import Inbox, Link, Rendezvous
+from ._messages import Inbox, Link
 from ._nccl import Communicator
 from ._work import Lane
 
+LONGEST_NAP = 0.25  # every rank polls the store
 End = TypeVar("End", bound=Link)
 
 
 class GroupState:
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: float) -> None:
-        self.comm = Communicator(rank, size, "tutti")
+    def __init__(self, store: dist.Store, comm: Communicator, call: bytes) -> None:
+        self.comm = comm
         self.lane = Lane()
         self._process = os.getpid()
         self._links: dict[tuple[type, int], Link] = {}
         self._lock = threading.Lock()  # for _links
-        unique = self._join(store, timeout)
+        unique = self._join(store, call)
         # A group that is made again after a destroy gets the same store, with the old keys in it.
         self.store = dist.PrefixStore(hashlib.sha256(unique).hexdigest()[:16], store)
-        self._rendezvous = Rendezvous(self.store, timeout, self.comm.require_healthy)
 
-    def _join(self, store: dist.Store, timeout: float) -> bytes:
+    def _join(self, store: dist.Store, call: bytes) -> bytes:
         if self.comm.rank == 0:
-            store.set("id", self.comm.make_id(timeout))
-        try:
-            store.wait(["id"], timedelta(seconds=timeout))  # get() has the store's own time limit
-        except RuntimeError as error:
-            raise dist.DistBackendError(f"tutti: waiting for rank 0 to join: {error}") from error
+            store.set("id", self.comm.make_id())
+        else:
+            self.comm.wait_for(0, call, lambda: store.check(["id"]), LONGEST_NAP)
         unique: bytes = store.get("id")
         try:
-            self.comm.join(unique, timeout)
+            self.comm.join(unique, call)
         finally:
             if self.comm.rank == 0:
                 store.delete_key("id")
@@ -51,7 +48,7 @@ class GroupState:
             raise ValueError(f"tutti: rank {peer} is not in a group of {self.comm.size}")
         with self._lock:
             if (end, peer) not in self._links:
-                self._links[end, peer] = end(self._rendezvous, self.comm.rank, peer)
+                self._links[end, peer] = end(self.store, self.comm, peer)
             return cast(End, self._links[end, peer])
 
     def _parts(self) -> list[GroupState | Link]:

@@ -6,9 +6,11 @@ whoever is about to wait for a job runs it instead, if the lane is free."""
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from queue import SimpleQueue
 
@@ -16,18 +18,23 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from ._nccl import library
+
 Job = Callable[[], None]
 
 
 class Lane:
     def __init__(self) -> None:
+        # Threads that wait for a job. Until one does, the program goes on, and a job that is
+        # blocked is no part of a deadlock.
+        self._awaiters = ctypes.c_int()
         self._jobs: deque[Job] = deque()
-        self._turn = threading.RLock()  # held to take a job and run it
+        self._run_lock = threading.RLock()  # held to take a job and run it
         self._runner: int | None = None  # the thread that does so
-        self._bell: SimpleQueue[bool] = SimpleQueue()  # True for each job, and False to leave
+        self._wakeups: SimpleQueue[bool] = SimpleQueue()  # True for each job, and False to leave
         self._thread: threading.Thread | None = None
         self._retired = False
-        self._lock = threading.Lock()  # for the two above
+        self._lock = threading.RLock()  # for the two above, and for changes of _awaiters
 
     @property
     def busy(self) -> bool:
@@ -41,24 +48,34 @@ class Lane:
         elif not (at_once and self._run_if_idle(job)) and not self._enqueue(job):
             job()  # which finds its communicator closed
 
-    def lend_a_hand(self, until: Callable[[], bool]) -> None:
-        if self._turn.acquire(blocking=False):
+    def run_jobs(self, until: Callable[[], bool]) -> None:
+        if self._run_lock.acquire(blocking=False):
             try:
                 while self._jobs and not until():
                     self._run(self._jobs.popleft())
             finally:
-                self._turn.release()
+                self._run_lock.release()
+
+    @contextmanager
+    def awaited(self) -> Iterator[None]:
+        with self._lock:
+            self._awaiters.value += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._awaiters.value -= 1
 
     def finish(self) -> None:
         """Returns once every job has run."""
-        with self._turn:
-            self.lend_a_hand(until=lambda: False)
+        with self.awaited(), self._run_lock:
+            self.run_jobs(until=lambda: False)
 
     def retire(self) -> None:
         """A daemon thread that is still inside PyTorch when Python ends would abort the process."""
         with self._lock:
             self._retired = True
-            self._bell.put(False)
+            self._wakeups.put(False)
         if self._thread and threading.get_ident() not in (self._runner, self._thread.ident):
             self._thread.join()
 
@@ -70,11 +87,11 @@ class Lane:
                 self._thread = threading.Thread(target=self._serve, name="tutti", daemon=True)
                 self._thread.start()
             self._jobs.append(job)
-            self._bell.put(True)
+            self._wakeups.put(True)
             return True
 
     def _run_if_idle(self, job: Job) -> bool:
-        if not self._turn.acquire(blocking=False):
+        if not self._run_lock.acquire(blocking=False):
             return False
         try:
             if self._jobs:
@@ -82,7 +99,7 @@ class Lane:
             self._run(job)
             return True
         finally:
-            self._turn.release()
+            self._run_lock.release()
 
     def _run(self, job: Job) -> None:
         outer, self._runner = self._runner, threading.get_ident()
@@ -92,8 +109,9 @@ class Lane:
             self._runner = outer
 
     def _serve(self) -> None:
-        while self._bell.get():
-            with self._turn:
+        library.tuttiBackendMarkThread(ctypes.byref(self._awaiters))
+        while self._wakeups.get():
+            with self._run_lock:
                 if self._jobs:
                     self._run(self._jobs.popleft())
 
@@ -111,7 +129,7 @@ class Work(dist.Work):
         self._give_up = give_up
         self._done = False
         self._error: BaseException | None = None
-        self._signal: Future[None] | None = None
+        self._future: Future[None] | None = None
         self._pending = threading.Lock()  # an event, at a tenth of threading.Event's cost
         self._pending.acquire()
 
@@ -132,10 +150,10 @@ class Work(dist.Work):
     def _complete(self, error: BaseException | None) -> None:
         with self._futures_lock:
             self._error, self._done = error, True
-            signal = self._signal  # one that is made later is completed by get_future()
+            future = self._future  # one that is made later is completed by get_future()
         self._pending.release()
-        if signal is not None:
-            signal.set_result(None)
+        if future is not None:
+            future.set_result(None)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if not self._done:
@@ -146,8 +164,12 @@ class Work(dist.Work):
 
     def _block(self, seconds: float) -> None:
         if seconds <= 0:
-            self._lane.lend_a_hand(until=self.is_completed)
-        if not self._pending.acquire(timeout=seconds if seconds > 0 else -1):
+            self._lane.run_jobs(until=self.is_completed)
+        if self._done:
+            return
+        with self._lane.awaited():
+            has_ended = self._pending.acquire(timeout=seconds if seconds > 0 else -1)
+        if not has_ended:
             self._give_up()
             raise dist.DistBackendError(
                 f"tutti: timed out after {seconds:g} s; the group is aborted"
@@ -156,12 +178,12 @@ class Work(dist.Work):
 
     def get_future(self) -> Future[list[Tensor]]:
         with self._futures_lock:
-            if self._signal is None:
-                self._signal = Future()
+            if self._future is None:
+                self._future = Future()
                 if self._done:
-                    self._signal.set_result(None)
+                    self._future.set_result(None)
         # Only an exception from a callback marks a future as failed in a way that C++ can see.
-        return self._signal.then(lambda _: self.result())
+        return self._future.then(lambda _: self.result())
 
     def result(self) -> list[Tensor]:
         self.wait()

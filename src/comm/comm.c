@@ -139,6 +139,7 @@ static tutti_status comm_open_scope(struct tutti_comm *comm, tutti_error *err)
     };
 
     snprintf(record.name, sizeof(record.name), "%s", options->name);
+    comm->node.scope.job_ranks = options->job_ranks;
     return tutti_wait_scope_open(&comm->node.scope, &record, options->default_timeout, err);
 }
 

@@ -250,6 +250,7 @@ static void wait_begin(struct tutti_op_wait *wait, struct tutti_wait_scope *scop
                                                .number = call->number,
                                                .lane = tutti_call_lane(call, peer),
                                                .is_replay = is_replay,
+                                               .is_part_of_call = name != NULL,
                                                .fails_scope = true,
                                                .peers_are_unknown = true});
 }

@@ -24,8 +24,10 @@ struct tutti_comm_options {
     bool blocking;
     char name[TUTTI_NAME_BYTES]; /* printable, and may be empty */
     /* For stall reports. */
-    const char *init_call; /* static: the program's call that makes the communicator */
-    bool has_job_rank;     /* or else it is the launcher's number for this process */
+    const char *init_call; /* the program's call that makes the communicator; it outlasts init */
+    const int32_t
+        *job_ranks;    /* by rank, if they are known before the ranks meet; it outlasts init */
+    bool has_job_rank; /* or else it is the launcher's number for this process */
     int job_rank;
     struct tutti_default_timeout default_timeout;
 };

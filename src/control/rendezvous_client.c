@@ -28,9 +28,10 @@ static void client_explain_no_route(struct tutti_rendezvous_client *client, int 
     tutti_text_make_printable(theirs, sizeof(theirs));
     tutti_error_set(&client->failure, TUTTI_E_REMOTE, errnum,
                     "reach the process that made the unique id at %s (its interface %s) from %s "
-                    "(interface %s); ",
+                    "(interface %s)",
                     tutti_endpoint_print(&client->id->endpoint).text, theirs,
                     tutti_endpoint_print(&client->interface.address).text, client->interface.name);
+    tutti_error_append(&client->failure, "; ");
     if (errnum == ECONNREFUSED)
         tutti_error_append(&client->failure, "%s; or else ", stale);
     tutti_error_append(&client->failure,

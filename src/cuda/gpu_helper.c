@@ -175,7 +175,9 @@ static tutti_status await_answer(const struct tutti_gpu_helper *helper,
         if (received == sizeof(*answer))
             return TUTTI_OK;
         if (received >= 0 || (errno != EAGAIN && errno != EINTR))
-            return tutti_fail(err, TUTTI_E_SYSTEM, 0, TUTTI_HELPER_NAME " has ended");
+            return tutti_fail(err, TUTTI_E_SYSTEM, 0,
+                              TUTTI_HELPER_NAME
+                              ", which works on this process's GPU memory, has ended");
         if (options->stop && atomic_load_explicit(options->stop, memory_order_relaxed))
             return tutti_fail(err, TUTTI_E_REMOTE, 0, "gave up waiting for " TUTTI_HELPER_NAME);
         if (deadline && tutti_now() >= deadline)

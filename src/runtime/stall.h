@@ -67,7 +67,9 @@ struct tutti_wait_call {
     uint32_t number;    /* of the operation in its lane, or 0 if the call is no operation */
     uint32_t lane;
     bool is_replay;
-    bool fails_scope;       /* a timeout fails the communicator, and not only the call */
+    bool is_part_of_call; /* the program has not made the operation itself, so its number is hidden
+                           */
+    bool fails_scope;     /* a timeout fails the communicator, and not only the call */
     bool peers_are_unknown; /* reports are put off until the waiter's field is cleared */
 };
 
@@ -86,7 +88,7 @@ struct tutti_waiter {
     struct tutti_wait_record record;
     struct tutti_wait_slot *slot; /* NULL if the page is full */
     char object[TUTTI_NAME_BYTES];
-    bool is_replay, fails_scope, peers_are_unknown;
+    bool is_replay, is_part_of_call, fails_scope, peers_are_unknown;
     const atomic_int *awaiters; /* NULL unless it is in the background; guards no data */
     atomic_bool has_timed_out;  /* its store publishes the report */
     tutti_error timeout_report;

@@ -117,8 +117,8 @@ static bool waiter_append_peers(const struct tutti_waiter *waiter, tutti_error *
         end = job_rank < end ? end : job_rank + 1;
     }
 
-    /* Until a communicator's ranks have met, it is not known who they are in the job. */
-    if (end && scope->record.id && !scope->peers)
+    /* Until a communicator's ranks have met, it may not be known who they are in the job. */
+    if (end && scope->record.id && !scope->peers && !scope->job_ranks)
         tutti_error_append(words, "its ");
     tutti_error_append_ranks(words, chosen, end);
     return end > 0;
@@ -131,7 +131,7 @@ static void waiter_publish(struct tutti_waiter *waiter)
     tutti_error words;
 
     tutti_error_set(&words, TUTTI_OK, 0, "in %s", waiter->is_replay ? "a replay of " : "");
-    if (record->number)
+    if (record->number && !waiter->is_part_of_call)
         tutti_error_append(&words, "%s %" PRIu32 " (%s)", record->lane ? "message" : "operation",
                            record->number, record->call);
     else
@@ -161,6 +161,7 @@ void tutti_wait_begin(struct tutti_waiter *waiter, struct tutti_wait_scope *scop
                    .lane = call->lane},
         .slot = tutti_wait_slot_take(),
         .is_replay = call->is_replay,
+        .is_part_of_call = call->is_part_of_call,
         .fails_scope = call->fails_scope,
         .peers_are_unknown = call->peers_are_unknown,
         .awaiters = thread_awaiters,

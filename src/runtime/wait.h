@@ -20,7 +20,8 @@ struct tutti_default_timeout {
     const char *name; /* static, for reports: "the group's timeout" */
 };
 
-/* Reads the limits from the environment. The scope starts zeroed, and stays in place. */
+/* Reads the limits from the environment. The scope stays in place. It starts zeroed, but for its
+ * `job_ranks` if those are known already. */
 tutti_status tutti_wait_scope_open(struct tutti_wait_scope *scope,
                                    const struct tutti_comm_record *record,
                                    struct tutti_default_timeout default_timeout, tutti_error *err);

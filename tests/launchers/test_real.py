@@ -98,4 +98,4 @@ class Real(JobTest):
             with self.subTest(name):
                 result = self.job(name, "open broadcast=0 close open=1 1:hang broadcast=8", ranks=2)
                 self.assertNotEqual(result.returncode, 0)
-                self.assertIn("gave up after 1 s: wait for the other ranks", result.stderr)
+                self.assertRegex(result.stderr, r"for the other ranks: .* 1 s \(TUTTI_TIMEOUT\)")

@@ -87,10 +87,10 @@ class Meeting(JobTest):
     def setUp(self):
         self.port = launchers.free_ports(1)[0]
 
-    def rank(self, rank, size, steps, address="127.0.0.2"):
+    def rank(self, rank, size, steps, address="127.0.0.2", **settings):
         """Any address but 127.0.0.1 counts as another host's."""
         env = {"RANK": rank, "WORLD_SIZE": size, "MASTER_ADDR": address, "MASTER_PORT": self.port}
-        process = start(steps, env)
+        process = start(steps, env | settings)
         self.addCleanup(launchers.stop, process)
         return process
 
@@ -117,19 +117,24 @@ class Meeting(JobTest):
         self.assert_said(out, "variables", [2])
         self.assert_agree(out, 2, [128, 5])
 
-    def test_strangers_do_not_disturb(self):
+    def test_other_clients_do_not_disturb(self):
         first = self.rank(0, 2, "open broadcast=8")
         self.connect().close()
-        with self.connect() as stranger:
-            stranger.sendall(b"GET / HTTP/1.1\r\n" * 20)
+        with self.connect() as client:
+            client.sendall(b"GET / HTTP/1.1\r\n" * 20)
         self.assertIn("another job is there", self.outputs([self.rank(1, 3, "open broadcast=8")]))
         self.assert_agree(self.outputs([first, self.rank(1, 2, "open broadcast=8")]), 2, [8])
 
     def test_the_missing_are_named(self):
         out = self.outputs([self.rank(0, 4, "open=1 broadcast=8")])
-        self.assertRegex(out, "gave up after 1 s: meet at 127.0.0.2 port .* from ranks 1-3")
+        self.assertRegex(out, r"127.0.0.2 port .* 1 s \(TUTTI_TIMEOUT\) in .* for ranks 1-3")
         out = self.outputs([self.rank(1, 4, "open=1 broadcast=8", "127.0.0.1")])
-        self.assertRegex(out, "gave up after 1 s: .* reach rank 0")
+        self.assertRegex(out, r"reach rank 0: rank 1 has waited 1 s \(TUTTI_TIMEOUT\)")
+
+    def test_a_wait_for_the_launcher_is_reported(self):
+        first = self.rank(0, 2, "open broadcast=8", TUTTI_STALL_SECONDS=1)
+        self.assertRegex(first.stderr.readline(), "stall: rank 0 has waited 1 s in .* for rank 1 ")
+        self.assert_agree(self.outputs([self.rank(1, 2, "open broadcast=8"), first]), 2, [8])
 
     def test_sizes_must_agree(self):
         out = self.outputs([self.rank(r, 2, f"open broadcast={8 + r}") for r in range(2)])

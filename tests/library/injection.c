@@ -141,7 +141,7 @@ static void every_call(struct tester *tester)
                           tester, tester->variant & STAGED ? other_memory() : MEMORY_PLAIN, BYTES)};
     int nth = 1;
     attempt(&run, 0);
-    usleep(20000); /* for the listener's thread to end */
+    usleep(20000); /* for the service thread to end */
     struct census before = census_take();
     for (; attempt(&run, nth); nth += STRIDE) {
         tester_doing("look for leaks after call %d failed", nth);
@@ -151,11 +151,14 @@ static void every_call(struct tester *tester)
     probe_close(&run.probe);
 }
 
+/* Hundreds of the attempts wait for a peer to be missed. */
+#define SETTINGS SMALL_STEPS " TEST_DELAY_PERCENT=10"
+
 const struct scenario injection_scenarios[] = {
-    {"libc", every_call, ON_CPU, "2p", SMALL_STEPS, JOB_ALONE, BLOCKING | STAGED},
-    {"libc_without_blocking", every_call, ON_HOST, "2p 2t", SMALL_STEPS, JOB_ALONE, 0},
-    {"driver", every_call, ON_DOUBLE, "2p", SMALL_STEPS, JOB_ALONE, DRIVER | BLOCKING},
-    {"driver_staged", every_call, ON_DOUBLE, "2p", SMALL_STEPS, JOB_ALONE, DRIVER | STAGED},
-    {"driver_threads", every_call, ON_DOUBLE, "2t", SMALL_STEPS, JOB_ALONE, DRIVER},
+    {"libc", every_call, ON_CPU, "2p", SETTINGS, JOB_ALONE, BLOCKING | STAGED},
+    {"libc_without_blocking", every_call, ON_HOST, "2p 2t", SETTINGS, JOB_ALONE, 0},
+    {"driver", every_call, ON_DOUBLE, "2p", SETTINGS, JOB_ALONE, DRIVER | BLOCKING},
+    {"driver_staged", every_call, ON_DOUBLE, "2p", SETTINGS, JOB_ALONE, DRIVER | STAGED},
+    {"driver_threads", every_call, ON_DOUBLE, "2t", SETTINGS, JOB_ALONE, DRIVER},
     {0},
 };

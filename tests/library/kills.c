@@ -55,12 +55,12 @@ static void begin_step(const struct player *player, int step)
                 "can't set a timer");
 }
 
-/* A rank that died before it called the listener can't be told from a slow one, and a
+/* A rank that died before it called the rendezvous server can't be told from a slow one, and a
  * latecomer may find the id's maker gone with its own error. */
 static void require_explained(const struct player *player, ncclResult_t result, int step)
 {
     char words[32];
-    snprintf(words, sizeof(words), "rank %d ", player->trial->victim);
+    snprintf(words, sizeof(words), "rank %d", player->trial->victim);
     const char *text = ncclGetLastError(NULL);
     bool by_the_id = !step && text_holds(text, "unique id");
     require(

@@ -180,7 +180,7 @@ static void properties(struct tester *tester)
     require(answer.beyond == 0x5a, "the answer overran its size");
 }
 
-static void testers(struct tester *tester)
+static void teams(struct tester *tester)
 {
     struct nccl_team {
         int size, rank, stride;
@@ -227,7 +227,7 @@ const struct scenario options_scenarios[] = {
     {"completion_event", completion_event, ON_CUDA, .layouts = "2p"},
     {"registration", registration, ON_ALL, .layouts = "2p"},
     {"properties", properties, ON_ALL, .layouts = "2p"},
-    {"teams", testers, ON_HOST, .layouts = "2p"},
+    {"teams", teams, ON_HOST, .layouts = "2p"},
     {"unimplemented", unimplemented, ON_HOST, .layouts = "1p"},
     {0},
 };

@@ -3,6 +3,7 @@
 #include "scenario.h"
 
 #include "base/clock.h"
+#include "harness/census.h"
 #include "harness/gpu.h"
 
 #include <dlfcn.h>
@@ -40,6 +41,31 @@ static void few_descriptors(struct tester *tester)
     batch_run(batch);
     batch_close(batch);
     tester_disconnect(tester, tester->comm);
+}
+
+/* Idle communicators share their process's thread and connections. */
+static void many_communicators(struct tester *tester)
+{
+    static ncclComm_t comms[500];
+    const int most = options.hosts > 1 ? 200 : COUNT_OF(comms);
+    const int count = TUTTI_SANITIZED ? most / 10 : most;
+    const int few = 4;
+    struct census with_few = {0};
+
+    limit_descriptors(1024);
+    for (int i = 0; i < count; i++) {
+        tester_doing("make communicator %d", i);
+        tester_connect(tester, &comms[i]);
+        if (i == few)
+            with_few = census_take();
+    }
+    require_within(TUTTI_SECOND, census_take().threads <= with_few.threads,
+                   "the threads have grown from %d to %d", with_few.threads, census_take().threads);
+
+    const struct tester last = tester_with(tester, &comms[count - 1]);
+    require_usable(&last);
+    for (int i = 0; i < count; i++)
+        tester_disconnect(tester, &comms[i]);
 }
 
 static void too_much_memory(struct tester *tester)
@@ -136,6 +162,7 @@ static void past_two_billion(struct tester *tester)
 
 const struct scenario resources_scenarios[] = {
     {"few_descriptors", few_descriptors, ON_HOST, .layouts = "3d", .flags = JOB_ALONE},
+    {"many_communicators", many_communicators, ON_HOST, .layouts = "8p", .flags = JOB_ALONE},
     {"too_much_memory", too_much_memory, ON_ALL, .layouts = "1p"},
     {"idle_collective", idle_wait, ON_HOST, .layouts = "3p", .variant = ALL_REDUCE},
     {"idle_receive", idle_wait, ON_HOST, .layouts = "2p", .variant = TRANSFER},

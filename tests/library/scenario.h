@@ -57,8 +57,8 @@ TOPICS(X)
 #undef X
 
 /* Small enough for a few kilobytes to take several steps, and to bypass the cache. */
-#define SMALL_STEPS                                                                     \
-    "TUTTI_HOST_EAGER_BYTES=256 TUTTI_HOST_CHUNK_BYTES=1K TUTTI_HOST_STREAM_BYTES=32K " \
+#define SMALL_STEPS                                                                       \
+    "TUTTI_HOST_EAGER_BYTES=256 TUTTI_HOST_CHUNK_BYTES=1K TUTTI_HOST_STREAM_BYTES=32KiB " \
     "TUTTI_GPU_STAGING_BYTES=192K TUTTI_GPU_EAGER_BYTES=1K"
 #define NO_ZERO_COPY "TUTTI_ZERO_COPY=off"
 

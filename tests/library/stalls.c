@@ -33,6 +33,25 @@ static void reported_then_done(struct tester *tester)
     probe_close(&probe);
 }
 
+/* Each report comes after twice as long as the one before, and carries the time. */
+static void repeated(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+    struct transcript errors;
+
+    if (tester->index == 1) {
+        transcript_begin(&errors, STDERR_FILENO);
+        await_report(&errors, "has waited 1 s in * for rank 1; * \\[2*-*-* ??:??:??\\]");
+        await_report(&errors, "has waited 2 s");
+        await_report(&errors, "has waited 4 s");
+        require(occurrences(transcript_end(&errors), "stall: ") == 3 &&
+                    !text_holds(errors.text, "deadlock"),
+                "standard error has: %s", errors.text);
+    }
+    probe_require_sum(&probe, tester->comm[0]);
+    probe_close(&probe);
+}
+
 static ncclComm_t connect_named(const struct tester *tester, const char *name)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -55,8 +74,8 @@ static void deadlock(struct tester *tester)
 {
     static const char *const reports[] = {
         "stall: rank 0 has waited 1 s in operation 1 (all_reduce) of communicator * (data) for "
-        "rank "
-        "1; rank 1 (process *) waits in message 1 (recv) of communicator * (pipeline) for rank 0",
+        "rank 1; rank 1 (process *) waits in message 1 (recv) of communicator * (pipeline) for "
+        "rank 0",
         "stall: rank 1 has waited 1 s in message 1 (recv) of communicator * (pipeline) for rank 0; "
         "rank 0 (process *) waits in operation 1 (all_reduce) of communicator * (data) for rank 1"};
     ncclComm_t comms[] = {connect_named(tester, "data"), connect_named(tester, "pipeline")};
@@ -67,6 +86,9 @@ static void deadlock(struct tester *tester)
     ncclResult_t result = probe_call(&probe, call, comms[tester->index]);
     await_timeout(&probe, comms[tester->index], result, "has waited ? s (TUTTI_TIMEOUT)");
     await_report(&errors, reports[tester->index]);
+    await_report(&errors, tester->index
+                              ? "deadlock: rank 1 waits for rank 0, which waits for rank 1"
+                              : "deadlock: rank 0 waits for rank 1, which waits for rank 0");
     transcript_end(&errors);
     tester_barrier();
     for (int i = 0; i < 2; i++)
@@ -172,10 +194,86 @@ static void split(struct tester *tester)
     require_success(ncclCommAbort(tester->comm[0]));
 }
 
+/* Rank 0 makes the call that the variant names, while the others are in an all-reduce. */
+static void peer_in_another_call(struct tester *tester)
+{
+    const bool is_split = tester->variant;
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+    struct transcript errors;
+    ncclComm_t other;
+
+    tester_connect(tester, tester->comm);
+    const ncclUniqueId id = tester_share_id(tester, 0);
+    transcript_begin(&errors, STDERR_FILENO);
+    if (tester->index) {
+        await_timeout(&probe, tester->comm[0], probe_sum(&probe, tester->comm[0]), "has waited");
+        await_report(&errors, is_split
+                                  ? "for rank 0; rank 0 (process *) waits in ncclCommSplit"
+                                  : "for rank 0; rank 0 (process *) waits in ncclCommInitRank");
+    } else if (is_split) {
+        require(ncclCommSplit(tester->comm[0], 0, 0, &other, NULL), "the split has succeeded");
+        await_report(&errors, "deadlock: rank 0 waits for rank ?, which waits for rank 0");
+    } else {
+        require_error(ncclCommInitRank(&other, 2, id, 0), ncclTimeout, "for its rank 1");
+    }
+    transcript_end(&errors);
+
+    tester_barrier();
+    require_success(ncclCommAbort(tester->comm[0]));
+    probe_close(&probe);
+}
+
+/* Rank 0 waits for rank 1, which waits for rank 2, which is only late. */
+static void chain(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+    struct transcript errors;
+
+    if (tester->index == 2) {
+        transcript_begin(&errors, STDERR_FILENO);
+        await_report(&errors, "rank 0 has waited 2 s in message 1 (recv) of * for rank 1; rank 1 "
+                              "(process *) waits in message 1 (recv) of * for rank 2");
+        require(!text_holds(transcript_end(&errors), "deadlock"), "standard error has: %s",
+                errors.text);
+    }
+    for (int from = 2; from > 0; from--) {
+        const struct call call = {TRANSFER, .count = 64, .root = from, .peer = from - 1};
+        require_success(probe_call(&probe, call, tester->comm[0]));
+    }
+    probe_close(&probe);
+}
+
+/* The job's ranks 3 and 2 are a child's ranks 0 and 1. */
+static void job_ranks(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+    ncclComm_t child;
+
+    tester_connect(tester, tester->comm);
+    require_success(
+        ncclCommSplit(tester->comm[0], tester->index / 2, -tester->index, &child, NULL));
+    if (tester->index == 3)
+        await_timeout(&probe, child, probe_sum(&probe, child),
+                      "rank 3 has waited ? s (TUTTI_TIMEOUT) in operation 1 (all_reduce) of "
+                      "communicator * for rank 2; rank 2 (process");
+
+    tester_barrier();
+    require_success(ncclCommAbort(child));
+    require_success(ncclCommAbort(tester->comm[0]));
+    probe_close(&probe);
+}
+
 #define STALL "TUTTI_STALL_SECONDS=1 "
 
 const struct scenario stalls_scenarios[] = {
     {"reported_then_done", reported_then_done, ON_ALL, "3t", STALL, .flags = 0},
+    {"repeated", repeated, ON_HOST, "2t", STALL, .flags = 0},
+    {"chain", chain, ON_HOST, "3t", STALL, .flags = 0},
+    {"job_ranks", job_ranks, ON_HOST, "4p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
+    {"peer_in_init", peer_in_another_call, ON_HOST, "3p", STALL "TUTTI_TIMEOUT=2",
+     .flags = JOB_UNCONNECTED},
+    {"peer_in_a_split", peer_in_another_call, ON_HOST, "3p", STALL "TUTTI_TIMEOUT=2",
+     JOB_UNCONNECTED, true},
     {"deadlock", deadlock, ON_ALL, "2p", STALL "TUTTI_TIMEOUT=2", .flags = JOB_UNCONNECTED},
     {"timeout", timeout, ON_ALL, "3p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
     {"timeout_in_a_replay", timeout, ON_CUDA, "3p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, true},

@@ -24,7 +24,8 @@ else()
         add_suite_test(${count} results ${results})
         add_suite_test(${count} faults ${faults} stalls/ resources/idle kills/)
     endforeach()
-    add_suite_test(2 resources injection/libc/ resources/past resources/cuda)
+    add_suite_test(2 resources injection/libc/ resources/past resources/cuda
+        resources/many)
     add_test(NAME network.loopback COMMAND suite host --hosts 2 --quick ${results} ${faults})
 endif()
 

@@ -180,8 +180,10 @@ bool make_mistake(const char *name)
     }
     rig_start();
     printf("PE %d has started\n", rig.pe); /* left in the buffer */
-    if (is(name, "endless_wait"))
+    if (is(name, "endless_wait") || (is(name, "wait_in_barrier") && rig.pe == 1))
         nvshmem_signal_wait_until(rig.flags, NVSHMEM_CMP_NE, 0);
+    else if (is(name, "wait_in_barrier"))
+        nvshmem_barrier_all();
     else if (is(name, "endless_gets"))
         get_for_ever(rig.next);
     else if (is(name, "no_finalize"))

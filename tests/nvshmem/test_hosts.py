@@ -178,11 +178,12 @@ class Mistakes(HostsTest):
         env = NO_GPU | {"TUTTI_TIMEOUT": 5}
         with job("01", [PE, "host", "h", "!stopped_in_get"], env) as pes:
             self.assert_ended(
-                launchers.finish(pes[0]), r"\(TUTTI_TIMEOUT\) for an answer from PE 1"
+                launchers.finish(pes[0]),
+                r"\(TUTTI_TIMEOUT\) in nvshmem_int_get .* answer from PE 1",
             )
 
     @not_sampled
-    def test_a_dead_rma_helper(self):
+    def test_a_dead_gpu_helper(self):
         with job("01", [PE, "gpu", "s", "!endless_gets"], DOUBLE) as pes:
             pes[1].stdout.readline()
             children = Path(f"/proc/{pes[1].pid}/task/{pes[1].pid}/children")
@@ -190,7 +191,7 @@ class Mistakes(HostsTest):
                 self.skipTest("this kernel does not list a process's children")
             os.kill(int(children.read_text()), signal.SIGKILL)
             for pe in pes:
-                self.assert_ended(launchers.finish(pe), "tutti-porter, which serves .* has ended")
+                self.assert_ended(launchers.finish(pe), "tutti-helper, which works on .* has ended")
 
     @not_sampled
     def test_a_cut_link(self):

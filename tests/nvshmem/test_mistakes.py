@@ -1,6 +1,5 @@
 """Each mistake of mistakes.c ends every PE, with a message that names the PE and the call."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 from support import DOUBLE, NO_GPU, PROGRAMS, ShmemTest, not_sampled, run_to_the_end, sample
@@ -119,14 +118,14 @@ class OnTheHost(MistakeTest):
         self.assert_ended(self.job("before_init", "host", NO_GPU, "t"), "int_p: a kernel needs")
 
     def test_a_full_heap(self):
-        for size in sample(["1048576", "1m", "1024K", "0.0009765625G", "1MiB", "1MB"]):
+        for size in sample(["1048576", "1m", "1024K", "0.0009765625G", "1MiB", "1MB", "1.024e3K"]):
             with self.subTest(size):
                 outcome = self.with_heap_size(size, "full")
                 self.assert_ended(outcome, "PE 0: nvshmem_malloc: .*heap is full.* 1048576:", [1])
                 self.assertIn("it fitted", outcome[0].stdout)
 
     def test_bad_heap_sizes(self):
-        sizes = "0", "-1", "G", ".", "1..5G", "1X", "1G1", " 1G", "1e9", "9" * 400, "\x1b[2J"
+        sizes = "0", "-1", "G", ".", "1..5G", "1X", "1G1", " 1G", "1e", "9" * 400, "\x1b[2J"
         for size in sample(sizes):
             with self.subTest(size):
                 message = "^tutti: PE 0: nvshmem_init: NVSHMEM_SYMMETRIC_SIZE must be a size.*\n$"
@@ -149,5 +148,15 @@ class OnTheHost(MistakeTest):
     def test_an_endless_wait(self):
         env = NO_GPU | {"TUTTI_STALL_SECONDS": 1, "TUTTI_TIMEOUT": 2}
         outcome = self.job("endless_wait", "host", env, "h", pes=1)
-        self.assert_ended(outcome, r"signal_wait_until: has waited \d+ s \(TUTTI_TIMEOUT\)", [1])
-        self.assertLessEqual(len(re.findall(r"waited \d+ s for", outcome[0].stderr)), 1)
+        message = r"PE 0 has waited \d+ s \(TUTTI_TIMEOUT\) in nvshmem_signal_wait_until"
+        self.assert_ended(outcome, message, [1])
+        self.assertLessEqual(outcome[0].stderr.count("stall: "), 1)
+
+    @not_sampled
+    def test_a_report_shows_what_the_missing_pe_waits_in(self):
+        env = NO_GPU | {"TUTTI_STALL_SECONDS": 1, "TUTTI_TIMEOUT": 3}
+        message = (
+            r"stall: PE 0 has waited 1 s in nvshmem_barrier_all .* for PE 1; "
+            r"PE 1 \(process \d+\) waits in nvshmem_signal_wait_until "
+        )
+        self.assert_ended(self.job("wait_in_barrier", "host", env, "h", pes=2), message, [1, 1])

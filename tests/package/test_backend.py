@@ -35,16 +35,19 @@ class Backend(CommandTest):
     def test_empty_tensors_with_cuda_initialised(self):
         self.job(2, "empties.py")
 
-    def test_deserters(self):
+    def test_a_rank_drops_out(self):
         for how, call, status, cause in [
             ("dies", "barrier", 137, r"rank 1 \(process \d+\) exited or was killed"),
             ("raises", "recv", 1, "rank 1 .*aborted"),
             ("leaves", "barrier", 0, "rank 1, which has destroyed"),
-            ("stalls", "barrier", 0, "rank 0 has waited 3 s .* for rank 1"),
+            ("stalls", "barrier", 0, r"rank 0 has waited 3 s \(the group's timeout\) in barrier"),
         ]:
             with self.subTest(how):
                 out = self.job(2, "endings.py", how, call, flag="--keep-going", status=status)
                 self.assertRegex(out, cause)
+
+    def test_reports(self):
+        self.job(3, "job.py", "reports")
 
 
 if __name__ == "__main__":

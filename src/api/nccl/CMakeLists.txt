@@ -1,5 +1,5 @@
-add_library(nccl SHARED collectives.c config.c init.c library.c lifecycle.c query.c reductions.c
-    unimplemented.c windows.c)
+add_library(nccl SHARED backend.c collectives.c config.c init.c library.c lifecycle.c query.c
+    reductions.c unimplemented.c windows.c)
 target_link_libraries(nccl PRIVATE tutti_core tutti_fast)
 target_include_directories(nccl INTERFACE ${PROJECT_SOURCE_DIR}/include/tutti)
 # nodelete: the library's threads may outlive a dlclose().

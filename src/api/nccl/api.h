@@ -46,6 +46,16 @@ tutti_status tutti_api_read_call_config(const ncclCollConfig_t *config, cudaEven
 /* Checks the three fields that every config starts with. */
 tutti_status tutti_api_check_config(const void *config, const char *initializer, tutti_error *err);
 
+/* A rank to be made. */
+struct tutti_init_request {
+    struct tutti_id id;
+    int rank, size, device;
+    struct tutti_comm_options options;
+};
+
+tutti_status tutti_api_init_rank(ncclComm_t *comm, const struct tutti_init_request *request,
+                                 tutti_error *err);
+
 /* Fails if `pointer` is NULL, naming it. */
 static inline tutti_status tutti_api_require(const void *pointer, const char *name,
                                              tutti_error *err)

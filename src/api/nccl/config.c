@@ -36,7 +36,7 @@ static tutti_status read_fields(const ncclConfig_t *config, struct tutti_comm_op
     if (blocking != NCCL_CONFIG_UNDEF_INT && blocking != 0 && blocking != 1)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the config's blocking is %d, not 0 or 1",
                           blocking);
-    *options = (struct tutti_comm_options){.blocking = blocking != 0};
+    options->blocking = blocking != 0;
     if (HAS(config, commName, 22700) && config->commName) {
         snprintf(options->name, sizeof(options->name), "%s", config->commName);
         tutti_text_make_printable(options->name, sizeof(options->name));

@@ -29,14 +29,8 @@ static tutti_status check_size(int size, int most, tutti_error *err)
                       size, most);
 }
 
-/* A rank to be made. */
-struct request {
-    struct tutti_id id;
-    int rank, size, device;
-    struct tutti_comm_options options;
-};
-
-static tutti_status init_rank(ncclComm_t *comm, const struct request *request, tutti_error *err)
+tutti_status tutti_api_init_rank(ncclComm_t *comm, const struct tutti_init_request *request,
+                                 tutti_error *err)
 {
     struct tutti_comm **handle = (struct tutti_comm **)comm;
     const int rank = request->rank, size = request->size;
@@ -55,10 +49,10 @@ static tutti_status init_rank(ncclComm_t *comm, const struct request *request, t
 static ncclResult_t init_by_id(const char *function, ncclComm_t *comm, int size,
                                const ncclUniqueId *id, int rank, const ncclConfig_t *config)
 {
-    struct request request = {.rank = rank,
-                              .size = size,
-                              .device = -1,
-                              .options = {.blocking = true, .init_call = function}};
+    struct tutti_init_request request = {.rank = rank,
+                                         .size = size,
+                                         .device = -1,
+                                         .options = {.blocking = true, .init_call = function}};
     tutti_error err;
     if (comm)
         *comm = NULL;
@@ -66,7 +60,7 @@ static ncclResult_t init_by_id(const char *function, ncclComm_t *comm, int size,
         tutti_api_read_config(config, &request.options, &err))
         return tutti_api_grouped_result(function, TUTTI_E_ARGUMENT, &err);
     memcpy(&request.id, id, sizeof(request.id));
-    return tutti_api_grouped_result(function, init_rank(comm, &request, &err), &err);
+    return tutti_api_grouped_result(function, tutti_api_init_rank(comm, &request, &err), &err);
 }
 
 TUTTI_API(ncclResult_t, ncclCommInitRank,
@@ -115,8 +109,8 @@ static tutti_status check_devices(const int *devices, int count, int gpus, tutti
     return TUTTI_OK;
 }
 
-static tutti_status init_all(ncclComm_t *comms, const int *devices, struct request *request,
-                             tutti_error *err)
+static tutti_status init_all(ncclComm_t *comms, const int *devices,
+                             struct tutti_init_request *request, tutti_error *err)
 {
     const int size = request->size;
     const int gpus = tutti_driver_in_use(true) ? tutti_program_device_count() : 0;
@@ -128,16 +122,18 @@ static tutti_status init_all(ncclComm_t *comms, const int *devices, struct reque
     tutti_status status = tutti_id_create(&request->id, err);
     for (int rank = 0; rank < size && !status; rank++) {
         request->rank = rank;
-        request->device = devices ? devices[rank] : gpus ? rank % gpus : -1;
-        status = init_rank(&comms[rank], request, err);
+        request->device = gpus ? rank % gpus : -1;
+        if (devices)
+            request->device = devices[rank];
+        status = tutti_api_init_rank(&comms[rank], request, err);
     }
     return status;
 }
 
 TUTTI_API(ncclResult_t, ncclCommInitAll, (ncclComm_t * comms, int ndev, const int *devlist))
 {
-    struct request request = {.size = ndev,
-                              .options = {.blocking = true, .init_call = "ncclCommInitAll"}};
+    struct tutti_init_request request = {
+        .size = ndev, .options = {.blocking = true, .init_call = "ncclCommInitAll"}};
     tutti_error err;
     tutti_group_start();
     tutti_status status = init_all(comms, devlist, &request, &err);

@@ -1,4 +1,4 @@
-"""A job whose second rank deserts. The first prints the error that it gets."""
+"""A job whose second rank drops out. The first prints the error that it gets."""
 
 import os
 import signal

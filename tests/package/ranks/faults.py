@@ -42,7 +42,7 @@ class Faults(RankTest):
     def test_mismatch_reaches_backward(self):
         model = torch.nn.Linear(3, 2)
         model = torch.nn.parallel.DistributedDataParallel(model, process_group=self.group)
-        with self.fails("operation .* called"):
+        with self.fails("operation .* called barrier"):
             if RANK == 0:
                 dist.barrier(self.group)
             model(sample(RANK)).sum().backward()
@@ -65,7 +65,10 @@ class Faults(RankTest):
         """The last rank comes when the others have given up, so it misses rank 0 in turn."""
         if RANK == LAST:
             dist.barrier()
-        causes = {0: "init of . ranks has waited 1 s", LAST: "waiting for rank 0 to join"}
+        causes = {
+            0: rf"waited 1 s \(the group's timeout\) in new_group of .* for ranks? .*{LAST}",
+            LAST: r"waited 1 s \(the group's timeout\) in new_group of group \d+ for rank 0",
+        }
         start = time.monotonic()
         with self.fails(causes.get(RANK, "|".join(causes.values()))):
             dist.new_group(timeout=timedelta(seconds=1))
@@ -77,7 +80,7 @@ class Faults(RankTest):
         group = dist.new_group(timeout=timedelta(seconds=3))
         if RANK == 0:
             group._state.store.set("0-1/ready", "1")  # as by a receiver that then freezes
-            for cause in "init of 2 ranks has waited 3 s for rank 1", "destroyed or aborted":
+            for cause in "has waited 3 s .* in send of .* for rank 1", "destroyed or aborted":
                 with self.fails(f"link from rank 0 to rank 1: .*{cause}"):
                     dist.send(sample(RANK), 1, group)
         dist.barrier()

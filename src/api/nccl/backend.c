@@ -1,0 +1,168 @@
+#include "api/nccl/backend.h"
+
+#include "api/nccl/api.h"
+#include "comm/handle.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct tutti_backend_wait {
+    struct tutti_waiter waiter;
+    struct tutti_comm *comm; /* entered, or NULL if the wait has a scope of its own */
+    struct tutti_wait_scope own_scope;
+};
+
+/* NULL if a report has no room for those numbers. */
+static const int32_t *group_job_ranks(const struct tutti_backend_group *group)
+{
+    for (int rank = 0; rank < group->size; rank++) {
+        if (group->job_ranks[rank] >= TUTTI_MAX_WORLD)
+            return NULL;
+    }
+    return group->job_ranks;
+}
+
+static struct tutti_default_timeout group_timeout(const struct tutti_backend_group *group)
+{
+    return (struct tutti_default_timeout){.ns = group->timeout_seconds * TUTTI_SECOND,
+                                          .name = "the group's timeout"};
+}
+
+static void group_copy_name(const struct tutti_backend_group *group, char name[TUTTI_NAME_BYTES])
+{
+    snprintf(name, TUTTI_NAME_BYTES, "%s", group->name);
+    tutti_text_make_printable(name, TUTTI_NAME_BYTES);
+}
+
+ncclResult_t tuttiBackendInit(ncclComm_t *comm, const ncclUniqueId *id,
+                              const struct tutti_backend_group *group, const char *call)
+{
+    struct tutti_init_request request = {
+        .rank = group->rank,
+        .size = group->size,
+        .device = -1,
+        .options = {.blocking = true,
+                    .init_call = call,
+                    .job_ranks = group_job_ranks(group),
+                    .has_job_rank = true,
+                    .job_rank = group->job_ranks[group->rank],
+                    .default_timeout = group_timeout(group)},
+    };
+    tutti_error err;
+
+    memcpy(&request.id, id, sizeof(request.id));
+    group_copy_name(group, request.options.name);
+    return tutti_api_result(call, tutti_api_init_rank(comm, &request, &err), &err);
+}
+
+ncclResult_t tuttiBackendSetName(ncclComm_t comm, const char *name)
+{
+    tutti_error err;
+
+    tutti_status status = tutti_handle_enter(tutti_api_comm(comm), &err);
+    if (!status) {
+        tutti_wait_scope_rename(&tutti_api_comm(comm)->node.scope, name);
+        tutti_handle_leave(tutti_api_comm(comm));
+    }
+    return tutti_api_result("name a group", status, &err);
+}
+
+ncclResult_t tuttiBackendSetCall(ncclComm_t comm, const char *call)
+{
+    tutti_error err;
+
+    tutti_status status = tutti_handle_enter(tutti_api_comm(comm), &err);
+    if (!status) {
+        tutti_api_comm(comm)->current_call = call;
+        tutti_handle_leave(tutti_api_comm(comm));
+    }
+    return tutti_api_result(call, status, &err);
+}
+
+ncclResult_t tuttiBackendBarrier(ncclComm_t comm)
+{
+    char own = 0, all[TUTTI_MAX_WORLD];
+    struct tutti_task task = {
+        .comm = tutti_api_comm(comm),
+        .memory = TUTTI_MEMORY_HOST,
+        .op = {.call = {.count = 1, .kind = TUTTI_BARRIER, .type = TUTTI_uint8},
+               .send = &own,
+               .recv = all},
+    };
+    tutti_error err;
+
+    tutti_status status = tutti_handle_enter(task.comm, &err);
+    if (status)
+        return tutti_api_result("barrier", status, &err);
+
+    status = tutti_comm_require_usable(task.comm, &err);
+    if (!status)
+        status = tutti_launch(&task, 1, &err);
+    tutti_handle_leave(task.comm);
+    return tutti_api_result("barrier", status, &err);
+}
+
+void tuttiBackendMarkThread(const atomic_int *awaiters)
+{
+    tutti_wait_mark_background_thread(awaiters);
+}
+
+static tutti_status wait_open_own_scope(struct tutti_backend_wait *wait,
+                                        const struct tutti_backend_group *group, tutti_error *err)
+{
+    struct tutti_comm_record record = {
+        .rank = group->rank, .size = group->size, .job_rank = group->job_ranks[group->rank]};
+
+    if (group->size > TUTTI_MAX_WORLD)
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "a group has at most %d ranks",
+                          TUTTI_MAX_WORLD);
+    group_copy_name(group, record.name);
+    wait->own_scope.job_ranks = group_job_ranks(group);
+    return tutti_wait_scope_open(&wait->own_scope, &record, group_timeout(group), err);
+}
+
+ncclResult_t tuttiBackendWaitBegin(struct tutti_backend_wait **out, ncclComm_t comm,
+                                   const struct tutti_backend_group *group, const char *call,
+                                   int peer)
+{
+    tutti_error err;
+
+    struct tutti_backend_wait *wait = tutti_sys_alloc(sizeof(*wait), &err);
+    if (!wait)
+        return tutti_api_failure(call, &err);
+
+    wait->comm = tutti_api_comm(comm);
+    if (comm ? tutti_handle_enter(wait->comm, &err) : wait_open_own_scope(wait, group, &err)) {
+        free(wait);
+        return tutti_api_failure(call, &err);
+    }
+
+    tutti_wait_begin(&wait->waiter, comm ? &wait->comm->node.scope : &wait->own_scope,
+                     &(struct tutti_wait_call){.name = call});
+    tutti_wait_set_peer(&wait->waiter, peer);
+    *out = wait;
+    return ncclSuccess;
+}
+
+ncclResult_t tuttiBackendWaitCheck(struct tutti_backend_wait *const *wait)
+{
+    tutti_error err;
+
+    if (!*wait || !tutti_wait_check(&(*wait)->waiter, &err))
+        return ncclSuccess;
+    return tutti_api_failure((*wait)->waiter.record.call, &err);
+}
+
+void tuttiBackendWaitEnd(struct tutti_backend_wait **wait)
+{
+    if (!*wait)
+        return;
+
+    tutti_wait_end(&(*wait)->waiter);
+    if ((*wait)->comm)
+        tutti_handle_leave((*wait)->comm);
+    else
+        tutti_wait_scope_close(&(*wait)->own_scope);
+    free(*wait);
+    *wait = NULL;
+}

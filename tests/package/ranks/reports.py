@@ -1,0 +1,91 @@
+"""Stall reports speak of the program's own calls, ranks and groups."""
+
+import os
+import signal
+import tempfile
+import time
+from datetime import timedelta
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from job import RANK, RankTest
+
+DEADLOCK = f"deadlock: rank {RANK} waits for rank {3 - RANK}, which waits for rank {RANK}"
+
+
+class Reports(RankTest):
+    """The job's ranks 1 and 2 are a group's ranks 0 and 1."""
+
+    def setUp(self):
+        self.enter(mock.patch.dict(os.environ, TUTTI_STALL_SECONDS="1"))
+        self.errors = self.enter(tempfile.TemporaryFile())
+        self.addCleanup(dist.barrier)
+        saved = os.dup(2)
+        self.addCleanup(os.close, saved)
+        self.addCleanup(os.dup2, saved, 2)
+        os.dup2(self.errors.fileno(), 2)
+
+    def enter(self, manager):
+        self.addCleanup(manager.__exit__, None, None, None)
+        return manager.__enter__()
+
+    def pair(self, description="pair"):
+        return dist.new_group([1, 2], timedelta(seconds=3), group_desc=description)
+
+    def printed(self):
+        return os.pread(self.errors.fileno(), 1 << 16, 0).decode()
+
+    def times_out(self):
+        return self.assertRaisesRegex(RuntimeError, r"waited \d s \(the group's timeout\)")
+
+    def test_a_cycle_over_two_groups(self):
+        groups = {1: self.pair("data"), 2: self.pair("model")}
+        if RANK == 1:
+            with self.times_out():
+                dist.barrier(groups[1])
+            self.assertRegex(
+                self.printed(),
+                r"stall: rank 1 has waited 1 s in barrier of communicator \w+ \(data, group \d+\) "
+                r"for rank 2; rank 2 \(process \d+\) waits in all_to_all_single of .*\(model, ",
+            )
+        if RANK == 2:
+            with self.times_out():
+                dist.all_to_all_single(torch.ones(2), torch.ones(2), group=groups[2])
+        if RANK:
+            self.assertIn(DEADLOCK, self.printed())
+
+    def test_both_receive_first(self):
+        group = self.pair()
+        if RANK:
+            with self.times_out():
+                dist.recv(torch.ones(1), 3 - RANK, group)
+            self.assertRegex(self.printed(), rf"rank {RANK} has .* in recv .* for rank {3 - RANK};")
+            self.assertIn(DEADLOCK, self.printed())
+
+    def test_receives_that_nobody_waits_for_yet_are_no_deadlock(self):
+        group = self.pair()
+        if RANK:
+            work = dist.irecv(torch.ones(1), 3 - RANK, group)
+            time.sleep(1.8)
+            sent = dist.isend(torch.ones(1), 3 - RANK, group)
+            self.assertTrue(work.wait() and sent.wait())
+            self.assertNotIn("deadlock", self.printed())
+
+    def test_a_later_message_names_the_receiver(self):
+        group = self.pair()
+        if RANK == 2:
+            dist.send(torch.ones(1), 1, group)
+        if RANK == 1:
+            dist.recv(torch.ones(1), 2, group)
+            with self.times_out():
+                dist.recv(torch.ones(1), 2, group)
+            self.assertRegex(self.printed(), r"rank 1 has waited 1 s in recv .* for rank 2; rank 2")
+
+    def test_a_signal_handler_may_abort_a_first_receive(self):
+        group = self.pair()
+        if RANK == 1:
+            signal.signal(signal.SIGALRM, lambda *_: group.abort())
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            with self.assertRaisesRegex(RuntimeError, "aborted"):
+                dist.recv(torch.ones(1), 2, group)
