@@ -1,7 +1,7 @@
 # Whoever builds through pip has seen no list of packages, so name all that are missing at once.
 find_package(PkgConfig QUIET)
 set(missing)
-foreach(module expat hwloc jansson libelf libpcre2-8)
+foreach(module expat hwloc jansson libelf libmagic libpcre2-8)
     if(PKG_CONFIG_FOUND)
         pkg_check_modules(HAVE_${module} QUIET ${module})
     endif()
@@ -22,6 +22,24 @@ add_library(tutti_cli_base STATIC base/facts.c base/files.c base/flags.c base/me
 target_include_directories(tutti_cli_base PUBLIC .)
 target_compile_definitions(tutti_cli_base PUBLIC PCRE2_CODE_UNIT_WIDTH=8)
 target_link_libraries(tutti_cli_base PUBLIC tutti_base PkgConfig::CLI_BASE m)
+
+# Puts files of `folder` into the command as strings, so that an install needs no other file for
+# them. The file a.b becomes PREFIX_a_b, without its directives for shellcheck.
+function(embed_texts target prefix folder)
+    set(arrays "")
+    foreach(name IN LISTS ARGN)
+        set(path ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/${name})
+        set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+        file(READ ${path} text)
+        string(REGEX REPLACE "^# shellcheck [^\n]*\n" "" text "${text}")
+        string(HEX "${text}" bytes)
+        string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+        string(MAKE_C_IDENTIFIER ${prefix}_${name} symbol)
+        string(APPEND arrays "const char ${symbol}[] = \"${bytes}\";\n")
+    endforeach()
+    file(CONFIGURE OUTPUT texts.c CONTENT "@arrays@" @ONLY)
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/texts.c)
+endfunction()
 
 foreach(layer machine formats rules report run smi bench setup verify tune)
     add_subdirectory(${layer})

@@ -144,16 +144,32 @@ void tutti_add_str(json_t *list, const char *text)
         json_array_append_new(list, string_of(text));
 }
 
-void tutti_sort(json_t *list, int (*compare)(const json_t *a, const json_t *b))
+struct sort_entry {
+    json_t *item;
+    size_t index; /* decides ties */
+};
+
+static int sort_entries_compare(const void *first, const void *second, void *arg)
 {
-    for (size_t i = 1; i < json_array_size(list); i++) {
-        json_t *item = json_array_get(list, i);
-        size_t place = i;
-        while (place && compare(item, json_array_get(list, place - 1)) < 0)
-            place--;
-        if (place < i && !json_array_insert(list, place, item))
-            json_array_remove(list, i + 1);
-    }
+    const struct sort_entry *a = first, *b = second;
+    tutti_comparison **compare = arg;
+    const int order = (*compare)(a->item, b->item);
+
+    return order ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+void tutti_sort(json_t *list, tutti_comparison *compare)
+{
+    const size_t count = json_array_size(list);
+    struct sort_entry *entries = tutti_must(calloc(count + 1, sizeof(*entries)));
+
+    for (size_t i = 0; i < count; i++)
+        entries[i] = (struct sort_entry){json_incref(json_array_get(list, i)), i};
+    qsort_r(entries, count, sizeof(*entries), sort_entries_compare, &compare);
+
+    for (size_t i = 0; i < count; i++)
+        json_array_set_new(list, i, entries[i].item);
+    free(entries);
 }
 
 long long tutti_number(const char *text)

@@ -52,8 +52,10 @@ json_t *tutti_add(json_t *list);
 /* Appends `text` unless the list has it. */
 void tutti_add_str(json_t *list, const char *text);
 
-/* A stable sort. */
-void tutti_sort(json_t *list, int (*compare)(const json_t *a, const json_t *b));
+typedef int tutti_comparison(const json_t *a, const json_t *b);
+
+/* A stable sort of a JSON array. */
+void tutti_sort(json_t *list, tutti_comparison *compare);
 
 /* The number that `text` starts with, in decimal or after 0x. -1 for NULL or no number. */
 long long tutti_number(const char *text);

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <magic.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +12,7 @@
 
 enum {
     BLOCK = 128 << 10,
-    SNIFF = 16, /* bytes that tell the encoding */
+    HEAD = 512, /* bytes that tell the type and the encoding */
     ESC = 0x1b,
 };
 
@@ -28,27 +29,27 @@ struct stream {
     char text[TUTTI_LONGEST_LINE + 2 * BLOCK + 1]; /* not yet a whole line */
 };
 
-static const struct mark {
-    const char *bytes;
-    size_t length;
-    const char *encoding, *advice;
-} marks[] = {
-    {"\xef\xbb\xbf", 3, NULL, NULL},
-    {"\xff\xfe\0\0", 4, "UTF-32LE", NULL},
-    {"\0\0\xfe\xff", 4, "UTF-32BE", NULL},
-    {"\xff\xfe", 2, "UTF-16LE", NULL},
-    {"\xfe\xff", 2, "UTF-16BE", NULL},
-    {"\x1f\x8b", 2, NULL, "compressed; pipe it in through zcat"},
-    {"\x28\xb5\x2f\xfd", 4, NULL, "compressed; pipe it in through zstdcat"},
-    {"\xfd\x37zXZ", 5, NULL, "compressed; pipe it in through xzcat"},
-    {"PK\3\4", 4, NULL, "a zip archive or an office document, not text"},
-    {"\177ELF", 4, NULL, "a program or a library; try `tutti doctor --program`"},
-    {"\x89PNG", 4, NULL, "a picture, not text"},
-    {"\xff\xd8\xff", 3, NULL, "a picture, not text"},
-    {"%PDF-", 5, NULL, "a PDF, not text"},
+/* What people pass by mistake, by the start of its MIME type. */
+static const struct {
+    const char *type, *advice;
+} not_text[] = {
+    {.type = "application/gzip", .advice = "compressed; pipe it in through zcat"},
+    {.type = "application/zstd", .advice = "compressed; pipe it in through zstdcat"},
+    {.type = "application/x-xz", .advice = "compressed; pipe it in through xzcat"},
+    {.type = "application/x-bzip2", .advice = "compressed; pipe it in through bzcat"},
+    {.type = "application/zip", .advice = "a zip archive, not text"},
+    {.type = "application/vnd.openxml", .advice = "an office document, not text"},
+    {.type = "application/vnd.oasis", .advice = "an office document, not text"},
+    {.type = "application/x-executable", .advice = "a program; try `tutti doctor --program`"},
+    {.type = "application/x-pie-executable", .advice = "a program; try `tutti doctor --program`"},
+    {.type = "application/x-sharedlib",
+     .advice = "a program or a library; try `tutti doctor --program`"},
+    {.type = "application/pdf", .advice = "a PDF, not text"},
+    {.type = "image/png", .advice = "a picture, not text"},
+    {.type = "image/jpeg", .advice = "a picture, not text"},
 };
 
-static tutti_status fill(struct stream *s, tutti_error *err)
+static tutti_status stream_fill(struct stream *s, tutti_error *err)
 {
     ssize_t got = TEMP_FAILURE_RETRY(read(s->fd, s->raw + s->raw_size, BLOCK - s->raw_size));
     if (got < 0)
@@ -62,40 +63,63 @@ static tutti_status fill(struct stream *s, tutti_error *err)
     return TUTTI_OK;
 }
 
-static void consume(struct stream *s, size_t size)
+/* Takes libmagic's answer, such as "text/plain; charset=utf-16le". Any charset but UTF-16 and
+ * UTF-32 has ASCII's bytes, which are all that the readers go by. */
+static tutti_status stream_set_type(struct stream *s, const char *mime, tutti_error *err)
 {
-    memmove(s->raw, s->raw + size, s->raw_size -= size);
-}
+    const char *charset = tutti_match(mime, "charset=(utf-(?:16|32)[lb]e)");
 
-static tutti_status sniff(struct stream *s, tutti_error *err)
-{
-    const char *raw = s->raw, *encoding = NULL;
-    while (!s->ended && s->raw_size < SNIFF)
-        if (fill(s, err))
-            return err->status;
-    if (s->raw_size >= 4 && !raw[0] == !raw[2] && !raw[1] == !raw[3] && !raw[0] != !raw[1])
-        encoding = raw[0] ? "UTF-16LE" : "UTF-16BE"; /* cut from the middle of a file */
-    for (const struct mark *mark = marks; mark < marks + TUTTI_COUNT(marks); mark++) {
-        if (s->raw_size < mark->length || memcmp(raw, mark->bytes, mark->length) != 0)
-            continue;
-        if (mark->advice)
-            return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "it is %s", mark->advice);
-        encoding = mark->encoding;
-        consume(s, mark->length);
-        break;
+    for (size_t i = 0; i < TUTTI_COUNT(not_text); i++) {
+        if (tutti_starts(mime, not_text[i].type))
+            return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "it is %s", not_text[i].advice);
     }
-    if (encoding && (s->converter = iconv_open("UTF-8", encoding)) == (iconv_t)-1)
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "convert from %s", encoding);
-    s->convert = encoding;
-    return TUTTI_OK;
+    if (!charset)
+        return TUTTI_OK;
+
+    s->converter = iconv_open("UTF-8", charset);
+    s->convert = s->converter != (iconv_t)-1;
+    return s->convert ? TUTTI_OK
+                      : tutti_fail(err, TUTTI_E_SYSTEM, errno, "convert from %s", charset);
 }
 
-static void decode(struct stream *s)
+static tutti_status stream_identify(struct stream *s, tutti_error *err)
+{
+    while (!s->ended && s->raw_size < HEAD) {
+        if (stream_fill(s, err))
+            return err->status;
+    }
+
+    magic_t magic = tutti_must(magic_open(MAGIC_MIME | MAGIC_NO_CHECK_TEXT));
+    const size_t head = s->raw_size < HEAD ? s->raw_size : HEAD;
+    const char *mime = magic_load(magic, NULL) ? NULL : magic_buffer(magic, s->raw, head);
+    tutti_status status =
+        mime ? stream_set_type(s, mime, err)
+             : tutti_fail(err, TUTTI_E_SYSTEM, 0, "libmagic: %s", magic_error(magic));
+    magic_close(magic);
+    return status;
+}
+
+/* A NUL is no part of any text. A log has them where its writer crashed, and UTF-16 that was cut
+ * from the middle of a file has one beside each letter. */
+static char *copy_without_nuls(char *out, const char *in, size_t size)
+{
+    if (!memchr(in, '\0', size))
+        return mempcpy(out, in, size);
+
+    for (size_t i = 0; i < size; i++) {
+        if (in[i])
+            *out++ = in[i];
+    }
+    return out;
+}
+
+static void stream_decode(struct stream *s)
 {
     char *in = s->raw, *out = s->text + s->text_size;
     size_t left = s->raw_size, room = sizeof(s->text) - 1 - s->text_size;
+
     if (!s->convert) {
-        out = mempcpy(out, in, left);
+        out = copy_without_nuls(out, in, left);
         left = 0;
     }
     while (left >= 2 && iconv(s->converter, &in, &left, &out, &room) == (size_t)-1 &&
@@ -103,8 +127,10 @@ static void decode(struct stream *s)
         in += 2;
         left -= 2;
     }
+
     s->text_size = out - s->text;
-    consume(s, s->raw_size - left);
+    s->raw_size = left;
+    memmove(s->raw, in, left);
 }
 
 /* Where the terminal code at `at` ends: CSI ... letter, OSC ... BEL or ST, or a short one. */
@@ -120,7 +146,9 @@ static const char *skip_escape(const char *at, const char *end)
     char last_inner = *at == '[' ? '?' : '/';
     for (at += *at == '['; at < end && *at >= ' ' && *at <= last_inner; at++)
         continue;
-    return at<end && * at> ' ' ? at + 1 : at;
+    if (at == end || *at <= ' ')
+        return at;
+    return at + 1;
 }
 
 /* What browsers, editors and compilers put in place of plain characters. 0 drops it. */
@@ -161,7 +189,7 @@ static size_t plain_length(const char *text, size_t length)
     return plain;
 }
 
-static size_t clean(char *text, size_t length)
+static size_t line_clean(char *text, size_t length)
 {
     char *out = text;
     for (const char *at = text, *end = text + length; at < end;) {
@@ -186,9 +214,10 @@ static size_t clean(char *text, size_t length)
     return out - text;
 }
 
-static tutti_status emit(struct stream *s, char *text, size_t length, bool cut, tutti_error *err)
+static tutti_status stream_emit(struct stream *s, char *text, size_t length, bool cut,
+                                tutti_error *err)
 {
-    length = clean(text, length);
+    length = line_clean(text, length);
     char after = text[length];
     text[length] = '\0';
     tutti_status status = s->sink(s->arg, &(struct text_line){text, length, s->number, cut}, err);
@@ -197,7 +226,7 @@ static tutti_status emit(struct stream *s, char *text, size_t length, bool cut, 
 }
 
 /* A lone CR ends a line too, as in a progress bar, but is not counted, as editors don't. */
-static tutti_status split(struct stream *s, tutti_error *err)
+static tutti_status stream_split(struct stream *s, tutti_error *err)
 {
     char *at = s->text, *end = at + s->text_size, *feed = memchr(at, '\n', end - at);
     while (at < end) {
@@ -210,7 +239,7 @@ static tutti_status split(struct stream *s, tutti_error *err)
         bool whole = back || at + length == feed, cut = !whole && length == TUTTI_LONGEST_LINE;
         if (!whole && !cut && !s->ended)
             break;
-        if (length && emit(s, at, length, cut, err))
+        if (length && stream_emit(s, at, length, cut, err))
             return err->status;
         s->number += at + length == feed;
         at += length + whole;
@@ -219,15 +248,18 @@ static tutti_status split(struct stream *s, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status pump(struct stream *s, tutti_error *err)
+static tutti_status stream_read(struct stream *s, tutti_error *err)
 {
-    for (tutti_status status = sniff(s, err); !status; status = fill(s, err)) {
-        decode(s);
-        if (split(s, err))
-            break;
+    if (stream_identify(s, err))
+        return err->status;
+
+    do {
+        stream_decode(s);
+        if (stream_split(s, err))
+            return err->status;
         if (s->ended)
             return TUTTI_OK;
-    }
+    } while (!stream_fill(s, err));
     return err->status;
 }
 
@@ -241,7 +273,7 @@ tutti_status tutti_lines_read(int fd, size_t most, text_line_sink *sink, void *a
     s->sink = sink;
     s->arg = arg;
     s->number = 1;
-    tutti_status status = pump(s, err);
+    tutti_status status = stream_read(s, err);
     if (s->convert)
         iconv_close(s->converter);
     free(s);

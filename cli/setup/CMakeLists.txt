@@ -1,5 +1,7 @@
 add_library(tutti_setup STATIC advice.c apply.c build_flags.c build_variables.c catalog.c
     installs.c packages.c remarks.c resolve.c script.c steps.c targets.c)
+embed_texts(tutti_setup setup shell apt.sh begin.sh conda.sh conda_nccl.sh conda_toolkit.sh dnf.sh
+    finish.sh system.sh)
 target_link_libraries(tutti_setup PUBLIC tutti_rules)
 
 # Other projects' builds want a folder with include/ and lib/ under it. Ours is lib/tutti/home. Its

@@ -1,12 +1,13 @@
 #include "setup/script.h"
 
 #include "rules/versions.h"
+#include "setup/shell.h"
 #include "setup/steps.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* By this a later apply knows that the file is ours to replace. */
+/* By this, shell/begin.sh knows in a later apply that the file is ours to replace. */
 #define MARK "# Written by tutti setup"
 
 enum {
@@ -83,35 +84,6 @@ static const char *assignment(const char *stack, const struct tutti_variable *v)
                       v->prepended ? tutti_text("${%s:+:$%s}", v->name, v->name) : "");
 }
 
-/* Children inherit the lock, so one that outlives a killed script still keeps others out. Every
- * trap undoes for itself: one that only exited could cut short an undo that had just begun. */
-static const char opening[] =
-    "\n"
-    "say() { printf 'tutti: setup: %s\\n' \"$*\" >&2; }\n"
-    "step() { say \"$* ...\"; }\n"
-    "fail() { say \"$*\"; exit 1; }\n"
-    "need() { [ -e \"$1\" ] || fail \"the packages did not bring $1\"; }\n"
-    "# In the background, so that a signal need not wait for it.\n"
-    "run() { \"$@\" >&2 & wait $!; ended=$!; }\n"
-    "\n"
-    "[ ! -e \"$prefix/env.sh\" ] || grep -q '^" MARK "' \"$prefix/env.sh\" ||\n"
-    "    fail \"$prefix/env.sh is not ours to replace; choose another prefix\"\n"
-    "mkdir -p \"$prefix/stacks\"\n"
-    "exec 9>>\"$prefix/stacks/.lock\"\n"
-    "flock -n -E 75 9 2>/dev/null || [ $? != 75 ] || fail \"another setup is at work in $prefix\"\n"
-    "\n"
-    "# Until env.sh is replaced at the end, whatever the prefix had stays in use.\n"
-    "ended='' download=''\n"
-    "undo() {\n"
-    "    trap '' EXIT HUP INT TERM\n"
-    "    [ \"${!:-}\" = \"$ended\" ] || kill $! 2>/dev/null || :\n"
-    "    wait\n"
-    "    rm -f \"$download\"\n"
-    "    [ -e \"$stack/complete\" ] || rm -rf \"$stack\"\n"
-    "    fail \"stopped; what $prefix had is still in use\"\n"
-    "}\n"
-    "trap undo EXIT HUP INT TERM\n";
-
 static void write_settings(FILE *out, const struct setup_plan *plan)
 {
     fprintf(out,
@@ -121,24 +93,13 @@ static void write_settings(FILE *out, const struct setup_plan *plan)
             tutti_set_text(&plan->set), prefix_word(plan), stack_name(&plan->set));
     for (const struct tutti_variable *v = tutti_stack_variables(&plan->set); v->name; v++)
         fprintf(out, "export %s\n", assignment("$tutti_stack", v));
-    fputs("unset tutti_stack\n"
-          "END\n"
-          "}\n"
-          "for file in \"$stack/env.sh\" \"$prefix/env.sh\"; do\n"
-          "    [ \"$(cat \"$file\" 2>/dev/null)\" != \"$(settings)\" ] || continue\n"
-          "    settings >\"$stack/draft\"\n"
-          "    mv -f \"$stack/draft\" \"$file\"\n"
-          "done\n"
-          "rm -f \"$download\"\n"
-          "trap - EXIT HUP INT TERM\n"
-          "exec 9>&-\n",
-          out);
+    fprintf(out, "unset tutti_stack\nEND\n}\n%s", setup_finish_sh);
 }
 
 static void write_body(FILE *out, const struct setup_plan *plan)
 {
     fprintf(out, "set -eu\nprefix=%s\nstack=$prefix/%s\n%s", prefix_word(plan),
-            stack_name(&plan->set), opening);
+            stack_name(&plan->set), setup_begin_sh);
     tutti_write_system_steps(out, &plan->set);
     fputs("\nif [ -e \"$stack/complete\" ]; then\n"
           "    say \"$stack is installed already\"\n"

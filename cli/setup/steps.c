@@ -1,6 +1,7 @@
 #include "setup/steps.h"
 
 #include "setup/packages.h"
+#include "setup/shell.h"
 
 #define REPOSITORIES "https://developer.download.nvidia.com/compute/cuda/repos"
 #define WHEELS "wheels/nvidia"
@@ -17,113 +18,31 @@ static void write_packages(FILE *out, int indent, const char *packages)
     fputc('\n', out);
 }
 
-static void write_apt(FILE *out, const char *repository, const char *packages)
-{
-    fprintf(out,
-            "has() {\n"
-            "    for package; do\n"
-            "        case $(dpkg-query -W -f '${db:Status-Status} ${Package}=${Version} ' \\\n"
-            "            \"${package%%%%=*}\" 2>/dev/null) in\n"
-            "        \"installed $package\"[\\ =]*) ;;\n"
-            "        *) return 1 ;;\n"
-            "        esac\n"
-            "    done\n"
-            "}\n"
-            "if ! has \"$@\"; then\n"
-            "    if ! has cuda-keyring; then\n"
-            "        step \"Adding NVIDIA's repository and its key\"\n"
-            "        fetch %s/cuda-keyring_1.1-1_all.deb\n"
-            "        as_root dpkg -i \"$download\"\n"
-            "    fi\n"
-            "    step 'Installing with apt'\n"
-            "    as_root apt-get update\n"
-            "    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-remove \\\n"
-            "        --no-install-recommends --allow-downgrades --allow-change-held-packages "
-            "\"$@\"\n",
-            repository);
-    if (tutti_match(packages, "libnccl2="))
-        fputs("    # An upgrade would take the build for the newest CUDA, whatever the driver.\n"
-              "    as_root apt-mark hold libnccl2 libnccl-dev\n",
-              out);
-    fputs("fi\n", out);
-}
-
-static void write_dnf(FILE *out, const char *repository, const char *name)
-{
-    fprintf(out,
-            "if ! rpm --query --quiet \"$@\"; then\n"
-            "    if ! dnf repolist --enabled | grep -q '^cuda'; then\n"
-            "        step \"Adding NVIDIA's repository, which names its key\"\n"
-            "        fetch %s/cuda-%s.repo\n"
-            "        as_root install -m 644 \"$download\" /etc/yum.repos.d/cuda-%s.repo\n"
-            "    fi\n"
-            "    # Keep libnccl out of upgrades: they take the build for the newest CUDA.\n"
-            "    step 'Installing with dnf'\n"
-            "    as_root dnf install -y --setopt=install_weak_deps=False \"$@\"\n"
-            "fi\n",
-            repository, name, name);
-}
-
 void tutti_write_system_steps(FILE *out, const struct tutti_set *set)
 {
     if (!set->distribution)
         return;
-    const char *name = set->distribution->repository, *packages = tutti_packages(set, set->method);
+
+    const char *name = set->distribution->repository;
     const char *repository = tutti_text(REPOSITORIES "/%s/%s", name, set->processor->nvidia);
-    fputs("\n# The system's packages. No driver is among them.\n"
-          "as_root() {\n"
-          "    [ \"$(id -u)\" = 0 ] || set -- sudo \"$@\"\n"
-          "    \"$@\" </dev/null >&2\n"
-          "}\n"
-          "fetch() {\n"
-          "    download=$(mktemp)\n"
-          "    command -v curl >/dev/null || fail 'this needs curl'\n"
-          "    run curl --fail --silent --show-error --location --output \"$download\" \"$1\"\n"
-          "}\n"
-          "set --",
-          out);
-    write_packages(out, 4, packages);
+
+    fprintf(out, "%sset --", setup_system_sh);
+    write_packages(out, 4, tutti_packages(set, set->method));
     if (set->method == TUTTI_APT)
-        write_apt(out, repository, packages);
+        fprintf(out, "keyring=%s/cuda-keyring_1.1-1_all.deb\n%s", repository, setup_apt_sh);
     else
-        write_dnf(out, repository, name);
+        fprintf(out, "repository=%s/cuda-%s.repo\n%s", repository, name, setup_dnf_sh);
 }
 
 static void write_conda(FILE *out, const struct tutti_set *set)
 {
-    const char *targets = tutti_text("conda/targets/%s-linux", set->processor->nvidia);
-    fputs("    step 'Installing from conda-forge'\n"
-          "    conda=$(command -v micromamba || command -v mamba || command -v conda) ||\n"
-          "        conda=${MAMBA_EXE:-${CONDA_EXE:-}}\n"
-          "    [ \"$conda\" ] || fail 'this needs micromamba, mamba or conda'\n"
-          "    create() {\n"
-          "        run \"$conda\" create --yes --override-channels --channel conda-forge "
-          "--prefix \"$@\"\n"
-          "    }\n"
-          "    create \"$stack/conda\"",
-          out);
+    fprintf(out, "%s    create \"$stack/conda\"", setup_conda_sh);
     write_packages(out, 8, tutti_packages(set, TUTTI_CONDA));
-    fprintf(out,
-            "    # Builds expect a toolkit to have the usual folders.\n"
-            "    mkdir cuda\n"
-            "    ln -s ../conda/bin ../conda/nvvm ../%s/include cuda\n"
-            "    ln -s ../%s/lib cuda/lib64\n"
-            "    need cuda/bin/nvcc\n"
-            "    # nvcc gets conda's compiler only if it can't use the system's.\n"
-            "    if ! cuda/bin/nvcc -c -x cu /dev/null -o trial.o >/dev/null 2>&1; then\n"
-            "        ln -s ../../../bin/%s-conda-linux-gnu-gcc %s/bin/gcc\n"
-            "        ln -s ../../../bin/%s-conda-linux-gnu-g++ %s/bin/g++\n"
-            "    fi\n"
-            "    rm -f trial.o\n",
-            targets, targets, set->processor->name, targets, set->processor->name, targets);
+
+    fprintf(out, "    target=conda/targets/%s-linux processor=%s\n%s", set->processor->nvidia,
+            set->processor->name, setup_conda_toolkit_sh);
     if (set->libraries[0].version && set->libraries[0].source == TUTTI_CONDA_FORGE)
-        fputs("    # The loader's path gets NCCL and what it needs, and none of conda's other "
-              "libraries.\n"
-              "    need conda/lib/libnccl.so.2\n"
-              "    mkdir lib\n"
-              "    ln -s ../conda/lib/libnccl.so.2 ../conda/lib/libstdc++.so.6 "
-              "../conda/lib/libgcc_s.so.1 lib\n",
-              out);
+        fputs(setup_conda_nccl_sh, out);
 }
 
 static void write_wheels(FILE *out, const struct tutti_set *set, const char *packages)

@@ -58,6 +58,7 @@ static tutti_status async_join_child(struct tutti_async_call *async_call, const 
     options->init_call = async_call->name;
     options->has_job_rank = true;
     options->job_rank = tutti_wait_scope_job_rank(&parent->node.scope, parent->node.rank_map.rank);
+    options->prints_own_failure = parent->options.prints_own_failure;
     options->default_timeout = parent->options.default_timeout;
     if (tutti_comm_create(id, rank_list->own, rank_list->size, parent->device, options, &child,
                           err)) {

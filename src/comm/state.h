@@ -22,6 +22,7 @@ typedef enum {
 
 struct tutti_comm_options {
     bool blocking;
+    bool prints_own_failure;     /* the interface does, so the watchdog need not */
     char name[TUTTI_NAME_BYTES]; /* printable, and may be empty */
     /* For stall reports. */
     const char *init_call; /* the program's call that makes the communicator; it outlasts init */

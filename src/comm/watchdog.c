@@ -57,7 +57,8 @@ static void watchdog_announce_failure(struct tutti_comm *comm, bool pending)
         (!pending && tutti_node_was_ended(&comm->node)))
         return;
 
-    tutti_log_problem(NULL, err.text);
+    if (!comm->options.prints_own_failure)
+        tutti_log_problem(NULL, err.text);
     atomic_store(&comm->failure_matters, true);
 }
 

@@ -30,6 +30,7 @@ static struct tutti_comm *comms_exchange(nvshmem_team_t handle, tutti_memory mem
 void shmem_comms_open_first(const char *call, const struct tutti_id *id)
 {
     const struct tutti_comm_options options = {.blocking = true,
+                                               .prints_own_failure = true,
                                                .name = "NVSHMEM",
                                                .init_call = call,
                                                .has_job_rank = true,

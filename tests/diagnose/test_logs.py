@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import lzma
 import resource
+import shutil
 import subprocess
 import unittest
 from pathlib import Path
 
-from diagnosis import DATA, PASTES, Test, data, explain, tutti
+from diagnosis import DATA, DATA, PASTES, Test, data, explain, tutti
 from support import SANITIZED, TUTTI, sample, write
 
 RULES = Path(__file__).parents[2] / "cli/rules/logs"
@@ -125,7 +127,7 @@ class Rules(Test):
 
     def test_line_numbers_across_blocks(self):
         text = "progress\rprogress é\r\n" * 30000 + LOG["memlock"]
-        for encoding in ("utf-8", "utf-16", "utf-32"):
+        for encoding in ("utf-8", "utf-16", "utf-32", "utf-16-le", "utf-16-be"):
             self.assertIn("line 30001: ", explain(text.encode(encoding)).text("memlock"))
 
     @unittest.skipIf(SANITIZED, "a sanitizer takes more address space than the limit")
@@ -144,6 +146,10 @@ class Rules(Test):
     def test_refused_input(self):
         self.assert_refused(tutti("explain", "-"), "standard input: it is empty")
         self.assert_refused(tutti("explain", "-", text=gzip.compress(b"x")), "zcat")
+        self.assert_refused(tutti("explain", "-", text=lzma.compress(b"x")), "xzcat")
+        self.assert_refused(tutti("explain", TUTTI), "doctor --program")
+        archive = shutil.make_archive(self.folder / "logs", "zip", DATA)
+        self.assert_refused(tutti("explain", archive), "zip archive")
         self.assert_refused(tutti("explain", self.folder), "Is a directory")
         self.assert_refused(tutti("explain", "a", "b"), "one file")
 
