@@ -1,6 +1,6 @@
 add_library(tutti_bench STATIC benchmarks.c collectives.c compare.c device.c job.c json.c layout.c
     library.c measure.c sync.c one_sided.c options.c page.c pattern.c report.c series.c sharing.c
-    shmem.c sweep.c shared_state.c values.c worker.c
+    shmem.c process.c supervisor.c sweep.c shared_state.c values.c worker.c
     link/link.c link/port.c link/session.c link/traffic.c link/verdict.c)
 target_link_libraries(tutti_bench PUBLIC tutti_report tutti_launcher tutti_net)
 

@@ -1,8 +1,8 @@
 #include "bench/benchmarks.h"
 
-#include <string.h>
-
 #include "base/types.h"
+
+#include <string.h>
 
 enum {
     NOBODY = -1,
@@ -88,7 +88,7 @@ static ncclResult_t sendrecv(const struct bench_call *c, size_t offset)
 }
 
 /* CMakeLists.txt makes a link NAME_perf for each collective. */
-#define COLLECTIVE(name) #name, &bench_collectives, {"out_of_place", "in_place" }, name
+#define COLLECTIVE(name) #name, BENCH_NCCL, {"out_of_place", "in_place" }, name
 
 const struct bench_benchmark bench_benchmarks[] = {
     {COLLECTIVE(all_reduce), BENCH_FROM_ALL, .bus_passes = 2},
@@ -100,10 +100,19 @@ const struct bench_benchmark bench_benchmarks[] = {
     {COLLECTIVE(gather), BENCH_FROM_EACH, .to_root = true, .bus_passes = 1},
     {COLLECTIVE(scatter), BENCH_FROM_ROOT, .scatters = true, .bus_passes = 1},
     {COLLECTIVE(sendrecv), BENCH_FROM_PREVIOUS, .exchanges = true},
-    {"put", &bench_one_sided, {"put", "put_nbi"}, .source = BENCH_FROM_PREVIOUS},
-    {"get", &bench_one_sided, {"get", "get_nbi"}, .source = BENCH_FROM_PREVIOUS},
-    {"atomic", &bench_one_sided, {"fetch_add", "add"}, .source = BENCH_FROM_PREVIOUS},
-    {"barrier", &bench_one_sided, {"barrier_all", "sync_all"}, .source = BENCH_FROM_EACH},
+    {"put", BENCH_NVSHMEM, {"put", "put_nbi"}, .source = BENCH_FROM_PREVIOUS},
+    {"get", BENCH_NVSHMEM, {"get", "get_nbi"}, .source = BENCH_FROM_PREVIOUS},
+    {"atomic",
+     BENCH_NVSHMEM,
+     {"fetch_add", "add"},
+     .source = BENCH_FROM_PREVIOUS,
+     .has_one_size = true,
+     .element_bytes = sizeof(uint64_t)},
+    {"barrier",
+     BENCH_NVSHMEM,
+     {"barrier_all", "sync_all"},
+     .source = BENCH_FROM_EACH,
+     .has_one_size = true},
     {0},
 };
 

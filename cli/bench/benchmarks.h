@@ -3,7 +3,6 @@
 #define TUTTI_CLI_BENCH_BENCHMARKS_H
 
 #include "bench/library.h"
-#include "bench/suite.h"
 
 /* One rank's arguments. */
 struct bench_call {
@@ -25,15 +24,22 @@ typedef enum {
     BENCH_FROM_EACH, /* the output has one block from each rank */
 } bench_source;
 
+typedef enum {
+    BENCH_NCCL,
+    BENCH_NVSHMEM,
+} bench_interface;
+
 struct bench_benchmark {
     const char *name;
-    const struct bench_suite *suite;
+    bench_interface interface;
     const char *halves[2]; /* the two ways in which each size is measured */
     ncclResult_t (*call)(const struct bench_call *call, size_t offset); /* into both buffers */
     bench_source source;
-    bool scatters;  /* the input has one block for each rank */
-    bool to_root;   /* only the root has an output */
-    bool exchanges; /* it has no in-place form: that is timed, but its result is undefined */
+    bool scatters;     /* the input has one block for each rank */
+    bool to_root;      /* only the root has an output */
+    bool exchanges;    /* it has no in-place form: that is timed, but its result is undefined */
+    bool has_one_size; /* whatever was asked for: one element of `element_bytes`, or none */
+    size_t element_bytes;
     int bus_passes; /* busbw is algbw times this times (n-1)/n; with 0 it is algbw */
 };
 

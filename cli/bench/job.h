@@ -1,15 +1,17 @@
-/* One run of a benchmark, and the processes that carry it out. */
+/* One run of a benchmark. supervisor.h starts the processes that carry it out. */
 #ifndef TUTTI_CLI_BENCH_JOB_H
 #define TUTTI_CLI_BENCH_JOB_H
 
 #include "bench/options.h"
 #include "bench/report.h"
 #include "bench/shared_state.h"
+#include "bench/suite.h"
 #include "launcher/launcher.h"
 
 /* Set up before the processes fork, while CUDA is still untouched. */
 struct bench_job {
     struct bench_options options;
+    const struct bench_suite *suite;
     struct bench_library library;
     struct tutti_launcher launcher;
     uint64_t host;
@@ -17,9 +19,8 @@ struct bench_job {
     struct bench_report report; /* used by the thread that drives rank 0 */
 };
 
-/* Does all the rest for a job that has its options, and returns the exit status. No process is left
- * afterwards, but a thread may be, so `job` must be static. */
-int bench_job_run(struct bench_job *job);
+/* Ends this process, and the launcher's others. */
+_Noreturn void bench_job_end(struct bench_job *job, int status);
 
 /* Prints the error, if it is the first in the shared state, and ends the job: the other threads may
  * be inside the library, waiting for this one. */

@@ -6,6 +6,8 @@
 #include "bench/sweep.h"
 #include "bench/sync.h"
 
+struct bench_shmem bench_shmem;
+
 enum {
     CONTENDED_ADDS = 64, /* by each PE */
     LATE_PES = 4,
@@ -21,7 +23,6 @@ struct call {
 
 struct operation {
     const char *name, *type, *op;
-    int bytes; /* -1 if the sizes are swept */
     void (*call)(const struct call *call);
     uint64_t (*validate)(struct bench_worker *worker, const struct operation *operation,
                          const struct call *call); /* gives the wrong elements here */
@@ -121,10 +122,10 @@ static uint64_t validate_barrier(struct bench_worker *worker, const struct opera
 }
 
 static const struct operation operations[] = {
-    {"put", "uint8", "none", -1, put, validate_copy},
-    {"get", "uint8", "none", -1, get, validate_copy},
-    {"atomic", "uint64", "sum", sizeof(uint64_t), atomic, validate_atomic},
-    {"barrier", "uint8", "none", 0, barrier, validate_barrier},
+    {"put", "uint8", "none", put, validate_copy},
+    {"get", "uint8", "none", get, validate_copy},
+    {"atomic", "uint64", "sum", atomic, validate_atomic},
+    {"barrier", "uint8", "none", barrier, validate_barrier},
 };
 
 static const struct operation *operation_of(const struct bench_options *options)
@@ -133,14 +134,6 @@ static const struct operation *operation_of(const struct bench_options *options)
     while (strcmp(operation->name, options->benchmark->name) != 0)
         operation++;
     return operation;
-}
-
-void bench_one_sided_fit_sizes(struct bench_options *options)
-{
-    if (operation_of(options)->bytes < 0)
-        return;
-    options->min_bytes = options->max_bytes = operation_of(options)->bytes;
-    options->unalign = 0;
 }
 
 /* Returns seconds. */
@@ -184,8 +177,8 @@ static void sweep_sizes(struct bench_worker *worker, struct call call)
     const struct operation *operation = operation_of(options);
     for (call.bytes = options->min_bytes; call.bytes <= options->max_bytes;
          call.bytes = bench_next_size(options, call.bytes)) {
-        struct bench_row row = {call.bytes, operation->bytes > 0 ? 1 : call.bytes, operation->type,
-                                operation->op, .root = -1};
+        struct bench_row row = {call.bytes, options->benchmark->element_bytes ? 1 : call.bytes,
+                                operation->type, operation->op, .root = -1};
         for (int half = 0; half < 2; half++) {
             call.eager = half;
             row.halves[half] = measure(worker, operation, &call);

@@ -4,9 +4,6 @@
 
 #include "bench/worker.h"
 
-/* An atomic and a barrier have one size, whatever was asked for. */
-void bench_one_sided_fit_sizes(struct bench_options *options);
-
 void bench_one_sided_sweep(struct bench_worker *worker);
 
 #endif

@@ -76,11 +76,11 @@ static const struct tutti_flag flags[] = {
     {0},
 };
 
-static void print_names(const char *title, const struct bench_suite *suite)
+static void print_names(const char *title, bench_interface interface)
 {
     printf("\n%s:\n", title);
     for (const struct bench_benchmark *row = bench_benchmarks; row->name; row++)
-        if (row->suite == suite)
+        if (row->interface == interface)
             printf("  %s", row->name);
     putchar('\n');
 }
@@ -91,8 +91,8 @@ void bench_options_print_help(void)
          "       tutti bench compare A B    two results, size by size\n"
          "       tutti bench link [HOST]    the network between two hosts\n\n"
          "Times and validates an operation, with the flags and the table of nccl-tests.");
-    print_names("NCCL's collectives", &bench_collectives);
-    print_names("NVSHMEM's operations", &bench_one_sided);
+    print_names("NCCL's collectives", BENCH_NCCL);
+    print_names("NVSHMEM's operations", BENCH_NVSHMEM);
     puts("\nThere are --np x -t x -g ranks, which wrap round the GPUs. Under mpirun, "
          "srun,\ntorchrun or tutti run, their processes take the place of --np. Sizes take K, M or "
          "G.\n");
@@ -203,7 +203,10 @@ tutti_status bench_options_parse(struct bench_options *options, const char *name
         return err->status;
     if (next < argc)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "unexpected argument '%s'", argv[next]);
-    if (options->benchmark->suite->fit_sizes)
-        options->benchmark->suite->fit_sizes(options);
+
+    if (options->benchmark->has_one_size) {
+        options->min_bytes = options->max_bytes = options->benchmark->element_bytes;
+        options->unalign = 0;
+    }
     return check_together(options, err);
 }

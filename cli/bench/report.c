@@ -38,7 +38,7 @@ static struct cell memory_cell(double bytes)
 static void print_footprint(const struct bench_report *report, const char *when,
                             struct bench_footprint footprint)
 {
-    if (report->options->benchmark->suite->allocator)
+    if (report->options->benchmark->interface == BENCH_NVSHMEM)
         return;
     if (report->setup.gpus)
         comment(" Library memory per rank %s: device %s, host %s", when,

@@ -67,8 +67,8 @@ tutti_status bench_report_end(struct bench_report *report, struct bench_footprin
 
 static inline const char *bench_report_allocator(const struct bench_report *report)
 {
-    if (report->options->benchmark->suite->allocator)
-        return report->options->benchmark->suite->allocator;
+    if (report->options->benchmark->interface == BENCH_NVSHMEM)
+        return "nvshmem_malloc";
     if (report->options->alloc == BENCH_ALLOC_NCCL)
         return "ncclMemAlloc";
     return report->setup.gpus ? "cuMemAlloc" : "malloc";

@@ -8,8 +8,6 @@
 
 _Static_assert(sizeof(nvshmemx_uniqueid_t) == sizeof(struct bench_id), "an id travels whole");
 
-struct bench_shmem bench_shmem;
-
 static tutti_status check_options(const struct bench_options *options, tutti_error *err)
 {
     const struct {
@@ -119,8 +117,6 @@ static void gather_facts(struct bench_worker *worker)
 }
 
 const struct bench_suite bench_one_sided = {
-    .allocator = "nvshmem_malloc",
-    .fit_sizes = bench_one_sided_fit_sizes,
     .load = load,
     .make_id = make_id,
     .join = join,

@@ -6,19 +6,12 @@
 #include "bench/shared_state.h"
 
 struct bench_job;
-struct bench_options;
 struct bench_worker;
 
 struct bench_suite {
-    /* Set if the buffers are the library's own, whose memory then can't be told from them. */
-    const char *allocator;
-
-    /* Before the sizes are checked: replaces those that do not apply. May be NULL. */
-    void (*fit_sizes)(struct bench_options *options);
-
     /* Once, before any worker starts: opens the library, and checks the options against it. */
     tutti_status (*load)(struct bench_job *job, tutti_error *err);
-    void (*open)(struct bench_worker *worker); /* takes the buffers, if `allocator` is NULL */
+    void (*open)(struct bench_worker *worker); /* takes the buffers; may be NULL */
     void (*make_id)(struct bench_worker *worker, struct bench_id *id); /* worker 0 alone */
     void (*join)(struct bench_worker *worker, const struct bench_id *id);
     const char *(*engine)(struct bench_worker *worker); /* worker 0 alone; may be NULL */

@@ -48,7 +48,7 @@ double bench_combine(struct bench_worker *worker, double value, bench_combinatio
         return bench_shared_combine(worker->job->shared, worker->slot, value, how);
     bool adds = how != BENCH_LEAST && how != BENCH_MOST;
     set_waiting(worker, true);
-    double result = options->benchmark->suite->combine(
+    double result = worker->job->suite->combine(
         worker, how == BENCH_FIRST && worker->index ? 0 : value, adds ? BENCH_TOTAL : how);
     set_waiting(worker, false);
     return how == BENCH_MEAN ? result / (options->processes * options->threads) : result;

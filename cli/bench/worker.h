@@ -23,9 +23,6 @@ struct bench_worker {
     tutti_error err;
 };
 
-/* Runs the workers of process number `process` to their end. */
-void bench_process_run(struct bench_job *job, int process);
-
 void bench_worker_announce(struct bench_worker *worker, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

@@ -1,7 +1,7 @@
 #include "base/message.h"
 #include "bench/compare.h"
-#include "bench/job.h"
 #include "bench/link/link.h"
+#include "bench/supervisor.h"
 #include "commands/commands.h"
 
 #include <string.h>

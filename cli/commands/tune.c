@@ -47,7 +47,7 @@ static tutti_status name_benchmark(char **operands, const char **name, tutti_err
     if (*operands && operands[1])
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "unexpected argument '%s'", operands[1]);
     for (const struct bench_benchmark *row = bench_benchmarks; row->name; row++) {
-        if (row->suite != &bench_collectives)
+        if (row->interface != BENCH_NCCL)
             continue;
         if (tutti_same(*name, row->name))
             return TUTTI_OK;

@@ -1,5 +1,4 @@
 #include "formats/reader.h"
-#include "machine/topology.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,59 +17,6 @@ struct pass {
     struct tutti_reading readings[TUTTI_COUNT(readers)];
     unsigned long long lines;
 };
-
-bool tutti_document_add(struct tutti_document *document, const struct text_line *line, size_t from)
-{
-    size_t length = from < line->length ? line->length - from : 0;
-    if (document->length + length >= TUTTI_LARGEST_DOCUMENT)
-        return false;
-    if (document->length + length + 2 > document->room) {
-        document->room = 2 * (document->length + length + 2);
-        document->text = tutti_must(realloc(document->text, document->room));
-    }
-    char *end =
-        mempcpy(document->text + document->length, line->text + line->length - length, length);
-    document->length = stpcpy(end, line->cut ? "" : "\n") - document->text;
-    return true;
-}
-
-bool tutti_json_fits(const char *text, size_t most_items, size_t most_values)
-{
-    size_t items[TUTTI_MOST_LEVELS + 1] = {0}, level = 0, values = 0;
-    for (bool quoted = false; *text && (level || !values); text++) {
-        if (quoted && *text == '\\' && text[1])
-            text++;
-        else if (*text == '"')
-            quoted = !quoted;
-        else if (!quoted && (*text == '{' || *text == '[') && ++values &&
-                 ++level <= TUTTI_MOST_LEVELS)
-            items[level] = 1;
-        else if (!quoted && (*text == '}' || *text == ']'))
-            level--;
-        else if (!quoted && *text == ',' && ++values)
-            items[level]++;
-        if (level > TUTTI_MOST_LEVELS || items[level] > most_items || values > most_values)
-            return false;
-    }
-    return true;
-}
-
-bool tutti_paste_is_full(json_t *paste, const json_t *list, size_t most, const char *what)
-{
-    if (json_array_size(list) < most)
-        return false;
-    tutti_put_int(tutti_object(paste, "left_out"), what, most);
-    return true;
-}
-
-tutti_status tutti_paste_add_topology(json_t *paste, json_t *topology, tutti_error *err)
-{
-    tutti_status status = tutti_topology_finish(topology, err);
-    if (!status)
-        json_array_append(tutti_array(paste, "topologies"), topology);
-    json_decref(topology);
-    return status;
-}
 
 static void wake_reader(void *arg, const struct text_line *line, size_t offset)
 {

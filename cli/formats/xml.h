@@ -1,3 +1,4 @@
+/* Expat, with the limits that untrusted documents need. */
 #ifndef TUTTI_CLI_FORMATS_XML_H
 #define TUTTI_CLI_FORMATS_XML_H
 

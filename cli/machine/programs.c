@@ -33,16 +33,6 @@ static const struct library {
     {&tutti_nvshmem_family, "nvshmem_malloc"},
 };
 
-const char **tutti_python_paths(const char *python)
-{
-    /* Only sys is imported: it is built in, so no file in the current folder can stand in for it.
-     */
-    const char *output = tutti_program_output(TUTTI_LIST(
-        python, "-B", "-c", "import sys; print('\\n'.join(['', 'sys.path:'] + sys.path))"));
-    const char *paths = tutti_match(output, "(?s)^sys\\.path:$(.*)");
-    return paths ? tutti_split(paths, "\n") : NULL;
-}
-
 static const char *first_in(const char **folders, const char *pattern)
 {
     for (TUTTI_WORDS(folder, folders)) {

@@ -13,6 +13,8 @@ bool virtual_stream_is_blocking(void *stream);
 /* Whether asking after a stream's work would spoil a capture. */
 bool virtual_stream_is_capturing(void *stream);
 
+bool virtual_stream_is_busy(void *stream);
+
 /* Destroys the streams that the program has destroyed, as far as their work has ended. The caller
  * holds the lock of the objects. */
 void virtual_streams_collect(void);

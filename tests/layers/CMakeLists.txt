@@ -1,0 +1,3 @@
+if(NOT TUTTI_SANITIZE)
+    add_python_tests(layers)
+endif()
