@@ -8,7 +8,7 @@ import os
 from dataclasses import dataclass, replace
 
 # A rank that waits in vain gets an error, and frees the GPU, well before anything kills it.
-PATIENCE = "TUTTI_TIMEOUT=10"
+TIMEOUT = "TUTTI_TIMEOUT=10"
 # These topics don't use the library.
 DRIVER_TESTS = ("^driver/", "^capture/")
 # These end with killed processes: by design, or since the peer engine skips them.
@@ -66,39 +66,39 @@ AS_IT_IS = GpuPath("", all_gpus=True)
 
 ONE_GPU = [
     GpuPath("shared", "shared_gpu", left_out=()),
-    GpuPath("relay", "relay", f"TUTTI_GPU_ENGINE=relay {PATIENCE}"),
-    GpuPath("hosts", "relay", f"NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 {PATIENCE}", hosts=2),
+    GpuPath("relay", "relay", f"TUTTI_GPU_ENGINE=relay {TIMEOUT}"),
+    GpuPath("hosts", "relay", f"NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 {TIMEOUT}", hosts=2),
     # Each round between processes costs every one a time slice. So this takes the ranks of one
     # process, and the faults, of which the deaths could wedge an MPS server.
     GpuPath(
         "peer",
         "peer_gpu",
-        f"TUTTI_GPU_ENGINE=peer {PATIENCE}",
+        f"TUTTI_GPU_ENGINE=peer {TIMEOUT}",
         tests=("*/*/[23][td]", "failures/", "engines/", "mismatches/small/"),
     ),
     GpuPath(
         "peer-mps",
         "peer_gpu",
-        f"TUTTI_GPU_ENGINE=peer {PATIENCE}",
+        f"TUTTI_GPU_ENGINE=peer {TIMEOUT}",
         mps=True,
         left_out=(*DRIVER_TESTS, "^*/*/*[td]", *KILLING_TESTS),
     ),
 ]
 
 LINKS = [
-    GpuPath("gpus", "", f"TEST_GPUS=all {PATIENCE}", all_gpus=True),
+    GpuPath("gpus", "", f"TEST_GPUS=all {TIMEOUT}", all_gpus=True),
     # Two ranks, since more might have to take turns on a GPU.
     GpuPath(
         "gpus-peer",
         "peer_gpu",
-        f"TEST_GPUS=all TUTTI_GPU_ENGINE=peer {PATIENCE}",
+        f"TEST_GPUS=all TUTTI_GPU_ENGINE=peer {TIMEOUT}",
         all_gpus=True,
         left_out=(*DRIVER_TESTS, "^*/*/[!2]", "^*/*/2?[0-9]"),
     ),
     GpuPath(
         "gpus-relay",
         "relay",
-        f"TEST_GPUS=all TUTTI_GPU_ENGINE=relay {PATIENCE}",
+        f"TEST_GPUS=all TUTTI_GPU_ENGINE=relay {TIMEOUT}",
         all_gpus=True,
         tests=("collectives/medium/", "transfers/ring/", "graphs/each_kind/"),
     ),

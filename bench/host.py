@@ -97,10 +97,12 @@ def peers_of(compiler: str, build: Path, scratch: Path) -> Iterator[Peer]:
         )
 
 
-def race(peer: Peer, collective: str, ranks: int, crowded: bool) -> dict[int, Result]:
+def race(peer: Peer, collective: str, ranks: int, oversubscribed: bool) -> dict[int, Result]:
     run = subprocess.run(
         [*peer.launcher, "-n", str(ranks), str(peer.program), collective],
-        env=os.environ | peer.environment | {"OMPI_MCA_mpi_yield_when_idle": str(int(crowded))},
+        env=os.environ
+        | peer.environment
+        | {"OMPI_MCA_mpi_yield_when_idle": str(int(oversubscribed))},
         capture_output=True,
         text=True,
         timeout=1200,
@@ -114,15 +116,15 @@ def race(peer: Peer, collective: str, ranks: int, crowded: bool) -> dict[int, Re
 
 def worst_results(peers: list[Peer], collective: str, ranks: int) -> dict[int, Result]:
     """For each size, the race in which Tutti did worst."""
-    crowded = ranks > len(os.sched_getaffinity(0))
+    oversubscribed = ranks > len(os.sched_getaffinity(0))
     worst: dict[int, Result] = {}
     for peer in peers:
         # MPICH never yields, so with more ranks than cores each step takes a time slice.
-        if (crowded and "MPICH" in peer.name) or (
+        if (oversubscribed and "MPICH" in peer.name) or (
             collective != "all_reduce" and "ring" in peer.name
         ):
             continue
-        for size, result in race(peer, collective, ranks, crowded).items():
+        for size, result in race(peer, collective, ranks, oversubscribed).items():
             if size not in worst or result.ratio < worst[size].ratio:
                 worst[size] = result
     return worst

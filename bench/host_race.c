@@ -109,8 +109,8 @@ struct race {
 
 static void barrier(void)
 {
-    unsigned everybody = (board->arrivals++ / ranks + 1) * ranks;
-    while (board->arrivals < everybody)
+    unsigned everybody = (atomic_fetch_add(&board->arrivals, 1) / ranks + 1) * ranks;
+    while (atomic_load(&board->arrivals) < everybody)
         sched_yield();
 }
 

@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-static int help(int argc, char **argv);
+static int command_help(int argc, char **argv);
 
 /* Every command answers --help, which is what `tutti help COMMAND` shows. */
 static const struct command {
@@ -28,7 +28,7 @@ static const struct command {
     {"flags", "Print the flags that compile and link against NCCL or NVSHMEM", tutti_flags},
     {"verify", "Prove the whole stack, with one verdict", tutti_verify},
     {"tune", "Find settings that make a collective faster on this machine", tutti_tune},
-    {"help", "Describe a command, or with \"settings\" the TUTTI_* variables", help},
+    {"help", "Describe a command, or with \"settings\" the TUTTI_* variables", command_help},
 };
 
 static const size_t command_count = sizeof(commands) / sizeof(*commands);
@@ -60,7 +60,7 @@ static bool is_help_flag(const char *word)
     return !strcmp(word, "--help") || !strcmp(word, "-h");
 }
 
-static int dispatch(int argc, char **argv)
+static int command_dispatch(int argc, char **argv)
 {
     for (size_t i = 0; i < command_count; i++)
         if (!strcmp(argv[0], commands[i].name))
@@ -69,7 +69,7 @@ static int dispatch(int argc, char **argv)
     return TUTTI_EXIT_USAGE;
 }
 
-static int help(int argc, char **argv)
+static int command_help(int argc, char **argv)
 {
     if (argc > 2) {
         tutti_say("help takes one topic: a command, or \"settings\"");
@@ -80,7 +80,7 @@ static int help(int argc, char **argv)
     else if (!strcmp(argv[1], "settings"))
         print_settings();
     else
-        return dispatch(2, (char *[]){argv[1], "--help", NULL});
+        return command_dispatch(2, (char *[]){argv[1], "--help", NULL});
     return TUTTI_EXIT_OK;
 }
 
@@ -92,7 +92,7 @@ static bool linked_as_benchmark(const char *program, char name[NAME_MAX])
            snprintf(name, NAME_MAX, "%.*s", (int)(suffix - base), base) > 0;
 }
 
-static int start(int argc, char **argv)
+static int command_start(int argc, char **argv)
 {
     char benchmark[NAME_MAX];
     if (argc > 0 && linked_as_benchmark(argv[0], benchmark))
@@ -102,7 +102,7 @@ static int start(int argc, char **argv)
         return TUTTI_EXIT_USAGE;
     }
     if (is_help_flag(argv[1]))
-        return help(argc - 1, argv + 1);
+        return command_help(argc - 1, argv + 1);
     if (!strcmp(argv[1], "--version")) {
         puts("tutti " TUTTI_VERSION);
         return TUTTI_EXIT_OK;
@@ -111,13 +111,13 @@ static int start(int argc, char **argv)
         return tutti_smi(argv + 1);
     if (!strcmp(argv[1], VERIFY_PROBE_COMMAND)) /* for `tutti verify` */
         return verify_virtual_probe();
-    return dispatch(argc - 1, argv + 1);
+    return command_dispatch(argc - 1, argv + 1);
 }
 
 int main(int argc, char **argv)
 {
     tutti_driver_see_virtual_gpus();
-    int status = start(argc, argv);
+    int status = command_start(argc, argv);
     errno = 0;
     if (fflush(stdout) || ferror(stdout)) {
         tutti_say("write to standard output: %s", strerror(errno ? errno : EIO));

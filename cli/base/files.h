@@ -12,7 +12,7 @@ enum {
 /* Up to TUTTI_LARGEST_READ bytes of a regular file, and a NUL. NULL, with errno, on failure. */
 const char *tutti_read_bytes(const char *path, size_t *size);
 
-/* The same for an open file, from its start. */
+/* Up to `most` bytes of an open file, from its start, and a NUL. NULL, with errno, on failure. */
 const char *tutti_read_open(int fd, size_t most, size_t *size);
 
 /* The text without the white space round it, or NULL. */

@@ -38,7 +38,9 @@ static tutti_status store_number(const struct tutti_flag *flag, const char *text
                                  tutti_error *err)
 {
     bool bytes = flag->kind == TUTTI_FLAG_BYTES;
-    int64_t value, largest = flag->largest ? flag->largest : bytes ? MOST_BYTES : INT_MAX;
+    int64_t value, largest = bytes ? MOST_BYTES : INT_MAX;
+    if (flag->largest)
+        largest = flag->largest;
     if (!(bytes ? parse_bytes : parse_number)(text, &value) || value < flag->smallest ||
         value > largest)
         return tutti_fail(
@@ -53,8 +55,10 @@ static tutti_status store_number(const struct tutti_flag *flag, const char *text
 
 static void append_words(tutti_error *text, const char *const *words)
 {
-    for (int i = 0; words[i]; i++)
-        tutti_error_append(text, "%s%s", !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
+    for (int i = 0; words[i]; i++) {
+        const char *separator = words[i + 1] ? ", " : " or ";
+        tutti_error_append(text, "%s%s", i ? separator : "", words[i]);
+    }
 }
 
 static tutti_status store_word(const struct tutti_flag *flag, const char *text, int *member,
@@ -69,8 +73,8 @@ static tutti_status store_word(const struct tutti_flag *flag, const char *text, 
     return TUTTI_E_ARGUMENT;
 }
 
-static tutti_status store(const struct tutti_flag *flag, const char *text, void *values,
-                          tutti_error *err)
+static tutti_status flags_store(const struct tutti_flag *flag, const char *text, void *values,
+                                tutti_error *err)
 {
     void *member = (char *)values + flag->offset;
     switch (flag->kind) {
@@ -98,7 +102,7 @@ static int code_of(const struct tutti_flag *flags, int row)
     return flags[row].letter ? flags[row].letter : NO_LETTER + row;
 }
 
-static const struct tutti_flag *find(const struct tutti_flag *flags, int code)
+static const struct tutti_flag *flags_find(const struct tutti_flag *flags, int code)
 {
     for (int i = 0; flags[i].name; i++)
         if (code_of(flags, i) == code)
@@ -106,7 +110,7 @@ static const struct tutti_flag *find(const struct tutti_flag *flags, int code)
     return NULL;
 }
 
-static tutti_status blame(const struct tutti_flag *flag, tutti_error *err)
+static tutti_status flags_blame(const struct tutti_flag *flag, tutti_error *err)
 {
     if (flag->letter)
         return tutti_error_prefix(err, "-%c (--%s)", flag->letter, flag->name);
@@ -114,13 +118,13 @@ static tutti_status blame(const struct tutti_flag *flag, tutti_error *err)
 }
 
 /* Explains what getopt_long() has just rejected. */
-static tutti_status reject(const struct tutti_flag *flags, char **argv, tutti_error *err)
+static tutti_status flags_reject(const struct tutti_flag *flags, char **argv, tutti_error *err)
 {
-    const struct tutti_flag *flag = find(flags, optopt);
+    const struct tutti_flag *flag = flags_find(flags, optopt);
     if (flag) {
         tutti_error_set(err, TUTTI_E_ARGUMENT, 0, "%s",
                         flag->kind == TUTTI_FLAG_SWITCH ? "takes no value" : "needs a value");
-        return blame(flag, err);
+        return flags_blame(flag, err);
     }
     if (optopt)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "unknown flag -%c", optopt);
@@ -138,16 +142,16 @@ tutti_status tutti_flags_parse(const struct tutti_flag *flags, int argc, char **
         names[i] = (struct option){flags[i].name, has_value, NULL, code_of(flags, i)};
         if (flags[i].letter)
             sprintf(letters + strlen(letters), "%c%s", flags[i].letter, has_value ? ":" : "");
-        if (flags[i].fallback && store(&flags[i], flags[i].fallback, values, err))
-            return blame(&flags[i], err);
+        if (flags[i].fallback && flags_store(&flags[i], flags[i].fallback, values, err))
+            return flags_blame(&flags[i], err);
     }
     optind = opterr = 0;
     for (int code; (code = getopt_long(argc, argv, letters, names, NULL)) != -1;) {
-        const struct tutti_flag *flag = find(flags, code);
+        const struct tutti_flag *flag = flags_find(flags, code);
         if (!flag)
-            return reject(flags, argv, err);
-        if (store(flag, optarg, values, err))
-            return blame(flag, err);
+            return flags_reject(flags, argv, err);
+        if (flags_store(flag, optarg, values, err))
+            return flags_blame(flag, err);
     }
     *first_operand = optind;
     return TUTTI_OK;

@@ -9,10 +9,16 @@ enum {
 };
 
 /* The length of the well-formed character at `text`, or 0. */
-static size_t decode(const unsigned char *text, unsigned *point)
+static size_t message_decode(const unsigned char *text, unsigned *point)
 {
     static const unsigned smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = *text < 0x80 ? 1 : *text < 0xc0 ? 0 : 2 + (*text >= 0xe0) + (*text >= 0xf0);
+    size_t length;
+    if (*text < 0x80)
+        length = 1;
+    else if (*text < 0xc0)
+        length = 0;
+    else
+        length = 2 + (*text >= 0xe0) + (*text >= 0xf0);
     *point = length > 1 ? *text & (0xff >> length) : *text;
     for (size_t i = 1; i < length; i++) {
         if ((text[i] & 0xc0) != 0x80)
@@ -36,7 +42,7 @@ size_t tutti_escape(char *escaped, const char *text, bool controls)
     char *out = escaped;
     for (const unsigned char *next = (const unsigned char *)text; *next;) {
         unsigned point;
-        size_t length = decode(next, &point);
+        size_t length = message_decode(next, &point);
         if (!length || (controls && is_active(point))) {
             out += snprintf(out, 5, "\\x%02x", *next++);
         } else {

@@ -13,7 +13,7 @@ size_t tutti_escape(char *escaped, const char *text, bool controls);
 /* Writes one line, and adds its newline. */
 void tutti_print_line(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* The same on standard error, after "tutti: ". `format` must be a literal. */
+/* Prints a line on standard error, after "tutti: ". `format` must be a literal. */
 #define tutti_say(...) tutti_print_line(stderr, "tutti: " __VA_ARGS__)
 
 /* Writes `text` in words, wrapped to 100 columns. The cursor is at column `indent` already. */

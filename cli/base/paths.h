@@ -14,7 +14,7 @@
  * an install can be moved. */
 tutti_status tutti_own_file(const char *name, char path[PATH_MAX], tutti_error *err);
 
-/* The same for our libnccl.so.2. */
+/* Where our libnccl.so.2 is. */
 tutti_status tutti_own_library(char path[PATH_MAX], tutti_error *err);
 
 #endif

@@ -176,7 +176,7 @@ const char *tutti_version_cut(const char *version, int fields)
     return tutti_slice(version, length);
 }
 
-static const char *escape(const char *text, bool controls)
+static const char *text_escape(const char *text, bool controls)
 {
     char *escaped = tutti_pool(4 * strlen(text) + 1);
     tutti_escape(escaped, text, controls);
@@ -185,12 +185,12 @@ static const char *escape(const char *text, bool controls)
 
 const char *tutti_utf8(const char *text)
 {
-    return escape(text, false);
+    return text_escape(text, false);
 }
 
 const char *tutti_inert(const char *text)
 {
-    return escape(text, true);
+    return text_escape(text, true);
 }
 
 const char *tutti_shell_word(const char *text)

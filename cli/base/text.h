@@ -57,7 +57,7 @@ const char *tutti_version_cut(const char *version, int fields);
 /* Valid UTF-8: other bytes become \xNN. */
 const char *tutti_utf8(const char *text);
 
-/* The same, and so do control characters and those that reorder text. */
+/* Valid UTF-8 in which control characters, and those that reorder text, become escapes too. */
 const char *tutti_inert(const char *text);
 
 /* One word for a POSIX shell, quoted if it has to be. */

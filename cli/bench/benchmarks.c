@@ -12,7 +12,7 @@ enum {
 
 /* One group of sends and receives. `to` and `from` are each a rank, NOBODY, or EVERYBODY for one
  * block with each rank. */
-static ncclResult_t exchange(const struct bench_call *c, size_t offset, int to, int from)
+static ncclResult_t call_exchange(const struct bench_call *c, size_t offset, int to, int from)
 {
     const struct bench_library *library = c->library;
     size_t block = c->count * tutti_types[c->type].size;
@@ -34,61 +34,61 @@ static ncclResult_t exchange(const struct bench_call *c, size_t offset, int to, 
 
 #define BUFFERS(c, offset) c->input + offset, c->output + offset, c->count, c->type
 
-static ncclResult_t all_reduce(const struct bench_call *c, size_t offset)
+static ncclResult_t call_all_reduce(const struct bench_call *c, size_t offset)
 {
     return c->library->ncclAllReduce(BUFFERS(c, offset), c->op, c->comm, c->stream);
 }
 
-static ncclResult_t all_gather(const struct bench_call *c, size_t offset)
+static ncclResult_t call_all_gather(const struct bench_call *c, size_t offset)
 {
     return c->library->ncclAllGather(BUFFERS(c, offset), c->comm, c->stream);
 }
 
-static ncclResult_t reduce_scatter(const struct bench_call *c, size_t offset)
+static ncclResult_t call_reduce_scatter(const struct bench_call *c, size_t offset)
 {
     return c->library->ncclReduceScatter(BUFFERS(c, offset), c->op, c->comm, c->stream);
 }
 
-static ncclResult_t broadcast(const struct bench_call *c, size_t offset)
+static ncclResult_t call_broadcast(const struct bench_call *c, size_t offset)
 {
     return c->library->ncclBroadcast(BUFFERS(c, offset), c->root, c->comm, c->stream);
 }
 
-static ncclResult_t reduce(const struct bench_call *c, size_t offset)
+static ncclResult_t call_reduce(const struct bench_call *c, size_t offset)
 {
     return c->library->ncclReduce(BUFFERS(c, offset), c->op, c->root, c->comm, c->stream);
 }
 
 /* NCCL has calls for the next three from 2.28 on. */
-static ncclResult_t alltoall(const struct bench_call *c, size_t offset)
+static ncclResult_t call_alltoall(const struct bench_call *c, size_t offset)
 {
     if (!c->library->ncclAlltoAll)
-        return exchange(c, offset, EVERYBODY, EVERYBODY);
+        return call_exchange(c, offset, EVERYBODY, EVERYBODY);
     return c->library->ncclAlltoAll(BUFFERS(c, offset), c->comm, c->stream);
 }
 
-static ncclResult_t gather(const struct bench_call *c, size_t offset)
+static ncclResult_t call_gather(const struct bench_call *c, size_t offset)
 {
     if (!c->library->ncclGather)
-        return exchange(c, offset, c->root, c->rank == c->root ? EVERYBODY : NOBODY);
+        return call_exchange(c, offset, c->root, c->rank == c->root ? EVERYBODY : NOBODY);
     return c->library->ncclGather(BUFFERS(c, offset), c->root, c->comm, c->stream);
 }
 
-static ncclResult_t scatter(const struct bench_call *c, size_t offset)
+static ncclResult_t call_scatter(const struct bench_call *c, size_t offset)
 {
     if (!c->library->ncclScatter)
-        return exchange(c, offset, c->rank == c->root ? EVERYBODY : NOBODY, c->root);
+        return call_exchange(c, offset, c->rank == c->root ? EVERYBODY : NOBODY, c->root);
     return c->library->ncclScatter(BUFFERS(c, offset), c->root, c->comm, c->stream);
 }
 
-static ncclResult_t sendrecv(const struct bench_call *c, size_t offset)
+static ncclResult_t call_sendrecv(const struct bench_call *c, size_t offset)
 {
-    return exchange(c, offset, c->rank + 1 < c->ranks ? c->rank + 1 : 0,
-                    (c->rank ? c->rank : c->ranks) - 1);
+    return call_exchange(c, offset, c->rank + 1 < c->ranks ? c->rank + 1 : 0,
+                         (c->rank ? c->rank : c->ranks) - 1);
 }
 
 /* CMakeLists.txt makes a link NAME_perf for each collective. */
-#define COLLECTIVE(name) #name, BENCH_NCCL, {"out_of_place", "in_place" }, name
+#define COLLECTIVE(name) #name, BENCH_NCCL, {"out_of_place", "in_place" }, call_##name
 
 const struct bench_benchmark bench_benchmarks[] = {
     {COLLECTIVE(all_reduce), BENCH_FROM_ALL, .bus_passes = 2},

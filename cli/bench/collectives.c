@@ -6,7 +6,7 @@
 
 _Static_assert(sizeof(ncclUniqueId) == sizeof(struct bench_id), "an id travels whole");
 
-static tutti_status load(struct bench_job *job, tutti_error *err)
+static tutti_status nccl_suite_load(struct bench_job *job, tutti_error *err)
 {
     struct bench_library *library = &job->library;
     if (bench_library_open(library, job->options.library, err))
@@ -82,13 +82,13 @@ static ncclResult_t init_rank(struct bench_rank *rank, const void *id)
                                            call->rank);
 }
 
-static void join(struct bench_worker *worker, const struct bench_id *id)
+static void nccl_suite_join(struct bench_worker *worker, const struct bench_id *id)
 {
     bench_worker_announce(worker, "ncclCommInitRank");
     call_together(worker, init_rank, id);
 }
 
-static const char *engine(struct bench_worker *worker)
+static const char *nccl_suite_engine(struct bench_worker *worker)
 {
     const struct bench_library *library = &worker->job->library;
     const struct bench_rank *rank = bench_select(worker, 0);
@@ -99,7 +99,7 @@ static const char *engine(struct bench_worker *worker)
     return name;
 }
 
-static void leave(struct bench_worker *worker)
+static void nccl_suite_leave(struct bench_worker *worker)
 {
     bench_worker_announce(worker, "ncclCommDestroy");
     for (int i = 0; i < worker->rank_count; i++)
@@ -122,9 +122,13 @@ static ncclResult_t reduce_scratch(struct bench_rank *rank, const void *op)
                                         *(const ncclRedOp_t *)op, call->comm, call->stream);
 }
 
-static double combine(struct bench_worker *worker, double value, bench_combination how)
+static double nccl_suite_combine(struct bench_worker *worker, double value, bench_combination how)
 {
-    ncclRedOp_t op = how == BENCH_LEAST ? ncclMin : how == BENCH_MOST ? ncclMax : ncclSum;
+    ncclRedOp_t op = ncclSum;
+    if (how == BENCH_LEAST)
+        op = ncclMin;
+    else if (how == BENCH_MOST)
+        op = ncclMax;
     for (int i = 0; i < worker->rank_count; i++) {
         double own = i && op == ncclSum ? 0 : value;
         bench_copy(worker, i, worker->ranks[i].scratch, &own, sizeof(own));
@@ -158,13 +162,13 @@ static void gather_facts(struct bench_worker *worker)
 }
 
 const struct bench_suite bench_collectives = {
-    .load = load,
+    .load = nccl_suite_load,
     .open = open_buffers,
     .make_id = make_id,
-    .join = join,
-    .engine = engine,
+    .join = nccl_suite_join,
+    .engine = nccl_suite_engine,
     .sweep = bench_sweep,
-    .leave = leave,
-    .combine = combine,
+    .leave = nccl_suite_leave,
+    .combine = nccl_suite_combine,
     .gather_facts = gather_facts,
 };

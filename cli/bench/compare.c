@@ -25,7 +25,7 @@ struct speedups {
     double logarithms, least, most;
 };
 
-static void count(struct speedups *speedups, double speedup)
+static void compare_count(struct speedups *speedups, double speedup)
 {
     speedups->least = speedups->count++ ? fmin(speedups->least, speedup) : speedup;
     speedups->most = fmax(speedups->most, speedup);
@@ -60,7 +60,7 @@ static void compare_half(json_t *half, const json_t *a, const json_t *b, struct 
     tutti_put_copy(half, "a", a);
     tutti_put_copy(half, "b", b);
     tutti_put_real(half, "speedup", speedup);
-    count(speedups, speedup);
+    compare_count(speedups, speedup);
 }
 
 /* Walks through the sizes that both have. */
@@ -105,7 +105,7 @@ static void compare_series(json_t *report, const json_t *a, const json_t *b, str
     json_decref(rows);
 }
 
-static bool differ(const json_t *a, const json_t *b, const char *key)
+static bool compare_differ(const json_t *a, const json_t *b, const char *key)
 {
     return tutti_get(a, key) && tutti_get(b, key) &&
            !json_equal(tutti_get(a, key), tutti_get(b, key));
@@ -116,7 +116,8 @@ static void pair_series(json_t *report, const struct side sides[2], struct speed
 {
     json_t *a = json_array_get(sides[0].series, 0), *b = json_array_get(sides[1].series, 0);
     if (json_array_size(sides[0].series) == 1 && json_array_size(sides[1].series) == 1) {
-        if (differ(a, b, "benchmark") || differ(a, b, "type") || differ(a, b, "redop"))
+        if (compare_differ(a, b, "benchmark") || compare_differ(a, b, "type") ||
+            compare_differ(a, b, "redop"))
             tutti_note(tutti_finding_new(tutti_get(report, "findings"), "same-test"), TUTTI_WARN,
                        "A measured %s, and B measured %s", tutti_str(a, "name"),
                        tutti_str(b, "name"));
@@ -160,7 +161,8 @@ static long long ranks_of(const struct side *side)
     return tutti_int(json_array_get(tutti_get(side->paste, "runs"), 0), "listed_ranks");
 }
 
-static void judge(json_t *report, const struct side sides[2], const struct speedups *speedups)
+static void compare_judge(json_t *report, const struct side sides[2],
+                          const struct speedups *speedups)
 {
     json_t *findings = tutti_get(report, "findings");
     long long a = ranks_of(&sides[0]), b = ranks_of(&sides[1]);
@@ -185,7 +187,13 @@ static void print_half(const json_t *half)
                                           "speedup"};
     for (size_t i = 0; i < TUTTI_COUNT(columns); i++) {
         double value = tutti_real(half, columns[i]);
-        int decimals = value >= 1e5 ? 0 : value >= 1e3 ? 1 : value < 1 && i < 2 ? 3 : 2;
+        int decimals = 2;
+        if (value >= 1e5)
+            decimals = 0;
+        else if (value >= 1e3)
+            decimals = 1;
+        else if (value < 1 && i < 2)
+            decimals = 3;
         printf(" %*s", i < 2 ? 8 : 7, value < 0 ? "-" : tutti_text("%.*f", decimals, value));
     }
 }
@@ -217,7 +225,7 @@ static void print_tables(const json_t *report)
     putchar('\n');
 }
 
-static tutti_status compare(struct side sides[2], json_t *report, tutti_error *err)
+static tutti_status results_compare(struct side sides[2], json_t *report, tutti_error *err)
 {
     struct speedups speedups = {0};
     if (read_side(&sides[0], report, err) || read_side(&sides[1], report, err))
@@ -226,11 +234,11 @@ static tutti_status compare(struct side sides[2], json_t *report, tutti_error *e
     if (!speedups.count)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "no row is in both: they need the same test, type, reduction and size");
-    judge(report, sides, &speedups);
+    compare_judge(report, sides, &speedups);
     return TUTTI_OK;
 }
 
-static tutti_status run(void *argument, char **operands, json_t *report, tutti_error *err)
+static tutti_status compare_run(void *argument, char **operands, json_t *report, tutti_error *err)
 {
     struct tutti_output *output = &((struct options *)argument)->output;
     if (!operands[0] || !operands[1] || operands[2])
@@ -241,7 +249,7 @@ static tutti_status run(void *argument, char **operands, json_t *report, tutti_e
         return err->status;
     struct side sides[] = {{"A", "a", operands[0], .paste = tutti_must(json_object())},
                            {"B", "b", operands[1], .paste = tutti_must(json_object())}};
-    tutti_status status = compare(sides, report, err);
+    tutti_status status = results_compare(sides, report, err);
     if (!status && !output->json && !output->piped)
         print_tables(report);
     for (size_t i = 0; i < TUTTI_COUNT(sides); i++) {
@@ -258,7 +266,7 @@ int bench_compare(int argc, char **argv)
         "Usage: tutti bench compare [FLAGS] A B\n\n"
         "Compares two results size by size. Each is the JSON or the table of tutti bench or\n"
         "nccl-tests, or - for standard input.\n",
-        flags, run};
+        flags, compare_run};
     struct options options = {0};
     return tutti_diagnose(&command, argc, argv, &options, &options.output);
 }

@@ -37,7 +37,7 @@ static cu_result device_find_card(int index, struct bench_device_facts *facts)
     return get_bus_id(facts->card_bus_id, sizeof(facts->card_bus_id), gpus->card_of(index));
 }
 
-static tutti_status describe(int index, struct bench_device_facts *facts, tutti_error *err)
+static tutti_status device_describe(int index, struct bench_device_facts *facts, tutti_error *err)
 {
     cu_result result = tutti_cu.device_name(facts->name, sizeof(facts->name), index);
     if (!result)
@@ -54,7 +54,7 @@ tutti_status bench_device_open(struct bench_device *device, int index,
     *facts = (struct bench_device_facts){.index = index, .name = "host memory"};
     if (index == BENCH_HOST)
         return TUTTI_OK;
-    if (describe(index, facts, err) ||
+    if (device_describe(index, facts, err) ||
         tutti_cu_check(tutti_cu.primary_retain(&device->context, index), "make a context", err) ||
         bench_device_select(device, err) ||
         tutti_cu_check(tutti_cu.stream_create(&device->stream, TUTTI_CU_STREAM_NON_BLOCKING),

@@ -25,14 +25,14 @@ static const struct {
 };
 
 /* If some NCCL is preloaded, the calls that this one makes to itself must not end up there. */
-static void *load(const char *path)
+static void *library_load(const char *path)
 {
     return dlopen(path, RTLD_NOW | (dlsym(RTLD_DEFAULT, "ncclGetVersion") ? RTLD_DEEPBIND : 0));
 }
 
 static void *load_unless_ours(const char *path)
 {
-    void *handle = load(path);
+    void *handle = library_load(path);
     if (!handle || !dlsym(handle, "tuttiGetVersion"))
         return handle;
     dlclose(handle);
@@ -97,7 +97,7 @@ static tutti_status load_named(const char *which, void **handle, tutti_error *er
         snprintf(path, sizeof(path), "%s%s", strchr(which, '/') ? "" : "./", which);
     else if (tutti_own_library(path, err))
         return TUTTI_E_SYSTEM;
-    *handle = load(path);
+    *handle = library_load(path);
     return *handle ? TUTTI_OK : tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--lib: %s", dlerror());
 }
 

@@ -96,8 +96,8 @@ static int output_blocks(const struct bench_benchmark *benchmark, const struct b
 }
 
 /* The part of some rank's input that belongs in block number `block` of this rank's output. */
-static struct bench_span origin(const struct bench_worker *worker, const struct bench_call *call,
-                                int block)
+static struct bench_span measure_origin(const struct bench_worker *worker,
+                                        const struct bench_call *call, int block)
 {
     const struct bench_benchmark *benchmark = worker->job->options.benchmark;
     const int sources[] = {
@@ -110,7 +110,8 @@ static struct bench_span origin(const struct bench_worker *worker, const struct 
                                benchmark->scatters ? call->rank * call->count : 0, call->count};
 }
 
-static void prepare(struct bench_worker *worker, const struct bench_rank *rank, bool in_place)
+static void measure_prepare(struct bench_worker *worker, const struct bench_rank *rank,
+                            bool in_place)
 {
     const struct bench_benchmark *benchmark = worker->job->options.benchmark;
     const struct bench_call *call = &rank->call;
@@ -119,21 +120,22 @@ static void prepare(struct bench_worker *worker, const struct bench_rank *rank, 
     struct bench_span input = {worker->validations, call->rank, 0,
                                call->count * bench_input_blocks(benchmark, call->ranks)};
     for (int i = 0; !input_covers_output && i < output_blocks(benchmark, call); i++)
-        bench_require(worker, bench_pattern_write(&worker->pattern, &rank->device, BENCH_POISON,
-                                                  origin(worker, call, i),
+        bench_require(worker, bench_pattern_write(&worker->pattern, &rank->device, BENCH_WRONG_BITS,
+                                                  measure_origin(worker, call, i),
                                                   call->output + i * block_bytes, &worker->err));
     bench_require(worker, bench_pattern_write(&worker->pattern, &rank->device, BENCH_INPUT, input,
                                               call->input, &worker->err));
 }
 
-static void check(struct bench_worker *worker, const struct bench_rank *rank, uint64_t *wrong)
+static void measure_check(struct bench_worker *worker, const struct bench_rank *rank,
+                          uint64_t *wrong)
 {
     const struct bench_call *call = &rank->call;
     size_t block_bytes = call->count * tutti_types[call->type].size;
     for (int i = 0; i < output_blocks(worker->job->options.benchmark, call); i++)
-        bench_require(worker,
-                      bench_pattern_check(&worker->pattern, &rank->device, origin(worker, call, i),
-                                          call->output + i * block_bytes, wrong, &worker->err));
+        bench_require(worker, bench_pattern_check(
+                                  &worker->pattern, &rank->device, measure_origin(worker, call, i),
+                                  call->output + i * block_bytes, wrong, &worker->err));
 }
 
 /* Nothing waits between the fill and the operation, so a library that ignores the order of the
@@ -143,11 +145,11 @@ static int64_t validate_once(struct bench_worker *worker, bool in_place)
     uint64_t wrong = 0;
     worker->validations++;
     for (int i = 0; i < worker->rank_count; i++)
-        prepare(worker, bench_select(worker, i), in_place);
+        measure_prepare(worker, bench_select(worker, i), in_place);
     run_rounds(loop_of(worker, 1, 0), 1, BENCH_BACK_TO_BACK);
     require_no_late_error(worker);
     for (int i = 0; i < worker->rank_count; i++)
-        check(worker, bench_select(worker, i), &wrong);
+        measure_check(worker, bench_select(worker, i), &wrong);
     return bench_count_wrong(worker, wrong);
 }
 

@@ -28,7 +28,7 @@ struct operation {
                          const struct call *call); /* gives the wrong elements here */
 };
 
-static void put(const struct call *c)
+static void one_sided_put(const struct call *c)
 {
     if (c->eager) {
         bench_shmem.nvshmem_putmem_nbi(c->dest, c->source, c->bytes, c->next);
@@ -38,7 +38,7 @@ static void put(const struct call *c)
     }
 }
 
-static void get(const struct call *c)
+static void one_sided_get(const struct call *c)
 {
     (c->eager ? bench_shmem.nvshmem_getmem_nbi : bench_shmem.nvshmem_getmem)(c->dest, c->source,
                                                                              c->bytes, c->previous);
@@ -53,12 +53,12 @@ static uint64_t add_one(const struct call *c, int target)
     return 0;
 }
 
-static void atomic(const struct call *c)
+static void one_sided_atomic(const struct call *c)
 {
     add_one(c, c->next);
 }
 
-static void barrier(const struct call *c)
+static void one_sided_barrier(const struct call *c)
 {
     (c->eager ? bench_shmem.nvshmem_sync_all : bench_shmem.nvshmem_barrier_all)();
 }
@@ -72,7 +72,8 @@ static uint64_t validate_copy(struct bench_worker *worker, const struct operatio
     struct bench_span coming = {worker->validations, c->previous, 0, c->bytes};
     tutti_error *err = &worker->err;
     uint64_t wrong = 0;
-    bench_require(worker, bench_pattern_write(pattern, device, BENCH_POISON, coming, c->dest, err));
+    bench_require(worker,
+                  bench_pattern_write(pattern, device, BENCH_WRONG_BITS, coming, c->dest, err));
     bench_require(worker, bench_pattern_write(pattern, device, BENCH_INPUT, own, c->source, err));
     bench_wait(worker);
     bench_barrier(worker);
@@ -122,10 +123,10 @@ static uint64_t validate_barrier(struct bench_worker *worker, const struct opera
 }
 
 static const struct operation operations[] = {
-    {"put", "uint8", "none", put, validate_copy},
-    {"get", "uint8", "none", get, validate_copy},
-    {"atomic", "uint64", "sum", atomic, validate_atomic},
-    {"barrier", "uint8", "none", barrier, validate_barrier},
+    {"put", "uint8", "none", one_sided_put, validate_copy},
+    {"get", "uint8", "none", one_sided_get, validate_copy},
+    {"atomic", "uint64", "sum", one_sided_atomic, validate_atomic},
+    {"barrier", "uint8", "none", one_sided_barrier, validate_barrier},
 };
 
 static const struct operation *operation_of(const struct bench_options *options)
@@ -150,8 +151,9 @@ static double run_rounds(struct bench_worker *worker, const struct operation *op
     return (double)(tutti_now() - start) / TUTTI_SECOND;
 }
 
-static struct bench_result measure(struct bench_worker *worker, const struct operation *operation,
-                                   const struct call *call)
+static struct bench_result one_sided_measure(struct bench_worker *worker,
+                                             const struct operation *operation,
+                                             const struct call *call)
 {
     const struct bench_options *options = &worker->job->options;
     struct bench_result result = {.wrong = BENCH_UNCHECKED};
@@ -181,7 +183,7 @@ static void sweep_sizes(struct bench_worker *worker, struct call call)
                                 operation->type, operation->op, .root = -1};
         for (int half = 0; half < 2; half++) {
             call.eager = half;
-            row.halves[half] = measure(worker, operation, &call);
+            row.halves[half] = one_sided_measure(worker, operation, &call);
         }
         bench_sweep_report(worker, &row);
     }

@@ -12,7 +12,7 @@ tutti_status bench_page_check(const char *path, tutti_error *err)
     return tutti_file_replace(path, NULL, err) ? tutti_error_prefix(err, "--html") : TUTTI_OK;
 }
 
-static void judge(json_t *finding, const json_t *document)
+static void page_judge(json_t *finding, const json_t *document)
 {
     long long wrong = tutti_int(document, "out_of_bounds.count");
     if (wrong > 0)
@@ -23,7 +23,7 @@ static void judge(json_t *finding, const json_t *document)
         tutti_note(finding, TUTTI_SKIP, "the results were not checked (-c 0)");
 }
 
-static void describe(json_t *curves, const json_t *document)
+static void page_describe(json_t *curves, const json_t *document)
 {
     long long version = tutti_int(document, "nccl_version");
     const char *ours = tutti_str(document, "library.tutti_version");
@@ -46,11 +46,11 @@ tutti_status bench_page_write(const char *path, const json_t *document, tutti_er
     tutti_results_add_run(runs, document);
     json_t *list = bench_series_of(runs);
     tutti_put_str(report, "subject", tutti_str(document, "benchmark"));
-    judge(tutti_finding_new(tutti_get(report, "findings"), "validation"), document);
+    page_judge(tutti_finding_new(tutti_get(report, "findings"), "validation"), document);
     for (TUTTI_EACH(series, list, "")) {
         json_t *curves = tutti_curves_new(report, tutti_str(series, "name"));
         if (tutti_len(report, "curves") == 1)
-            describe(curves, document);
+            page_describe(curves, document);
         bench_series_draw(curves, series, "");
     }
     tutti_status status = tutti_save(path, tutti_write_html, report, err);

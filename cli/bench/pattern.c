@@ -12,7 +12,7 @@ enum {
     READBACK_BYTES = 8 << 20,
 };
 
-static size_t most(size_t a, size_t b)
+static size_t pattern_most(size_t a, size_t b)
 {
     return a > b ? a : b;
 }
@@ -20,7 +20,8 @@ static size_t most(size_t a, size_t b)
 /* It has a place for each rank's window to start. */
 static size_t segment_for(size_t count, int job_ranks)
 {
-    return most(most(SHORTEST_SEGMENT, job_ranks), tutti_min(count, BENCH_LONGEST_SEGMENT));
+    return pattern_most(pattern_most(SHORTEST_SEGMENT, job_ranks),
+                        tutti_min(count, BENCH_LONGEST_SEGMENT));
 }
 
 static char *table_at(const struct bench_pattern *pattern, int index)
@@ -75,7 +76,7 @@ void bench_pattern_compute(struct bench_pattern *pattern, tutti_type type,
     for (size_t i = 0; i < 2 * pattern->segment; i++) {
         uint64_t expected = reduction ? results[i] : tutti_hash_pair(i, 0);
         memcpy(table_at(pattern, BENCH_EXPECTED) + i * size, &expected, size);
-        memcpy(table_at(pattern, BENCH_POISON) + i * size, &(uint64_t){~expected}, size);
+        memcpy(table_at(pattern, BENCH_WRONG_BITS) + i * size, &(uint64_t){~expected}, size);
         for (int k = 0; reduction && k < pattern->rank_count; k++) {
             uint64_t input = bench_value_input(reduction, pattern->first_rank + k, i);
             memcpy(table_at(pattern, BENCH_INPUT + k) + i * size, &input, size);
@@ -90,7 +91,8 @@ static const char *take_window(const struct bench_pattern *pattern, bench_conten
     size_t segment = pattern->segment, inside = span->position % segment;
     size_t count = tutti_min(span->count, segment - inside);
     /* No two ranks get the same window, since the last rank's shift is less than a segment. */
-    size_t stride = pattern->reduces ? 0 : segment / most(pattern->job_ranks, TUTTI_MAX_RANKS);
+    size_t stride =
+        pattern->reduces ? 0 : segment / pattern_most(pattern->job_ranks, TUTTI_MAX_RANKS);
     size_t start =
         (tutti_hash_pair(span->seed, span->position / segment) % segment + span->rank * stride) %
         segment;
@@ -113,7 +115,7 @@ tutti_status bench_pattern_write(const struct bench_pattern *pattern,
 }
 
 /* With a constant size for each case, so that none is a call. */
-static uint64_t load(const char *element, size_t size)
+static uint64_t pattern_load(const char *element, size_t size)
 {
     uint64_t bits = 0;
     if (size == 1)
@@ -137,7 +139,7 @@ static uint64_t count_wrong(const struct bench_pattern *pattern, struct bench_sp
         if (!memcmp(actual, expected, bytes))
             continue;
         for (size_t i = 0; i < bytes; i += size) {
-            uint64_t a = load(actual + i, size), b = load(expected + i, size);
+            uint64_t a = pattern_load(actual + i, size), b = pattern_load(expected + i, size);
             wrong += (a > b ? a - b : b - a) > pattern->tolerance;
         }
     }

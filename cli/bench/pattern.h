@@ -32,7 +32,7 @@ struct bench_pattern {
 
 typedef enum {
     BENCH_EXPECTED,
-    BENCH_POISON, /* every bit differs from the expected one */
+    BENCH_WRONG_BITS, /* every bit differs from the expected one */
     BENCH_INPUT,
 } bench_content;
 

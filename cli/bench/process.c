@@ -54,7 +54,7 @@ static void close_ranks(struct bench_worker *worker)
 }
 
 /* Returns this worker's seconds. */
-static double join(struct bench_worker *worker)
+static double worker_join(struct bench_worker *worker)
 {
     const struct bench_suite *suite = worker->job->suite;
     struct bench_id id = {0};
@@ -109,7 +109,7 @@ static void gather_facts(struct bench_worker *worker)
     bench_shared_barrier(job->shared, worker->slot);
 }
 
-static void work(struct bench_worker *worker)
+static void worker_measure(struct bench_worker *worker)
 {
     struct bench_job *job = worker->job;
     const struct bench_suite *suite = job->suite;
@@ -117,7 +117,7 @@ static void work(struct bench_worker *worker)
     struct usage base = {0}, now = {0};
     open_ranks(worker);
     read_usage(worker, &base);
-    double seconds = join(worker);
+    double seconds = worker_join(worker);
     read_usage(worker, &now);
     gather_facts(worker);
     setup.init_seconds = bench_combine(worker, seconds, BENCH_MOST);
@@ -176,7 +176,7 @@ static int choose_memory(struct bench_job *job, int process)
 
 /* The barrier in this also keeps everyone from taking buffers before the room for all was checked.
  */
-static void agree(struct bench_worker *worker)
+static void worker_agree(struct bench_worker *worker)
 {
     struct {
         uint64_t options, gpus;
@@ -196,8 +196,8 @@ static void *run_worker(void *argument)
     struct bench_worker *worker = argument;
     struct bench_rank ranks[worker->rank_count];
     worker->ranks = ranks;
-    agree(worker);
-    work(worker);
+    worker_agree(worker);
+    worker_measure(worker);
     worker->ranks = NULL;
     return NULL;
 }

@@ -130,7 +130,7 @@ static void print_result(const struct bench_result *result)
         printf("  %6" PRId64, result->wrong);
 }
 
-static tutti_status flush(tutti_error *err)
+static tutti_status report_flush(tutti_error *err)
 {
     if (fflush(stdout))
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "write to standard output");
@@ -182,7 +182,7 @@ tutti_status bench_report_row(struct bench_report *report, const struct bench_ro
     print_result(&row->halves[0]);
     print_result(&row->halves[1]);
     putchar('\n');
-    return flush(err);
+    return report_flush(err);
 }
 
 tutti_status bench_report_end(struct bench_report *report, struct bench_footprint footprint,
@@ -197,7 +197,7 @@ tutti_status bench_report_end(struct bench_report *report, struct bench_footprin
         comment();
         comment(" Collective test concluded: %s_perf", report->options->benchmark->name);
     }
-    if (flush(err))
+    if (report_flush(err))
         return err->status;
     return report->json ? bench_json_write(report, err) : TUTTI_OK;
 }

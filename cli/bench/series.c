@@ -31,7 +31,7 @@ static struct sample *sorted_samples(const json_t *rows, int half)
     return samples;
 }
 
-static const json_t *median(const struct sample *samples, size_t first, size_t end)
+static const json_t *series_median(const struct sample *samples, size_t first, size_t end)
 {
     while (first + 1 < end && samples[first].time < 0)
         first++;
@@ -48,7 +48,8 @@ static void merge_rows(json_t *series)
             end++;
         tutti_put_int(row, "size", (long long)halves[0][first].size);
         for (size_t i = 0; i < TUTTI_COUNT(halves); i++)
-            json_array_append(tutti_array(row, "halves"), (json_t *)median(halves[i], first, end));
+            json_array_append(tutti_array(row, "halves"),
+                              (json_t *)series_median(halves[i], first, end));
     }
     json_object_set_new(series, "rows", merged);
 }

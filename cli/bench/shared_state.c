@@ -65,9 +65,12 @@ double bench_shared_combine(struct bench_shared_state *shared, int slot, double 
     double result = shared->slots[0].value;
     for (int i = 1; i < shared->size && how != BENCH_FIRST; i++) {
         double next = shared->slots[i].value;
-        result = how == BENCH_LEAST  ? fmin(result, next)
-                 : how == BENCH_MOST ? fmax(result, next)
-                                     : result + next;
+        if (how == BENCH_LEAST)
+            result = fmin(result, next);
+        else if (how == BENCH_MOST)
+            result = fmax(result, next);
+        else
+            result = result + next;
     }
     bench_shared_barrier(shared, slot); /* all have read, so the values may be written again */
     return how == BENCH_MEAN ? result / shared->size : result;

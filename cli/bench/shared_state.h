@@ -13,7 +13,7 @@
 
 #define BENCH_CACHE_LINE 128
 
-/* The first four are the values of -a. */
+/* How the ranks' figures are combined. The order starts with the four values of -a. */
 typedef enum {
     BENCH_FIRST,
     BENCH_MEAN,

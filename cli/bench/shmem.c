@@ -33,7 +33,7 @@ static tutti_status check_options(const struct bench_options *options, tutti_err
     return TUTTI_OK;
 }
 
-static tutti_status load(struct bench_job *job, tutti_error *err)
+static tutti_status shmem_suite_load(struct bench_job *job, tutti_error *err)
 {
     static char path[PATH_MAX + sizeof(TUTTI_SHMEM_SONAME)];
     const char *missing = NULL;
@@ -52,7 +52,7 @@ static tutti_status load(struct bench_job *job, tutti_error *err)
     return TUTTI_OK;
 }
 
-static void require(struct bench_worker *worker, int result)
+static void shmem_suite_require(struct bench_worker *worker, int result)
 {
     if (result)
         bench_require(
@@ -62,29 +62,31 @@ static void require(struct bench_worker *worker, int result)
 static void make_id(struct bench_worker *worker, struct bench_id *id)
 {
     bench_worker_announce(worker, "nvshmemx_get_uniqueid");
-    require(worker, bench_shmem.nvshmemx_get_uniqueid((nvshmemx_uniqueid_t *)id));
+    shmem_suite_require(worker, bench_shmem.nvshmemx_get_uniqueid((nvshmemx_uniqueid_t *)id));
 }
 
 /* The first allocation ends init: it puts the heap on the current GPU, if there is one. */
-static void join(struct bench_worker *worker, const struct bench_id *id)
+static void shmem_suite_join(struct bench_worker *worker, const struct bench_id *id)
 {
     const struct bench_options *options = &worker->job->options;
     struct bench_rank *pe = bench_select(worker, 0);
     nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
     bench_worker_announce(worker, "nvshmemx_init_attr");
-    require(worker, bench_shmem.nvshmemx_set_attr_uniqueid_args(pe->call.rank, pe->call.ranks,
-                                                                (const nvshmemx_uniqueid_t *)id,
-                                                                &attributes));
-    require(worker, bench_shmem.nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes));
+    shmem_suite_require(
+        worker, bench_shmem.nvshmemx_set_attr_uniqueid_args(
+                    pe->call.rank, pe->call.ranks, (const nvshmemx_uniqueid_t *)id, &attributes));
+    shmem_suite_require(worker,
+                        bench_shmem.nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes));
     bench_worker_announce(worker, "nvshmem_malloc");
     pe->send = bench_shmem.nvshmem_malloc(bench_buffer_size(options));
     pe->receive = bench_shmem.nvshmem_malloc(bench_buffer_size(options));
     pe->scratch =
         bench_shmem.nvshmem_malloc(sizeof(struct bench_rank_facts) + bench_scratch_size(options));
-    require(worker, pe->send && pe->receive && pe->scratch ? 0 : NVSHMEMX_ERROR_OUT_OF_MEMORY);
+    shmem_suite_require(worker,
+                        pe->send && pe->receive && pe->scratch ? 0 : NVSHMEMX_ERROR_OUT_OF_MEMORY);
 }
 
-static void leave(struct bench_worker *worker)
+static void shmem_suite_leave(struct bench_worker *worker)
 {
     const struct bench_rank *pe = bench_select(worker, 0);
     bench_worker_announce(worker, "nvshmem_finalize");
@@ -94,15 +96,16 @@ static void leave(struct bench_worker *worker)
     bench_shmem.nvshmem_finalize();
 }
 
-static double combine(struct bench_worker *worker, double value, bench_combination how)
+static double shmem_suite_combine(struct bench_worker *worker, double value, bench_combination how)
 {
     double *own = (double *)worker->ranks[0].scratch, *result = own + 1;
-    __typeof__(nvshmem_double_sum_reduce) *reduce =
-        how == BENCH_LEAST  ? bench_shmem.nvshmem_double_min_reduce
-        : how == BENCH_MOST ? bench_shmem.nvshmem_double_max_reduce
-                            : bench_shmem.nvshmem_double_sum_reduce;
+    __typeof__(nvshmem_double_sum_reduce) *reduce = bench_shmem.nvshmem_double_sum_reduce;
+    if (how == BENCH_LEAST)
+        reduce = bench_shmem.nvshmem_double_min_reduce;
+    else if (how == BENCH_MOST)
+        reduce = bench_shmem.nvshmem_double_max_reduce;
     bench_copy(worker, 0, own, &value, sizeof(value));
-    require(worker, reduce(NVSHMEM_TEAM_WORLD, result, own, 1));
+    shmem_suite_require(worker, reduce(NVSHMEM_TEAM_WORLD, result, own, 1));
     bench_copy(worker, 0, &value, result, sizeof(value));
     return value;
 }
@@ -112,16 +115,17 @@ static void gather_facts(struct bench_worker *worker)
     struct bench_rank_facts *facts = worker->job->shared->ranks;
     char *own = worker->ranks[0].scratch, *all = own + sizeof(*facts);
     bench_copy(worker, 0, own, &facts[worker->first_rank], sizeof(*facts));
-    require(worker, bench_shmem.nvshmem_fcollectmem(NVSHMEM_TEAM_WORLD, all, own, sizeof(*facts)));
+    shmem_suite_require(
+        worker, bench_shmem.nvshmem_fcollectmem(NVSHMEM_TEAM_WORLD, all, own, sizeof(*facts)));
     bench_copy(worker, 0, facts, all, bench_scratch_size(&worker->job->options));
 }
 
 const struct bench_suite bench_one_sided = {
-    .load = load,
+    .load = shmem_suite_load,
     .make_id = make_id,
-    .join = join,
+    .join = shmem_suite_join,
     .sweep = bench_one_sided_sweep,
-    .leave = leave,
-    .combine = combine,
+    .leave = shmem_suite_leave,
+    .combine = shmem_suite_combine,
     .gather_facts = gather_facts,
 };

@@ -71,7 +71,7 @@ static int judge_end(const struct bench_job *job, int process, int status)
     return TUTTI_EXIT_FAILED;
 }
 
-static int reap(struct watch *watch)
+static int supervisor_reap(struct watch *watch)
 {
     int worst = TUTTI_EXIT_OK;
     for (int i = 0, status; i < watch->job->options.processes; i++) {
@@ -123,7 +123,7 @@ static int run_watched(struct bench_job *job)
     int status = start_processes(&watch, &mask);
     while (!status && watch.running) {
         sigtimedwait(&child, NULL, job->options.timeout ? &tick : NULL);
-        status = reap(&watch);
+        status = supervisor_reap(&watch);
         if (!status && timed_out(&watch))
             status = report_hang(job);
     }
@@ -168,7 +168,7 @@ static void run_launched(struct bench_job *job)
     bench_process_run(job, job->launcher.rank);
 }
 
-static tutti_status prepare(struct bench_job *job, tutti_error *err)
+static tutti_status supervisor_prepare(struct bench_job *job, tutti_error *err)
 {
     struct bench_options *options = &job->options;
     if (tutti_launcher_open(&job->launcher, "tutti bench", err) ||
@@ -187,7 +187,7 @@ int bench_job_run(struct bench_job *job)
         job->options.benchmark->interface == BENCH_NCCL ? &bench_collectives : &bench_one_sided;
     int status = TUTTI_EXIT_OK;
     tutti_error err;
-    if (prepare(job, &err)) {
+    if (supervisor_prepare(job, &err)) {
         tutti_say("%s", err.text);
         bench_job_end(job, TUTTI_EXIT_USAGE);
     }

@@ -33,8 +33,8 @@ static void place_buffers(struct bench_worker *worker, struct bench_rank *rank, 
         call->output += own_block;
 }
 
-static struct bench_result measure(struct bench_worker *worker, const struct bench_row *row,
-                                   bool in_place)
+static struct bench_result sweep_measure(struct bench_worker *worker, const struct bench_row *row,
+                                         bool in_place)
 {
     const struct bench_options *options = &worker->job->options;
     struct bench_result result = {.wrong = BENCH_UNCHECKED};
@@ -76,8 +76,8 @@ static void sweep_sizes(struct bench_worker *worker, struct bench_row row, size_
          size = bench_next_size(options, size)) {
         row.bytes = size;
         row.count = bench_block_count(options->benchmark, options->ranks, element_size, &row.bytes);
-        row.halves[0] = measure(worker, &row, false);
-        row.halves[1] = measure(worker, &row, true);
+        row.halves[0] = sweep_measure(worker, &row, false);
+        row.halves[1] = sweep_measure(worker, &row, true);
         bench_sweep_report(worker, &row);
     }
 }

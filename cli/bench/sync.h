@@ -23,7 +23,7 @@ void bench_barrier_apart(struct bench_worker *worker);
 /* Gives all workers the `size` bytes of worker 0, never through the library. */
 void bench_share(struct bench_worker *worker, void *bytes, size_t size);
 
-/* These two, like a plain barrier, need a worker that has joined. */
+/* Combining and counting, like a plain barrier, need a worker that has joined. */
 double bench_combine(struct bench_worker *worker, double value, bench_combination how);
 int64_t bench_count_wrong(struct bench_worker *worker, uint64_t own);
 

@@ -32,7 +32,7 @@ static int scalar_of(int rank)
 
 /* ---- Integers, held extended to 64 bits ---- */
 
-static uint64_t wrap(tutti_type type, uint64_t value)
+static uint64_t value_wrap(tutti_type type, uint64_t value)
 {
     int spare = 64 - 8 * tutti_types[type].size;
     value <<= spare;
@@ -42,7 +42,7 @@ static uint64_t wrap(tutti_type type, uint64_t value)
 static uint64_t integer_input(const struct bench_reduction *r, int rank, uint64_t position)
 {
     /* Even factors would soon make every product 0. */
-    return wrap(r->type, tutti_hash_pair(position, rank) | (r->op == TUTTI_PROD));
+    return value_wrap(r->type, tutti_hash_pair(position, rank) | (r->op == TUTTI_PROD));
 }
 
 static uint64_t integer_result(const struct bench_reduction *r, uint64_t position)
@@ -59,7 +59,7 @@ static uint64_t integer_result(const struct bench_reduction *r, uint64_t positio
         else
             result += r->op == TUTTI_PREMULSUM ? x * scalar_of(rank) : x;
     }
-    result = wrap(r->type, result);
+    result = value_wrap(r->type, result);
     if (r->op != TUTTI_AVG)
         return result;
     return is_signed ? (uint64_t)((int64_t)result / r->ranks) : result / r->ranks;
@@ -68,23 +68,24 @@ static uint64_t integer_result(const struct bench_reduction *r, uint64_t positio
 /* ---- Reals, held as doubles ---- */
 
 /* Times this, a double has the exponent field of `type`, for subnormal numbers too. */
-static double rebias(tutti_type type)
+static double value_rebias(tutti_type type)
 {
     return (union double_bits){.bits = (uint64_t)formats[type].bias << 52}.number;
 }
 
 /* Rounds to nearest. The number must be in range. */
-static uint64_t encode(tutti_type type, double number)
+static uint64_t value_encode(tutti_type type, double number)
 {
     int spare = 53 - formats[type].digits;
-    union double_bits size = {(number < 0 ? -number : number) * rebias(type)};
+    union double_bits size = {(number < 0 ? -number : number) * value_rebias(type)};
     uint64_t sign = (uint64_t)(number < 0) << (8 * tutti_types[type].size - 1);
     return sign | (size.bits + (UINT64_C(1) << spare >> 1)) >> spare;
 }
 
 static double decode_positive(tutti_type type, uint64_t bits)
 {
-    return (union double_bits){.bits = bits << (53 - formats[type].digits)}.number / rebias(type);
+    return (union double_bits){.bits = bits << (53 - formats[type].digits)}.number /
+           value_rebias(type);
 }
 
 /* Every whole number up to this is exact in the type. */
@@ -98,7 +99,7 @@ static uint64_t sum_budget(const struct bench_reduction *r)
     return exact_range(r) / (r->op == TUTTI_PREMULSUM ? LARGEST_SCALAR : 1);
 }
 
-static bool rounds(const struct bench_reduction *r)
+static bool value_rounds(const struct bench_reduction *r)
 {
     return formats[r->type].digits && r->op == TUTTI_AVG && (r->ranks & (r->ranks - 1));
 }
@@ -107,7 +108,7 @@ static bool rounds(const struct bench_reduction *r)
  * a short significand gets few. */
 static uint64_t adding_ranks(const struct bench_reduction *r)
 {
-    uint64_t most = rounds(r) ? 2 + exact_range(r) / 64 : sum_budget(r);
+    uint64_t most = value_rounds(r) ? 2 + exact_range(r) / 64 : sum_budget(r);
     return most < (uint64_t)r->ranks ? most : (uint64_t)r->ranks;
 }
 
@@ -117,7 +118,7 @@ static double real_input(const struct bench_reduction *r, int rank, uint64_t pos
     /* The ranks take turns at the parts, so that a missing one shows. */
     uint64_t turn = (rank + (uint32_t)tutti_hash_pair(position, UINT64_MAX) / 2) % r->ranks;
     /* Cancellation would magnify a rounding error. */
-    double sign = random >> 63 && !rounds(r) ? -1 : 1;
+    double sign = random >> 63 && !value_rounds(r) ? -1 : 1;
     if (r->op == TUTTI_PROD && turn)
         return turn <= DOUBLING_RANKS ? 2 * sign : sign;
     if (r->op == TUTTI_PROD || r->op == TUTTI_MIN || r->op == TUTTI_MAX)
@@ -139,7 +140,7 @@ static double real_result(const struct bench_reduction *r, uint64_t position)
             result += r->op == TUTTI_PREMULSUM ? x * scalar_of(rank) : x;
     }
     if (r->op == TUTTI_AVG) /* NCCL defines it with 1/n rounded to the type */
-        result *= decode_positive(r->type, encode(r->type, 1.0 / r->ranks));
+        result *= decode_positive(r->type, value_encode(r->type, 1.0 / r->ranks));
     return result;
 }
 
@@ -149,24 +150,24 @@ uint64_t bench_value_input(const struct bench_reduction *reduction, int rank, ui
 {
     if (!formats[reduction->type].digits)
         return integer_input(reduction, rank, position);
-    return encode(reduction->type, real_input(reduction, rank, position));
+    return value_encode(reduction->type, real_input(reduction, rank, position));
 }
 
 uint64_t bench_value_result(const struct bench_reduction *reduction, uint64_t position)
 {
     if (!formats[reduction->type].digits)
         return integer_result(reduction, position);
-    return encode(reduction->type, real_result(reduction, position));
+    return value_encode(reduction->type, real_result(reduction, position));
 }
 
 uint64_t bench_value_scalar(tutti_type type, int rank)
 {
-    return formats[type].digits ? encode(type, scalar_of(rank)) : (uint64_t)scalar_of(rank);
+    return formats[type].digits ? value_encode(type, scalar_of(rank)) : (uint64_t)scalar_of(rank);
 }
 
 /* One unit in the last place for all the products together, and half a unit for each addition and
  * for our own rounding. */
 uint64_t bench_value_tolerance(const struct bench_reduction *reduction)
 {
-    return rounds(reduction) ? 1 + (adding_ranks(reduction) + 1) / 2 : 0;
+    return value_rounds(reduction) ? 1 + (adding_ranks(reduction) + 1) / 2 : 0;
 }

@@ -6,7 +6,7 @@
 
 int tutti_run(int argc, char **argv);
 int tutti_bench(int argc, char **argv);
-/* The same with the benchmark's name given apart, for the links NAME_perf. */
+/* `tutti bench` with the benchmark's name given apart, for the links NAME_perf. */
 int tutti_bench_named(const char *name, int argc, char **argv);
 int tutti_doctor(int argc, char **argv);
 int tutti_topo(int argc, char **argv);

@@ -91,7 +91,7 @@ static void describe_machine(const json_t *facts, json_t *report)
         json_object_set_new(report, "topology", topology);
 }
 
-static tutti_status run(void *options, char **operands, json_t *report, tutti_error *err)
+static tutti_status doctor_run(void *options, char **operands, json_t *report, tutti_error *err)
 {
     struct options *o = options;
     if (tutti_output_check(&o->output, &o->record, 1, err))
@@ -119,7 +119,7 @@ int tutti_doctor(int argc, char **argv)
         "is\n"
         "wrong. It needs no root and changes nothing. Given snapshots, it judges those machines\n"
         "instead, and shows how they differ.\n",
-        flags, run};
+        flags, doctor_run};
     struct options options = {.seconds = TUTTI_PROBE_SECONDS};
     return tutti_diagnose(&command, argc, argv, &options, &options.output);
 }

@@ -52,12 +52,12 @@ static void describe_input(const json_t *paste, json_t *report)
     tutti_put_copy(report, "topology", json_array_get(tutti_get(paste, "topologies"), 0));
 }
 
-static tutti_status explain(const struct options *o, const char *path, struct tutti_log *log,
-                            json_t *report, tutti_error *err)
+static tutti_status explain_file(const struct options *o, const char *path, struct tutti_log *log,
+                                 json_t *report, tutti_error *err)
 {
     json_t *paste = json_object(), *findings = tutti_get(report, "findings");
-    struct tutti_listener listener = tutti_log_listener(log);
-    tutti_status status = tutti_paste_read_file(path, &listener, paste, err);
+    struct tutti_line_hooks hooks = tutti_log_line_hooks(log);
+    tutti_status status = tutti_paste_read_file(path, &hooks, paste, err);
     tutti_judge_paste(paste, log, &o->hardware, findings);
     describe_input(paste, report);
     json_decref(paste);
@@ -69,7 +69,7 @@ static tutti_status explain(const struct options *o, const char *path, struct tu
     return TUTTI_OK;
 }
 
-static tutti_status run(void *options, char **operands, json_t *report, tutti_error *err)
+static tutti_status explain_run(void *options, char **operands, json_t *report, tutti_error *err)
 {
     struct options *o = options;
     if (operands[0] ? operands[1] != NULL : isatty(STDIN_FILENO))
@@ -79,7 +79,7 @@ static tutti_status run(void *options, char **operands, json_t *report, tutti_er
         return err->status;
     struct tutti_log *log = tutti_log_new();
     bool failed = (o->rules && add_own_rules(log, o->rules, err)) || tutti_log_complete(log, err) ||
-                  explain(o, *operands ? *operands : "-", log, report, err);
+                  explain_file(o, *operands ? *operands : "-", log, report, err);
     tutti_log_free(log);
     return failed ? err->status : TUTTI_OK;
 }
@@ -92,7 +92,7 @@ int tutti_explain(int argc, char **argv)
         "Finds the cause in the log of a build or a job. It also judges the output of nccl-tests, "
         "ibstat\n"
         "and `nvidia-smi topo -m`, topology XML and snapshots. It needs no GPU and no network.\n",
-        flags, run};
+        flags, explain_run};
     struct options options = {0};
     return tutti_diagnose(&command, argc, argv, &options, &options.output);
 }

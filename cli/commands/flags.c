@@ -41,7 +41,7 @@ static const char usage[] =
     "  eval \"$(tutti flags env)\"\n\n"
     "NCCL's flags suit cc and nvcc alike. NVSHMEM's are for nvcc if there is one.\n";
 
-static tutti_status check(const struct options *o, char **operands, tutti_error *err)
+static tutti_status flags_check(const struct options *o, char **operands, tutti_error *err)
 {
     if (!tutti_among(*operands, TUTTI_LIST("nccl", "nvshmem", "env")) || operands[1])
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "name one of nccl, nvshmem and env");
@@ -56,7 +56,7 @@ static tutti_status check(const struct options *o, char **operands, tutti_error 
 }
 
 /* A Makefile may call us for each file, so only what this answer needs is probed. */
-static json_t *collect(const struct options *o, bool variables, json_t *findings)
+static json_t *flags_collect(const struct options *o, bool variables, json_t *findings)
 {
     const char *sections[9] = {"cuda", "nvml"}, **more = sections + 2;
     if (o->maker != TUTTI_OURS) {
@@ -95,17 +95,16 @@ static void print_text(const struct options *o, const json_t *report)
     {
         printf("export %s=%s\n", name, tutti_shell_word(tutti_str(value, "")));
     }
+    const char *part = o->libs ? "libs" : "cflags";
     if (tutti_get(report, "flags"))
-        print_words(tutti_get(report, o->cflags == o->libs ? "flags"
-                                      : o->libs            ? "libs"
-                                                           : "cflags"));
+        print_words(tutti_get(report, o->cflags == o->libs ? "flags" : part));
 }
 
-static int answer(const struct options *o, const char *subject, json_t *targets)
+static int flags_answer(const struct options *o, const char *subject, json_t *targets)
 {
     json_t *report = tutti_report_new("flags"), *findings = tutti_get(report, "findings");
     bool variables = tutti_same(subject, "env");
-    json_t *facts = collect(o, variables, findings);
+    json_t *facts = flags_collect(o, variables, findings);
     struct tutti_build build = {facts, o->maker, o->compiler, targets};
     if (variables)
         tutti_build_variables(&build, report);
@@ -136,12 +135,12 @@ int tutti_flags(int argc, char **argv)
     if (!status && o.help) {
         puts(usage);
         tutti_flags_print(flags);
-    } else if (status || check(&o, argv + first, &err) ||
+    } else if (status || flags_check(&o, argv + first, &err) ||
                (o.arch && tutti_targets_parse(o.arch, targets, &err))) {
         tutti_say("flags: %s", err.text);
         exit_status = TUTTI_EXIT_USAGE;
     } else {
-        exit_status = answer(&o, argv[first], targets);
+        exit_status = flags_answer(&o, argv[first], targets);
     }
     json_decref(targets);
     tutti_pool_release();

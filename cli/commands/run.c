@@ -46,7 +46,7 @@ static void print_help(void)
     tutti_flags_print(flags);
 }
 
-static tutti_status check(const struct run_job *job, tutti_error *err)
+static tutti_status run_check(const struct run_job *job, tutti_error *err)
 {
     struct tutti_settings settings;
     if (!*job->program)
@@ -73,10 +73,10 @@ static tutti_status fill_standard_streams(tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status run(struct run_job *job, int *exit_status, tutti_error *err)
+static tutti_status run_run(struct run_job *job, int *exit_status, tutti_error *err)
 {
     bool must_stay = false;
-    if (check(job, err) || fill_standard_streams(err) ||
+    if (run_check(job, err) || fill_standard_streams(err) ||
         (!job->no_preload && run_export_preload(&must_stay, err)))
         return err->status;
     if (!job->ranks && !job->use_mps && !run_job_asks_for_virtual(job) && !must_stay) {
@@ -99,7 +99,7 @@ int tutti_run(int argc, char **argv)
         print_help();
     } else if (!status) {
         job.program = argv + first;
-        status = run(&job, &exit_status, &err);
+        status = run_run(&job, &exit_status, &err);
     }
     if (status)
         tutti_say("%s", err.text);

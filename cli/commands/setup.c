@@ -112,10 +112,15 @@ static const char *prefix_trouble(const struct options *o)
     return NULL;
 }
 
-static tutti_status check(struct options *o, char **operands, tutti_error *err)
+static tutti_status setup_check(struct options *o, char **operands, tutti_error *err)
 {
     o->snapshot = *operands;
-    o->wish.method = o->method >= 0 ? o->method : o->dockerfile ? TUTTI_APT : TUTTI_PIP;
+    if (o->method >= 0)
+        o->wish.method = o->method;
+    else if (o->dockerfile)
+        o->wish.method = TUTTI_APT;
+    else
+        o->wish.method = TUTTI_PIP;
     if (o->snapshot && operands[1])
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "takes one snapshot at most");
     if (o->apply && o->dockerfile)
@@ -181,8 +186,8 @@ static void move_into(const struct tutti_image *image, json_t *facts)
     tutti_put_bool(tutti_object(facts, "rdma"), "libibverbs", false);
 }
 
-static bool resolve(const struct options *o, json_t *facts, struct setup_plan *plan,
-                    json_t *findings)
+static bool setup_resolve(const struct options *o, json_t *facts, struct setup_plan *plan,
+                          json_t *findings)
 {
     if (!o->dockerfile)
         return tutti_resolve(facts, &o->wish, &plan->set, tutti_finding_new(findings, "setup"));
@@ -225,7 +230,7 @@ static const char *make_plan(const struct options *o, json_t *facts, json_t *rep
 {
     json_t *findings = tutti_get(report, "findings");
     struct setup_plan plan = {facts, findings, .prefix = o->prefix, .doctor = doctor_command(o)};
-    if (!resolve(o, facts, &plan, findings)) {
+    if (!setup_resolve(o, facts, &plan, findings)) {
         if (plan.set.cuda)
             describe_set(&plan.set, tutti_object(report, "nearest"));
         return NULL;
@@ -247,7 +252,7 @@ static const char *make_plan(const struct options *o, json_t *facts, json_t *rep
 
 /* The script's standard output is the doctor's alone, so a report there means that it got so far.
  */
-static int apply(const struct options *o, const char *script, json_t *report)
+static int setup_apply(const struct options *o, const char *script, json_t *report)
 {
     json_t *findings = tutti_get(report, "findings");
     const char *output = NULL;
@@ -271,11 +276,15 @@ static int apply(const struct options *o, const char *script, json_t *report)
     return exit_status;
 }
 
-static int answer(const struct options *o, json_t *facts)
+static int setup_answer(const struct options *o, json_t *facts)
 {
     json_t *report = tutti_report_new("setup"), *findings = tutti_get(report, "findings");
     const char *text = make_plan(o, facts, report);
-    int exit_status = !text ? TUTTI_EXIT_FAILED : o->apply ? apply(o, text, report) : TUTTI_EXIT_OK;
+    int exit_status = TUTTI_EXIT_OK;
+    if (!text)
+        exit_status = TUTTI_EXIT_FAILED;
+    else if (o->apply)
+        exit_status = setup_apply(o, text, report);
     tutti_findings_sort(findings);
     if (o->json)
         tutti_write_json(stdout, report);
@@ -297,11 +306,11 @@ int tutti_setup(int argc, char **argv)
     if (!status && o.help) {
         puts(usage);
         tutti_flags_print(flags);
-    } else if (status || check(&o, argv + first, &err) || get_facts(&o, &facts, &err)) {
+    } else if (status || setup_check(&o, argv + first, &err) || get_facts(&o, &facts, &err)) {
         tutti_say("setup: %s", err.text);
         exit_status = TUTTI_EXIT_USAGE;
     } else {
-        exit_status = answer(&o, facts);
+        exit_status = setup_answer(&o, facts);
     }
     json_decref(facts);
     tutti_pool_release();

@@ -70,7 +70,7 @@ static tutti_status write_files(const struct options *o, const json_t *topology,
     return o->svg ? tutti_save(o->svg, tutti_write_svg, topology, err) : TUTTI_OK;
 }
 
-static tutti_status run(void *options, char **operands, json_t *report, tutti_error *err)
+static tutti_status topo_run(void *options, char **operands, json_t *report, tutti_error *err)
 {
     struct options *o = options;
     json_t *topology = NULL, *findings = tutti_get(report, "findings");
@@ -97,7 +97,7 @@ int tutti_topo(int argc, char **argv)
         "Shows how the GPUs, NICs, switches and NUMA nodes of this machine are joined, and what is "
         "amiss.\n"
         "FILE may be a snapshot, NCCL's XML, hwloc's XML, or the output of `nvidia-smi topo -m`.\n",
-        flags, run};
+        flags, topo_run};
     struct options options = {0};
     return tutti_diagnose(&command, argc, argv, &options, &options.output);
 }

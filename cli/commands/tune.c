@@ -62,10 +62,14 @@ static tutti_status describe_benchmark(const struct options *o, char **operands,
                                        struct verify_benchmark *b, tutti_error *err)
 {
     size_t first = 64 << 10, last = 64 << 20;
-    first = o->min_bytes                           ? o->min_bytes
-            : o->max_bytes && o->max_bytes < first ? o->max_bytes
-                                                   : first;
-    last = o->max_bytes ? o->max_bytes : first > last ? first : last;
+    if (o->min_bytes)
+        first = o->min_bytes;
+    else if (o->max_bytes && o->max_bytes < first)
+        first = o->max_bytes;
+    if (o->max_bytes)
+        last = o->max_bytes;
+    else if (first > last)
+        last = first;
     if (first > last)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the first size (-b, %zu bytes) is above the last (-e, %zu bytes)", first,
@@ -101,7 +105,7 @@ static tutti_status choose_target(const struct options *o, const json_t *facts,
     return TUTTI_OK;
 }
 
-static tutti_status run(void *options, char **operands, json_t *report, tutti_error *err)
+static tutti_status tune_run(void *options, char **operands, json_t *report, tutti_error *err)
 {
     struct options *o = options;
     struct tune_session session = {
@@ -136,7 +140,7 @@ int tutti_tune(int argc, char **argv)
                                                    "the collectives of `tutti bench` (all_reduce). "
                                                    "It writes an nccl.conf only for a gain that\n"
                                                    "holds when measured again.\n",
-                                                   flags, run};
+                                                   flags, tune_run};
     struct options options = {.maker = TUTTI_ANY_MAKER};
     return tutti_diagnose(&command, argc, argv, &options, &options.output);
 }

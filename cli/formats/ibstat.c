@@ -86,7 +86,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     return TUTTI_OK;
 }
 
-static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
+static tutti_status ibstat_finish(struct tutti_reading *reading, tutti_error *err)
 {
     (void)err;
     add_port(reading);
@@ -95,4 +95,4 @@ static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
 
 const struct tutti_reader tutti_ibstat_reader = {
     TUTTI_LIST("CA '", "CA type:", "State: Active", "State: Down", "State: Init", "State: Armed"),
-    0, sizeof(struct state), read_line, finish};
+    0, sizeof(struct state), read_line, ibstat_finish};

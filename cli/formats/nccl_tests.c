@@ -79,7 +79,8 @@ static void add_run(struct tutti_reading *reading)
     *run = (struct run){0};
 }
 
-static struct run *current(struct tutti_reading *reading, const struct text_line *line, bool header)
+static struct run *nccl_tests_current(struct tutti_reading *reading, const struct text_line *line,
+                                      bool header)
 {
     struct state *state = reading->state;
     struct run *run = &state->run;
@@ -105,7 +106,7 @@ static bool is_number(const char *word)
 }
 
 /* strtod() would take most of the time that a long log does, so it gets only the exponents. */
-static double number(const char *word)
+static double nccl_tests_number(const char *word)
 {
     double digits = 0, scale = 1;
     const char *at = word;
@@ -130,12 +131,13 @@ static const char *trailing_digits(const char *word)
  * exponent only from a million up. */
 static bool counts_wrong(const char *word, bool has_root)
 {
-    return has_root && number(word) >= (strchr(word, 'e') ? 1e6 : 1);
+    return has_root && nccl_tests_number(word) >= (strchr(word, 'e') ? 1e6 : 1);
 }
 
 static void add_half(struct run *run, double size, const char **half, bool has_root)
 {
-    double time = number(half[0]), algbw = number(half[1]), busbw = number(half[2]);
+    double time = nccl_tests_number(half[0]), algbw = nccl_tests_number(half[1]),
+           busbw = nccl_tests_number(half[2]);
     run->checked |= *half[3] != 'N';
     run->wrong += counts_wrong(half[3], has_root);
     if (size > 0 && time > 0 && (!run->least_time || time < run->least_time))
@@ -145,8 +147,8 @@ static void add_half(struct run *run, double size, const char **half, bool has_r
         run->peak_size = size;
         /* Size over time has more digits than the algbw column, unless the time is the CPU's. */
         double exact = time > 0 ? size / time / 1000 : 0;
-        run->ratio =
-            algbw > 0 ? busbw / (fabs(exact - algbw) < 0.01 ? fmax(exact, 1e-9) : algbw) : 0;
+        double divisor = fabs(exact - algbw) < 0.01 ? fmax(exact, 1e-9) : algbw;
+        run->ratio = algbw > 0 ? busbw / divisor : 0;
     }
     if (size > run->largest || (size == run->largest && busbw > run->at_largest)) {
         run->largest = size;
@@ -161,8 +163,8 @@ static void keep_row(struct run *run, struct tutti_result_row row, const char **
     row.root = count % 2 ? tutti_number(*values) : -1;
     for (size_t i = 0; i < TUTTI_COUNT(row.halves); i++) {
         const char **half = values + count % 2 + i * (count / 2);
-        row.halves[i].time = number(half[0]);
-        row.halves[i].bandwidth = number(half[2]);
+        row.halves[i].time = nccl_tests_number(half[0]);
+        row.halves[i].bandwidth = nccl_tests_number(half[2]);
     }
     if (!run->table)
         run->table = tutti_must(json_array());
@@ -179,17 +181,17 @@ static bool read_row(struct tutti_reading *reading, const struct text_line *line
         count++;
     if (!*size || !is_number(type[-1]) || (count / 2 != 4 && count / 2 != 8))
         return false;
-    struct run *run = current(reading, line, false);
+    struct run *run = nccl_tests_current(reading, line, false);
     if (!run->rows++)
         snprintf(run->redop, NAME, "%s", redop);
     long long wrong = run->wrong;
-    add_half(run, number(size), values + count % 2, count % 2);
-    add_half(run, number(size), values + count % 2 + count / 2, count % 2);
+    add_half(run, nccl_tests_number(size), values + count % 2, count % 2);
+    add_half(run, nccl_tests_number(size), values + count % 2 + count / 2, count % 2);
     run->wrong = wrong + (run->wrong > wrong);
     if (!reading->is_log)
         keep_row(run,
                  (struct tutti_result_row){
-                     .size = (long long)number(size), .type = *type, .redop = redop},
+                     .size = (long long)nccl_tests_number(size), .type = *type, .redop = redop},
                  values, count);
     return true;
 }
@@ -215,7 +217,7 @@ static void read_device(struct tutti_reading *reading, const struct text_line *l
                    tutti_same(word[pid + 5], "memory");
     if (!(on_gpu || on_host) || !tutti_same(word[pid], "Pid"))
         return;
-    struct run *run = current(reading, line, true);
+    struct run *run = nccl_tests_current(reading, line, true);
     long long rank = tutti_number(word[1]);
     char process[sizeof(run->first_process)];
     snprintf(process, sizeof(process), "%s:%s", word[pid + 3], word[pid + 1]);
@@ -246,8 +248,8 @@ static void read_header(struct tutti_reading *reading, const struct text_line *l
 {
     for (size_t i = 0; i + 3 < count; i++) {
         if (tutti_same(word[i + 2], "nGpus") && strstr(word[i], "nThread"))
-            current(reading, line, true)->gpus_each =
-                (long long)fmin(number(word[i + 1]) * number(word[i + 3]), MOST_HOSTS);
+            nccl_tests_current(reading, line, true)->gpus_each = (long long)fmin(
+                nccl_tests_number(word[i + 1]) * nccl_tests_number(word[i + 3]), MOST_HOSTS);
         else if (strstr(word[i], "Rank"))
             read_device(reading, line, word + i, count - i);
     }
@@ -267,12 +269,12 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     const char *starting = strstr(line->text, "test starting: ");
     const char *sharing = strstr(line->text, "Ranks per GPU: "); /* only `tutti bench` says it */
     if (sharing) {
-        current(reading, line, true)->ranks_per_gpu =
+        nccl_tests_current(reading, line, true)->ranks_per_gpu =
             tutti_number(sharing + strlen("Ranks per GPU: "));
     } else if (starting) {
         starting += strlen("test starting: ");
-        snprintf(current(reading, line, true)->test, NAME, "%.*s", (int)strcspn(starting, " "),
-                 starting);
+        snprintf(nccl_tests_current(reading, line, true)->test, NAME, "%.*s",
+                 (int)strcspn(starting, " "), starting);
     } else if (strstr(line->text, "Out of bounds values")) {
         state->run.ended = state->run.begun;
         state->run.failed |= strstr(line->text, "FAILED") != NULL;
@@ -284,7 +286,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     return TUTTI_OK;
 }
 
-static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
+static tutti_status nccl_tests_finish(struct tutti_reading *reading, tutti_error *err)
 {
     (void)err;
     add_run(reading);
@@ -295,4 +297,4 @@ const struct tutti_reader tutti_nccl_tests_reader = {
     TUTTI_LIST(" float ", " half ", " double ", "float16 ", "int8 ", "int32 ", "int64 ", " f8e4m3 ",
                " f8e5m2 ", " Pid ", "nThread ", "Collective test starting", "Out of bounds values",
                "_perf ", "Ranks per GPU: "),
-    0, sizeof(struct state), read_line, finish};
+    0, sizeof(struct state), read_line, nccl_tests_finish};

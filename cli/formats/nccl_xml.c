@@ -24,14 +24,14 @@ struct state {
     struct level levels[TUTTI_XML_LEVELS];
 };
 
-static void defect(struct state *state, const char *text)
+static void nccl_xml_defect(struct state *state, const char *text)
 {
     json_t *defects = tutti_array(state->topology, "defects");
     if (json_array_size(defects) < MOST_DEFECTS)
         tutti_add_str(defects, text);
 }
 
-static long long number(const char **attributes, const char *name)
+static long long nccl_xml_number(const char **attributes, const char *name)
 {
     return tutti_number(tutti_xml_attribute(attributes, name));
 }
@@ -59,7 +59,10 @@ static const char *cpu_list(const char *mask)
                 used += snprintf(list + used, sizeof(list) - used,
                                  first == cpu - 1 ? "%s%d" : "%s%d-%d", used ? "," : "", first,
                                  cpu - 1);
-            first = !set ? -1 : first < 0 ? cpu : first;
+            if (!set)
+                first = -1;
+            else if (first < 0)
+                first = cpu;
         }
     }
     return tutti_slice(list, used);
@@ -75,24 +78,27 @@ static void open_cpu(struct state *state, const char **attributes)
         return;
     json_t *node = tutti_add(nodes);
     /* A guest with no NUMA information has numaid="-1". */
-    state->numa_node = number(attributes, "numaid") < 0 ? 0 : number(attributes, "numaid");
+    state->numa_node =
+        nccl_xml_number(attributes, "numaid") < 0 ? 0 : nccl_xml_number(attributes, "numaid");
     tutti_put_int(node, "id", state->numa_node);
     tutti_put_str(node, "cpus", mask ? cpu_list(mask) : NULL);
     tutti_put_str(node, "arch", arch);
     tutti_put_str(node, "vendor", vendor);
-    tutti_put_int(node, "family", number(attributes, "familyid"));
-    tutti_put_int(node, "model", number(attributes, "modelid"));
+    tutti_put_int(node, "family", nccl_xml_number(attributes, "familyid"));
+    tutti_put_int(node, "model", nccl_xml_number(attributes, "modelid"));
     /* What ncclTopoAddCpu() asks for. */
     if (!tutti_xml_attribute(attributes, "numaid"))
-        defect(state, "a <cpu> element has no numaid attribute");
-    if (!arch || (tutti_same(arch, "x86_64") && !vendor))
-        defect(state,
-               tutti_text("a <cpu> element has no %s attribute", arch     ? "vendor"
-                                                                 : vendor ? "arch"
-                                                                          : "arch or vendor"));
+        nccl_xml_defect(state, "a <cpu> element has no numaid attribute");
+    const char *missing = NULL;
+    if (!arch)
+        missing = vendor ? "arch" : "arch or vendor";
+    else if (tutti_same(arch, "x86_64") && !vendor)
+        missing = "vendor";
+    if (missing)
+        nccl_xml_defect(state, tutti_text("a <cpu> element has no %s attribute", missing));
     else if (tutti_same(vendor, "GenuineIntel") &&
              (!tutti_get(node, "family") || !tutti_get(node, "model")))
-        defect(state, "an Intel <cpu> element has no familyid or modelid attribute");
+        nccl_xml_defect(state, "an Intel <cpu> element has no familyid or modelid attribute");
 }
 
 static void open_pci(struct state *state, int level, const char **attributes)
@@ -101,13 +107,14 @@ static void open_pci(struct state *state, int level, const char **attributes)
     json_t *pci = state->levels[level].pci = json_object();
     state->levels[level - 1].is_switch = true;
     tutti_put_str(pci, "bus_id", lower_case(tutti_xml_attribute(attributes, "busid")));
-    tutti_put_int(pci, "class", number(attributes, "class"));
+    tutti_put_int(pci, "class", nccl_xml_number(attributes, "class"));
     if (tutti_number(speed) > 0)
         tutti_put_real(tutti_object(pci, "link"), "gts", strtod(speed, NULL));
-    if (number(attributes, "link_width") > 0)
-        tutti_put_int(tutti_object(pci, "link"), "width", number(attributes, "link_width"));
+    if (nccl_xml_number(attributes, "link_width") > 0)
+        tutti_put_int(tutti_object(pci, "link"), "width",
+                      nccl_xml_number(attributes, "link_width"));
     if (!tutti_get(pci, "bus_id"))
-        defect(state, "a <pci> element has no busid attribute");
+        nccl_xml_defect(state, "a <pci> element has no busid attribute");
 }
 
 /* Lists the innermost <pci> at or above `level`. One over the limit is kept, to be refused later.
@@ -134,16 +141,16 @@ static void open_net(struct state *state, int level, const char **attributes)
     json_t *nic = list_device(state, level, "nics");
     const char *name = tutti_xml_attribute(attributes, "name");
     tutti_put_str(nic, "device", name);
-    if (number(attributes, "speed") > 0)
-        tutti_put_real(nic, "rate", (double)number(attributes, "speed") / 1000);
-    if (number(attributes, "gdr") >= 0)
-        tutti_put_bool(nic, "gpudirect", number(attributes, "gdr"));
+    if (nccl_xml_number(attributes, "speed") > 0)
+        tutti_put_real(nic, "rate", (double)nccl_xml_number(attributes, "speed") / 1000);
+    if (nccl_xml_number(attributes, "gdr") >= 0)
+        tutti_put_bool(nic, "gpudirect", nccl_xml_number(attributes, "gdr"));
 }
 
 static void open_gpu(struct state *state, int level, const char **attributes)
 {
     json_t *gpu = list_device(state, level, "gpus");
-    long long sm = number(attributes, "sm"), index = number(attributes, "dev");
+    long long sm = nccl_xml_number(attributes, "sm"), index = nccl_xml_number(attributes, "dev");
     state->levels[level].is_gpu = gpu;
     const char *name = tutti_text("GPU%lld", index);
     if (index >= 0 && !tutti_find(tutti_get(state->topology, "gpus"), "name", name))
@@ -159,8 +166,8 @@ static void open_nvlink(struct state *state, const char **attributes)
         tutti_add(tutti_array(json_array_get(gpus, json_array_size(gpus) - 1), "nvlinks"));
     const char *target = lower_case(tutti_xml_attribute(attributes, "target"));
     tutti_put_str(bundle, "target", tutti_starts(target, "fffffff") ? "unknown" : target);
-    tutti_put_int(bundle, "count", number(attributes, "count"));
-    tutti_put_bool(bundle, "switch", number(attributes, "tclass") == 0x068000);
+    tutti_put_int(bundle, "count", nccl_xml_number(attributes, "count"));
+    tutti_put_bool(bundle, "switch", nccl_xml_number(attributes, "tclass") == 0x068000);
     tutti_put_bool(state->topology, "nvlinks_known", true);
 }
 
@@ -170,11 +177,12 @@ static void on_open(void *arg, int level, const char *name, const char **attribu
     state->levels[level] = (struct level){0};
     for (const char **attribute = attributes; *attribute; attribute += 2)
         if (strlen(attribute[1]) > NCCL_LONGEST_VALUE)
-            defect(state, tutti_text("the value of %.32s is longer than NCCL's limit of %d",
-                                     *attribute, NCCL_LONGEST_VALUE));
+            nccl_xml_defect(state,
+                            tutti_text("the value of %.32s is longer than NCCL's limit of %d",
+                                       *attribute, NCCL_LONGEST_VALUE));
     if (!level) {
-        if (!tutti_same(name, "system") || number(attributes, "version") != 1)
-            defect(state, "the root is not <system version=\"1\">");
+        if (!tutti_same(name, "system") || nccl_xml_number(attributes, "version") != 1)
+            nccl_xml_defect(state, "the root is not <system version=\"1\">");
     } else if (tutti_same(name, "cpu")) {
         open_cpu(state, attributes);
     } else if (tutti_same(name, "pci")) {
@@ -189,6 +197,18 @@ static void on_open(void *arg, int level, const char *name, const char **attribu
 }
 
 /* A file may leave a device's class, or all but its place, for NCCL to detect. */
+static const char *list_of_class(long long class)
+{
+    switch (class >> 16) {
+    case 0x02:
+        return "nics";
+    case 0x03:
+        return "gpus";
+    default:
+        return "other_devices";
+    }
+}
+
 static void on_close(void *arg, int level, const char *name)
 {
     struct state *state = arg;
@@ -196,10 +216,7 @@ static void on_close(void *arg, int level, const char *name)
     long long class = tutti_int(closed->pci, "class");
     (void)name;
     if (closed->pci && !closed->is_switch && !closed->is_listed && class >> 16 != 0x06)
-        list_device(state, level,
-                    class >> 16 == 0x03   ? "gpus"
-                    : class >> 16 == 0x02 ? "nics"
-                                          : "other_devices");
+        list_device(state, level, list_of_class(class));
     json_decref(closed->pci);
     closed->pci = NULL;
 }

@@ -13,7 +13,7 @@ static const struct tutti_reader *const readers[] = {
 
 struct pass {
     struct tutti_string_set *strings;
-    const struct tutti_listener *listener;
+    const struct tutti_line_hooks *hooks;
     struct tutti_reading readings[TUTTI_COUNT(readers)];
     unsigned long long lines;
 };
@@ -32,8 +32,8 @@ static tutti_status take_line(void *arg, const struct text_line *line, tutti_err
     struct pass *pass = arg;
     pass->lines = line->number;
     tutti_string_set_scan(pass->strings, line);
-    if (pass->listener)
-        pass->listener->after_line(pass->listener->arg, line);
+    if (pass->hooks)
+        pass->hooks->after_line(pass->hooks->arg, line);
     for (size_t i = 0; i < TUTTI_COUNT(readers); i++) {
         struct tutti_reading *reading = &pass->readings[i];
         if (!reading->lines_more)
@@ -45,7 +45,8 @@ static tutti_status take_line(void *arg, const struct text_line *line, tutti_err
     return TUTTI_OK;
 }
 
-static tutti_status finish(struct pass *pass, json_t *paste, tutti_status status, tutti_error *err)
+static tutti_status paste_finish(struct pass *pass, json_t *paste, tutti_status status,
+                                 tutti_error *err)
 {
     for (size_t i = 0; i < TUTTI_COUNT(readers); i++) {
         tutti_error own;
@@ -63,32 +64,34 @@ static tutti_status finish(struct pass *pass, json_t *paste, tutti_status status
     return status || pass->lines ? status : tutti_fail(err, TUTTI_E_ARGUMENT, 0, "it is empty");
 }
 
-tutti_status tutti_paste_read(int fd, const struct tutti_listener *listener, json_t *paste,
+tutti_status tutti_paste_read(int fd, const struct tutti_line_hooks *hooks, json_t *paste,
                               tutti_error *err)
 {
-    struct pass pass = {.strings = tutti_string_set_new(), .listener = listener};
+    struct pass pass = {.strings = tutti_string_set_new(), .hooks = hooks};
     for (size_t i = 0; i < TUTTI_COUNT(readers); i++) {
         pass.readings[i] = (struct tutti_reading){paste, tutti_pool(readers[i]->state_size),
-                                                  readers[i]->lines_at_start, listener};
+                                                  readers[i]->lines_at_start, hooks};
         for (TUTTI_WORDS(text, readers[i]->strings))
             tutti_string_set_add(pass.strings, text, wake_reader, &pass.readings[i]);
     }
-    if (listener)
-        listener->listen(listener->arg, pass.strings);
+    if (hooks)
+        hooks->add_strings(hooks->arg, pass.strings);
     tutti_status status =
-        tutti_lines_read(fd, listener ? 0 : TUTTI_LARGEST_DOCUMENT, take_line, &pass, err);
-    return finish(&pass, paste, status, err);
+        tutti_lines_read(fd, hooks ? 0 : TUTTI_LARGEST_DOCUMENT, take_line, &pass, err);
+    return paste_finish(&pass, paste, status, err);
 }
 
-tutti_status tutti_paste_read_file(const char *path, const struct tutti_listener *listener,
+tutti_status tutti_paste_read_file(const char *path, const struct tutti_line_hooks *hooks,
                                    json_t *paste, tutti_error *err)
 {
     bool piped = tutti_same(path, "-");
     int fd = piped ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "%s", path);
-    tutti_status status = tutti_paste_read(fd, listener, paste, err);
+    tutti_status status = tutti_paste_read(fd, hooks, paste, err);
     if (!piped)
         close(fd);
-    return status ? tutti_error_prefix(err, "%s", piped ? "standard input" : path) : TUTTI_OK;
+    if (status)
+        tutti_error_prefix(err, "%s", piped ? "standard input" : path);
+    return status;
 }

@@ -10,8 +10,8 @@ enum {
 };
 
 /* Someone else who wants to see the lines: the log rules. */
-struct tutti_listener {
-    void (*listen)(void *arg, struct tutti_string_set *strings);
+struct tutti_line_hooks {
+    void (*add_strings)(void *arg, struct tutti_string_set *strings);
     void (*after_line)(void *arg, const struct text_line *line);
     void *arg;
 };
@@ -25,12 +25,12 @@ struct tutti_listener {
  *   runs         of nccl-tests; unless the input is a log, with their rows (results.h)
  *   left_out     what there was more of than we keep
  *
- * Without a listener the input is no log, and must be under TUTTI_LARGEST_DOCUMENT. */
-tutti_status tutti_paste_read(int fd, const struct tutti_listener *listener, json_t *paste,
+ * Without a hooks the input is no log, and must be under TUTTI_LARGEST_DOCUMENT. */
+tutti_status tutti_paste_read(int fd, const struct tutti_line_hooks *hooks, json_t *paste,
                               tutti_error *err);
 
-/* The same from a path, or standard input for "-". An error names the file. */
-tutti_status tutti_paste_read_file(const char *path, const struct tutti_listener *listener,
+/* Reads a paste from a path, or from standard input for "-". An error names the file. */
+tutti_status tutti_paste_read_file(const char *path, const struct tutti_line_hooks *hooks,
                                    json_t *paste, tutti_error *err);
 
 #endif

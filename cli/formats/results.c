@@ -83,7 +83,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     return TUTTI_OK;
 }
 
-static tutti_status parse(const char *text, json_t *paste, tutti_error *err)
+static tutti_status results_parse(const char *text, json_t *paste, tutti_error *err)
 {
     json_error_t trouble;
     if (!tutti_json_fits(text, MOST_VALUES, MOST_VALUES))
@@ -105,13 +105,15 @@ static tutti_status parse(const char *text, json_t *paste, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
+static tutti_status results_finish(struct tutti_reading *reading, tutti_error *err)
 {
     char *text = ((struct tutti_document *)reading->state)->text;
-    tutti_status status = text && strstr(text, MARK) ? parse(text, reading->paste, err) : TUTTI_OK;
+    tutti_status status =
+        text && strstr(text, MARK) ? results_parse(text, reading->paste, err) : TUTTI_OK;
     free(text);
     return status;
 }
 
 const struct tutti_reader tutti_results_reader = {TUTTI_LIST(MARK), TUTTI_PREAMBLE_LINES,
-                                                  sizeof(struct tutti_document), read_line, finish};
+                                                  sizeof(struct tutti_document), read_line,
+                                                  results_finish};

@@ -44,11 +44,13 @@ static const char *bare_name(const char *word)
     return gpu && gpu > name ? gpu : name;
 }
 
-static const char *cell(const struct state *state, size_t from, size_t to)
+static const char *smi_cell(const struct state *state, size_t from, size_t to)
 {
-    const char *path = state->rows[from].cells ? state->rows[from].cells[to]
-                       : state->rows[to].cells ? state->rows[to].cells[from]
-                                               : "";
+    const char *path = "";
+    if (state->rows[from].cells)
+        path = state->rows[from].cells[to];
+    else if (state->rows[to].cells)
+        path = state->rows[to].cells[from];
     return tutti_same(path, "SOC") ? "SYS" : path; /* its name in old drivers */
 }
 
@@ -59,7 +61,7 @@ static const char *name_of(const struct state *state, size_t column, size_t gpus
         return *state->rows[column].name ? state->rows[column].name : state->header[column];
     for (size_t other = 0; other < state->columns; other++)
         if ((other > column && tutti_starts(state->rows[other].name, "GPU")) ||
-            tutti_path_nvlinks(cell(state, column, other)))
+            tutti_path_nvlinks(smi_cell(state, column, other)))
             return tutti_text("GPU%zu", column);
     return tutti_text("unnamed%zu", column - gpus);
 }
@@ -70,7 +72,7 @@ static void describe_place(const struct state *state, size_t self, json_t *devic
     size_t first = self, members = 0;
     long long numa_node = state->rows[self].cells ? state->rows[self].numa_node : -1;
     for (size_t other = 0; other < state->columns; other++) {
-        const char *path = cell(state, self, other);
+        const char *path = smi_cell(state, self, other);
         if (tutti_among(path, TUTTI_LIST("PIX", "PXB"))) {
             members++;
             first = other < first ? other : first;
@@ -96,7 +98,7 @@ static void add_numa_node(const struct row *row, json_t *topology)
     tutti_put_str(node, "cpus", row->cpus);
 }
 
-static json_t *build(const struct state *state)
+static json_t *smi_build(const struct state *state)
 {
     json_t *topology = tutti_topology_new("nvidia-smi");
     const char *names[TUTTI_MOST_DEVICES] = {0};
@@ -111,7 +113,7 @@ static json_t *build(const struct state *state)
         json_t *paths = tutti_object(device, "paths");
         for (size_t other = 0; other < state->columns; other++)
             if (other != i)
-                tutti_put_str(paths, names[other], cell(state, i, other));
+                tutti_put_str(paths, names[other], smi_cell(state, i, other));
         if (state->rows[i].cells && state->rows[i].numa_node >= 0)
             add_numa_node(&state->rows[i], topology);
     }
@@ -119,14 +121,14 @@ static json_t *build(const struct state *state)
     return topology;
 }
 
-static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
+static tutti_status smi_finish(struct tutti_reading *reading, tutti_error *err)
 {
     struct state *state = reading->state;
     tutti_status status = TUTTI_OK;
     if (state->columns &&
         !tutti_paste_is_full(reading->paste, tutti_get(reading->paste, "topologies"), MOST_MATRICES,
                              "topologies"))
-        status = tutti_paste_add_topology(reading->paste, build(state), err);
+        status = tutti_paste_add_topology(reading->paste, smi_build(state), err);
     for (size_t i = 0; i < state->columns; i++)
         free(state->rows[i].cells);
     memset(state, 0, sizeof(*state));
@@ -136,7 +138,7 @@ static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
 static tutti_status read_header(struct tutti_reading *reading, const char **word, tutti_error *err)
 {
     struct state *state = reading->state;
-    if (state->columns && finish(reading, err))
+    if (state->columns && smi_finish(reading, err))
         return err->status;
     size_t count = 0;
     for (; word[count] && count < TUTTI_MOST_DEVICES && !tutti_same(word[count], "CPU"); count++)
@@ -170,7 +172,7 @@ static tutti_status read_row(struct tutti_reading *reading, const char **word, s
     if ((count < state->columns || count < state->header_columns) && !cpus)
         return TUTTI_OK; /* the paste ends in the middle of this row */
     if (state->columns && (count != state->columns || state->rows[self].cells) &&
-        finish(reading, err))
+        smi_finish(reading, err))
         return err->status;
     struct row *row = &state->rows[self];
     state->columns = count;
@@ -229,4 +231,4 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
 const struct tutti_reader tutti_smi_reader = {TUTTI_LIST("GPU0 ", "  X  ", "| X |", " X NV",
                                                          " X PI", " X PX", " X PH", " X NO",
                                                          " X SY", "NIC0:"),
-                                              0, sizeof(struct state), read_line, finish};
+                                              0, sizeof(struct state), read_line, smi_finish};

@@ -42,7 +42,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     return TUTTI_OK;
 }
 
-static tutti_status parse(const char *text, json_t *paste, tutti_error *err)
+static tutti_status snapshot_parse(const char *text, json_t *paste, tutti_error *err)
 {
     if (!tutti_json_fits(text, TUTTI_MOST_ITEMS, MOST_VALUES))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
@@ -68,15 +68,15 @@ static tutti_status parse(const char *text, json_t *paste, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
+static tutti_status snapshot_finish(struct tutti_reading *reading, tutti_error *err)
 {
     struct state *state = reading->state;
     tutti_status status = state->marked && !state->dropped
-                              ? parse(state->document.text, reading->paste, err)
+                              ? snapshot_parse(state->document.text, reading->paste, err)
                               : TUTTI_OK;
     free(state->document.text);
     return status;
 }
 
-const struct tutti_reader tutti_snapshot_reader = {TUTTI_LIST(MARK), TUTTI_PREAMBLE_LINES,
-                                                   sizeof(struct state), read_line, finish};
+const struct tutti_reader tutti_snapshot_reader = {
+    TUTTI_LIST(MARK), TUTTI_PREAMBLE_LINES, sizeof(struct state), read_line, snapshot_finish};

@@ -29,7 +29,7 @@ struct tutti_string_set {
     struct string_entry *short_ones;
 };
 
-static uint32_t hash(const char *at)
+static uint32_t string_set_hash(const char *at)
 {
     uint32_t gram;
     memcpy(&gram, at, GRAM);
@@ -48,11 +48,12 @@ void tutti_string_set_add(struct tutti_string_set *set, const char *text, tutti_
     bool hashed = length >= GRAM + STRIDE - 1;
     for (size_t shift = 0; shift < (hashed ? STRIDE : 1); shift++) {
         struct string_entry *entry = tutti_pool(sizeof(*entry));
-        struct string_entry **chain = hashed ? &set->chains[hash(text + shift)] : &set->short_ones;
+        struct string_entry **chain =
+            hashed ? &set->chains[string_set_hash(text + shift)] : &set->short_ones;
         *entry = (struct string_entry){*chain, text, length, shift, text[length - 1], found, arg};
         *chain = entry;
         if (hashed)
-            set->used[hash(text + shift)] = true;
+            set->used[string_set_hash(text + shift)] = true;
     }
 }
 
@@ -72,8 +73,8 @@ void tutti_string_set_scan(const struct tutti_string_set *set, const struct text
     const char *text = line->text;
     size_t length = line->length;
     for (size_t offset = 0; offset + GRAM <= length; offset += STRIDE)
-        if (__builtin_expect(set->used[hash(text + offset)], 0))
-            try_chain(set->chains[hash(text + offset)], line, offset);
+        if (__builtin_expect(set->used[string_set_hash(text + offset)], 0))
+            try_chain(set->chains[string_set_hash(text + offset)], line, offset);
     for (const struct string_entry *entry = set->short_ones; entry; entry = entry->next) {
         const char *first = memchr(text, *entry->text, length);
         const char *at = first ? strstr(first, entry->text) : NULL;

@@ -19,7 +19,7 @@ struct walk {
     const char *refusal;
 };
 
-static void stop(struct walk *walk, const char *refusal)
+static void walk_stop(struct walk *walk, const char *refusal)
 {
     walk->done = true;
     walk->refusal = refusal;
@@ -30,8 +30,8 @@ static void on_open(void *arg, const char *name, const char **attributes)
 {
     struct walk *walk = arg;
     if (walk->level == TUTTI_XML_LEVELS || ++walk->elements > MOST_ELEMENTS)
-        stop(walk, tutti_text("the XML passes a limit: %d levels, %d elements", TUTTI_XML_LEVELS,
-                              MOST_ELEMENTS));
+        walk_stop(walk, tutti_text("the XML passes a limit: %d levels, %d elements",
+                                   TUTTI_XML_LEVELS, MOST_ELEMENTS));
     else
         walk->handler->open(walk->arg, walk->level++, name, attributes);
 }
@@ -43,7 +43,7 @@ static void on_close(void *arg, const char *name)
         return;
     walk->handler->close(walk->arg, --walk->level, name);
     if (!walk->level)
-        stop(walk, NULL);
+        walk_stop(walk, NULL);
 }
 
 static void on_text(void *arg, const char *text, int length)
@@ -60,7 +60,7 @@ static void on_doctype(void *arg, const char *name, const char *system, const ch
     (void)system;
     (void)public;
     if (has_subset)
-        stop(arg, "the XML declares entities, which no topology has");
+        walk_stop(arg, "the XML declares entities, which no topology has");
 }
 
 tutti_status tutti_xml_parse(const char *text, const struct tutti_xml_handler *handler, void *arg,

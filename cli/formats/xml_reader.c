@@ -51,7 +51,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     return TUTTI_OK;
 }
 
-static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
+static tutti_status xml_reader_finish(struct tutti_reading *reading, tutti_error *err)
 {
     struct state *state = reading->state;
     json_t *topology = NULL;
@@ -62,4 +62,4 @@ static tutti_status finish(struct tutti_reading *reading, tutti_error *err)
 }
 
 const struct tutti_reader tutti_xml_reader = {TUTTI_LIST("<system version=", "<topology"), 0,
-                                              sizeof(struct state), read_line, finish};
+                                              sizeof(struct state), read_line, xml_reader_finish};

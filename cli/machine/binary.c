@@ -46,7 +46,7 @@ static struct section find_section(Elf *elf, const char *name)
     size_t names;
     if (!elf || elf_getshdrstrndx(elf, &names))
         return section;
-    for (Elf_Scn *at = NULL; !section.data && (at = elf_nextscn(elf, at));)
+    for (Elf_Scn *at = elf_nextscn(elf, NULL); at && !section.data; at = elf_nextscn(elf, at))
         if (gelf_getshdr(at, &section.header) && section.header.sh_type != SHT_NOBITS &&
             tutti_same(elf_strptr(elf, names, section.header.sh_name), name))
             section.data = elf_getdata(at, NULL);
@@ -65,11 +65,15 @@ static void read_dynamic(Elf *elf, struct tutti_binary *binary)
     const char **needed = binary->needed = list_for(table);
     GElf_Dyn entry;
     for (int i = 0; gelf_getdyn(table.data, i, &entry) && entry.d_tag != DT_NULL; i++) {
-        const char **slot = entry.d_tag == DT_NEEDED    ? needed
-                            : entry.d_tag == DT_SONAME  ? &binary->soname
-                            : entry.d_tag == DT_RPATH   ? &binary->rpath
-                            : entry.d_tag == DT_RUNPATH ? &binary->runpath
-                                                        : NULL;
+        const char **slot = NULL;
+        if (entry.d_tag == DT_NEEDED)
+            slot = needed;
+        else if (entry.d_tag == DT_SONAME)
+            slot = &binary->soname;
+        else if (entry.d_tag == DT_RPATH)
+            slot = &binary->rpath;
+        else if (entry.d_tag == DT_RUNPATH)
+            slot = &binary->runpath;
         const char *text = slot ? elf_strptr(elf, table.header.sh_link, entry.d_un.d_val) : NULL;
         if (text) {
             *slot = tutti_text("%.*s", 16 * PATH_MAX, text);
@@ -158,7 +162,7 @@ bool tutti_binary_provide(const char *path, const char **imports)
     return table.data != NULL;
 }
 
-static const char *search(const Elf_Data *data, const char *marker)
+static const char *binary_search(const Elf_Data *data, const char *marker)
 {
     size_t length = strlen(marker);
     const char *at = data->d_buf;
@@ -175,7 +179,7 @@ const char *tutti_binary_string(const char *path, const char *section, const cha
 {
     struct file file = open_file(path);
     const Elf_Data *data = find_section(file.elf, section).data;
-    const char *found = data && data->d_buf ? search(data, marker) : NULL;
+    const char *found = data && data->d_buf ? binary_search(data, marker) : NULL;
     close_file(file);
     return found;
 }
@@ -212,7 +216,8 @@ const char *tutti_binary_device_version(const char *path)
     struct file file = open_file(path);
     const char *version = elf_kind(file.elf) == ELF_K_ELF ? device_version(file.elf) : NULL;
     Elf_Cmd next = elf_kind(file.elf) == ELF_K_AR ? ELF_C_READ_MMAP : ELF_C_NULL;
-    for (Elf *member; !version && (member = elf_begin(file.fd, next, file.elf));) {
+    Elf *member;
+    while (!version && (member = elf_begin(file.fd, next, file.elf))) {
         version = device_version(member);
         next = elf_next(member);
         elf_end(member);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-static const char *header(const char *toolkit, const char *name)
+static const char *cuda_header(const char *toolkit, const char *name)
 {
     const char *path = *tutti_glob(toolkit, tutti_text("{include,targets/*/include}/%s", name));
     return path ? tutti_read_bytes(path, NULL) : NULL;
@@ -12,14 +12,14 @@ static const char *header(const char *toolkit, const char *name)
 static long long newest_gcc(const char *toolkit)
 {
     return tutti_number(
-        tutti_match(header(toolkit, "crt/host_config.h"), "^#if __GNUC__ > (\\d+)"));
+        tutti_match(cuda_header(toolkit, "crt/host_config.h"), "^#if __GNUC__ > (\\d+)"));
 }
 
 /* NULL if there is no toolkit in that folder. */
 static const char *toolkit_version(const char *toolkit)
 {
     long long code = tutti_number(
-        tutti_match(header(toolkit, "cuda_runtime_api.h"), "^#define CUDART_VERSION +(\\d+)"));
+        tutti_match(cuda_header(toolkit, "cuda_runtime_api.h"), "^#define CUDART_VERSION +(\\d+)"));
     if (code > 0)
         return tutti_text("%lld.%lld", code / 1000, code % 1000 / 10);
     return tutti_match(tutti_read(toolkit, "version.json"), "\"version\" *: *\"(\\d+\\.\\d+)");

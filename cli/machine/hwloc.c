@@ -18,7 +18,7 @@ static const char *bus_id(const struct hwloc_obj *object)
     return tutti_text("%04x:%02x:%02x.%x", pci->domain, pci->bus, pci->dev, pci->func);
 }
 
-static const char *info(hwloc_obj_t object, const char *name)
+static const char *hwloc_info(hwloc_obj_t object, const char *name)
 {
     return object ? hwloc_obj_get_info_by_name(object, name) : NULL;
 }
@@ -40,10 +40,10 @@ static void add_numa_nodes(hwloc_topology_t tree, json_t *nodes)
         json_t *node = tutti_add(nodes);
         tutti_put_int(node, "id", numa->os_index);
         tutti_put_str(node, "cpus", bitmap_text(hwloc_bitmap_list_asprintf, numa->cpuset));
-        tutti_put_str(node, "arch", info(hwloc_get_root_obj(tree), "Architecture"));
-        tutti_put_str(node, "vendor", info(package, "CPUVendor"));
-        tutti_put_int(node, "family", tutti_number(info(package, "CPUFamilyNumber")));
-        tutti_put_int(node, "model", tutti_number(info(package, "CPUModelNumber")));
+        tutti_put_str(node, "arch", hwloc_info(hwloc_get_root_obj(tree), "Architecture"));
+        tutti_put_str(node, "vendor", hwloc_info(package, "CPUVendor"));
+        tutti_put_int(node, "family", tutti_number(hwloc_info(package, "CPUFamilyNumber")));
+        tutti_put_int(node, "model", tutti_number(hwloc_info(package, "CPUModelNumber")));
     }
 }
 
@@ -106,10 +106,10 @@ static void add_device(hwloc_topology_t tree, hwloc_obj_t object, const char *ro
     if (!kind)
         return;
     json_t *device = tutti_add(tutti_array(topology, tutti_text("%ss", kind)));
-    const char *model = info(child_device(object, HWLOC_OBJ_OSDEV_GPU), "GPUModel");
+    const char *model = hwloc_info(child_device(object, HWLOC_OBJ_OSDEV_GPU), "GPUModel");
     describe_pci(object, root, device);
     tutti_put_int(device, "class", pci->class_id << 8);
-    tutti_put_str(device, "model", model ? model : info(object, "PCIDevice"));
+    tutti_put_str(device, "model", model ? model : hwloc_info(object, "PCIDevice"));
     tutti_put_str(device, "device", verbs ? verbs->name : NULL);
     describe_place(tree, object, root, device);
 }
@@ -145,7 +145,7 @@ static void add_nvlinks(const struct hwloc_distances_s *matrix, json_t *topology
 
 /* Runs in a child process, which is why it may change the environment. hwloc's plug-ins would start
  * OpenCL and X11 drivers, and take longer than all the rest. */
-static void convert(const char *xml, const char *root, json_t *topology)
+static void hwloc_convert(const char *xml, const char *root, json_t *topology)
 {
     hwloc_topology_t tree;
     setenv("HWLOC_PLUGINS_PATH", "", 1);
@@ -171,12 +171,12 @@ static void convert(const char *xml, const char *root, json_t *topology)
 
 void tutti_probe_topology(const struct tutti_request *request, json_t *facts)
 {
-    convert(NULL, request->root, facts);
+    hwloc_convert(NULL, request->root, facts);
 }
 
 static void convert_xml(const void *xml, json_t *topology)
 {
-    convert(xml, NULL, topology);
+    hwloc_convert(xml, NULL, topology);
 }
 
 /* hwloc trusts its input, and a damaged file can make it abort. */

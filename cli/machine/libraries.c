@@ -158,7 +158,7 @@ static const char *include_folder(const char *folder)
 }
 
 /* A wheel can hold no links, so it has the same file under each of a library's names. */
-static const char *identity(const struct hunt *hunt, const char *path)
+static const char *library_identity(const struct hunt *hunt, const char *path)
 {
     const char *real = tutti_real_path(path);
     const char *named =
@@ -172,7 +172,7 @@ static const char *identity(const struct hunt *hunt, const char *path)
 static void add_copy(const struct hunt *hunt, const char *path, const char *origin)
 {
     json_t *copies = tutti_array(hunt->facts, "copies");
-    const char *real = identity(hunt, path);
+    const char *real = library_identity(hunt, path);
     if (!real || tutti_find(copies, "path", real))
         return;
     const char *folder = tutti_folder_of(real), *include = include_folder(folder);
@@ -193,8 +193,8 @@ static void add_copy(const struct hunt *hunt, const char *path, const char *orig
 }
 
 /* `folders` is a pattern under `base`, and ends with a slash. */
-static void search(const struct hunt *hunt, const char *base, const char *folders,
-                   const char *origin)
+static void library_search(const struct hunt *hunt, const char *base, const char *folders,
+                           const char *origin)
 {
     for (TUTTI_WORDS(path, tutti_glob(base, tutti_text("%s%s", folders, hunt->layout->files))))
         add_copy(hunt, path, origin);
@@ -206,7 +206,7 @@ static void search_site(const struct hunt *hunt, const char *folder)
     json_t *sites = tutti_array(hunt->facts, "sites");
     if (!site || tutti_find(sites, "path", site))
         return;
-    search(hunt, site, tutti_text("{nvidia/%s,torch}/lib/", key), "pip");
+    library_search(hunt, site, tutti_text("{nvidia/%s,torch}/lib/", key), "pip");
     const char **wheels = tutti_glob(site, tutti_text("nvidia_%s_cu*.dist-info", key));
     if (!*wheels)
         return;
@@ -234,7 +234,7 @@ static void search_environments(const struct hunt *hunt, const char **python_pat
              site++)
             search_site(hunt, *site);
     if (conda && *conda)
-        search(hunt, conda, "lib/", "conda");
+        library_search(hunt, conda, "lib/", "conda");
 }
 
 static void search_home(const struct hunt *hunt)
@@ -249,30 +249,30 @@ static void search_home(const struct hunt *hunt)
         library =
             !library || tutti_match(library, "\\.a$") ? path : library; /* shared if there is one */
     tutti_put_str(home, "path", folder);
-    tutti_put_str(home, "library", identity(hunt, library));
+    tutti_put_str(home, "library", library_identity(hunt, library));
     tutti_put_bool(home, "has_header",
                    tutti_exists(folder, tutti_text("include/%s.h", hunt->family->key)));
-    search(hunt, folder, folders, hunt->layout->home);
+    library_search(hunt, folder, folders, hunt->layout->home);
 }
 
 static void search_system(const struct hunt *hunt)
 {
-    search(hunt, hunt->root,
-           "usr/{lib,lib64,lib/*-linux-gnu,lib/*-linux-gnu/nvshmem/*,lib64/nvshmem/*,"
-           "local/lib,local/lib64,local/cuda*/lib{,64},local/{nccl,nvshmem}*/lib}/",
-           "system");
-    search(hunt, hunt->root, "opt/{nccl,nvshmem}*/{,build/}lib/", "system");
-    search(hunt, hunt->root, "opt/nvidia/hpc_sdk/*/*/comm_libs/{,*/}{nccl,nvshmem}/lib/",
-           "HPC SDK");
+    library_search(hunt, hunt->root,
+                   "usr/{lib,lib64,lib/*-linux-gnu,lib/*-linux-gnu/nvshmem/*,lib64/nvshmem/*,"
+                   "local/lib,local/lib64,local/cuda*/lib{,64},local/{nccl,nvshmem}*/lib}/",
+                   "system");
+    library_search(hunt, hunt->root, "opt/{nccl,nvshmem}*/{,build/}lib/", "system");
+    library_search(hunt, hunt->root, "opt/nvidia/hpc_sdk/*/*/comm_libs/{,*/}{nccl,nvshmem}/lib/",
+                   "HPC SDK");
     const char *cuda = getenv("CUDA_HOME");
     if (cuda && *cuda)
-        search(hunt, cuda, "lib{,64}/", "CUDA_HOME");
+        library_search(hunt, cuda, "lib{,64}/", "CUDA_HOME");
 }
 
 static void add_to_search_order(const struct hunt *hunt, const char *path, const char *origin)
 {
     add_copy(hunt, path, origin);
-    tutti_add_str(tutti_array(hunt->facts, "search_order"), identity(hunt, path));
+    tutti_add_str(tutti_array(hunt->facts, "search_order"), library_identity(hunt, path));
 }
 
 static void search_as_loader(const struct hunt *hunt)

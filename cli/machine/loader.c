@@ -48,7 +48,7 @@ static void try_path(struct search *search, const char *path, const char *how)
     search->paths[search->count++] = path;
 }
 
-static const char *substitute(const char *text, const char *token, const char *value)
+static const char *loader_substitute(const char *text, const char *token, const char *value)
 {
     for (TUTTI_WORDS(form, TUTTI_LIST(tutti_text("${%s}", token), tutti_text("$%s", token)))) {
         const char *at = strstr(text, form);
@@ -59,15 +59,16 @@ static const char *substitute(const char *text, const char *token, const char *v
 }
 
 /* $LIB is the folder of the C library, as the distribution compiled it in. */
-static const char *expand(const char *text, const struct tutti_loaded *owner)
+static const char *loader_expand(const char *text, const struct tutti_loaded *owner)
 {
     if (!strchr(text, '$'))
         return text;
     const char *platform = (const char *)getauxval(AT_PLATFORM);
     const char *multiarch = tutti_text("lib/%s-linux-gnu", platform ? platform : "");
-    text = substitute(text, "LIB", tutti_exists("", multiarch) ? multiarch : "lib64");
-    text = substitute(text, "PLATFORM", platform ? platform : "");
-    return owner && owner->path ? substitute(text, "ORIGIN", tutti_folder_of(owner->path)) : text;
+    text = loader_substitute(text, "LIB", tutti_exists("", multiarch) ? multiarch : "lib64");
+    text = loader_substitute(text, "PLATFORM", platform ? platform : "");
+    return owner && owner->path ? loader_substitute(text, "ORIGIN", tutti_folder_of(owner->path))
+                                : text;
 }
 
 static void try_folders(struct search *search, const char *list, const char *separators,
@@ -75,7 +76,7 @@ static void try_folders(struct search *search, const char *list, const char *sep
 {
     for (const char *at = list && *list ? list : NULL; at && search->count < search->wanted;) {
         size_t length = strcspn(at, separators);
-        const char *folder = length ? expand(tutti_slice(at, length), owner) : ".";
+        const char *folder = length ? loader_expand(tutti_slice(at, length), owner) : ".";
         try_path(search, tutti_text("%s/%s", folder, search->name), how);
         at = at[length] ? at + length + 1 : NULL;
     }
@@ -92,7 +93,7 @@ static void try_system(struct search *search)
     if (search->count == search->wanted)
         return;
     for (TUTTI_WORDS(folder, TUTTI_LIST("/$LIB", "/usr/$LIB", "/lib", "/usr/lib")))
-        try_path(search, tutti_text("%s%s/%s", root, expand(folder, NULL), search->name),
+        try_path(search, tutti_text("%s%s/%s", root, loader_expand(folder, NULL), search->name),
                  "the system's folders");
 }
 
@@ -102,7 +103,7 @@ static struct search look_for(const struct tutti_loader *loader, const char *nam
     struct search search = {.loader = loader, .name = name, .wanted = wanted};
     search.paths = tutti_pool((wanted + 1) * sizeof(*search.paths));
     if (strchr(name, '/')) {
-        try_path(&search, asker ? expand(name, asker) : name, "its full path");
+        try_path(&search, asker ? loader_expand(name, asker) : name, "its full path");
         return search;
     }
     const char *runpath = asker && asker->binary ? asker->binary->runpath : NULL;
@@ -121,8 +122,8 @@ const char **tutti_loader_candidates(const struct tutti_loader *loader, const ch
     return look_for(loader, name, asker, MOST_CANDIDATES).paths;
 }
 
-static struct tutti_loaded *load(struct tutti_loader *loader, const char *name,
-                                 const struct tutti_loaded *asker)
+static struct tutti_loaded *loader_load(struct tutti_loader *loader, const char *name,
+                                        const struct tutti_loaded *asker)
 {
     for (struct tutti_loaded *file = loader->first; file; file = file->next)
         if (file->path && (tutti_same(file->name, name) || tutti_same(file->binary->soname, name)))
@@ -140,20 +141,20 @@ static struct tutti_loaded *load(struct tutti_loader *loader, const char *name,
     return file;
 }
 
-/* Breadth first, since load() appends to the list that this walks. */
+/* Breadth first, since loader_load() appends to the list that this walks. */
 static void load_needs(struct tutti_loader *loader, const struct tutti_loaded *file)
 {
     for (; file; file = file->next)
         for (const char **name = file->binary ? file->binary->needed : NULL; name && *name; name++)
-            load(loader, *name, file);
+            loader_load(loader, *name, file);
 }
 
-static void preload(struct tutti_loader *loader, const char *list, const char *how,
-                    const struct tutti_loaded *program)
+static void loader_preload(struct tutti_loader *loader, const char *list, const char *how,
+                           const struct tutti_loaded *program)
 {
     for (TUTTI_WORDS(name, tutti_split(list, ": \t\n")))
         if (*tutti_loader_candidates(loader, name, program)) /* a missing one is passed over */
-            load(loader, name, program)->how = how;
+            loader_load(loader, name, program)->how = how;
 }
 
 void tutti_loader_start(struct tutti_loader *loader, const char *program)
@@ -164,10 +165,10 @@ void tutti_loader_start(struct tutti_loader *loader, const char *program)
     const struct tutti_loaded *first = NULL;
     if (binary) {
         loader->target = binary->target;
-        first = load(loader, real, NULL);
+        first = loader_load(loader, real, NULL);
     }
-    preload(loader, getenv("LD_PRELOAD"), "LD_PRELOAD", first);
-    preload(loader, tutti_read(loader->root, "etc/ld.so.preload"), "ld.so.preload", first);
+    loader_preload(loader, getenv("LD_PRELOAD"), "LD_PRELOAD", first);
+    loader_preload(loader, tutti_read(loader->root, "etc/ld.so.preload"), "ld.so.preload", first);
     load_needs(loader, loader->first);
 }
 
@@ -175,7 +176,7 @@ const struct tutti_loaded *tutti_loader_open(struct tutti_loader *loader, const 
                                              const struct tutti_loaded *asker)
 {
     struct tutti_loaded **added = loader->end;
-    const struct tutti_loaded *file = load(loader, name, asker);
+    const struct tutti_loaded *file = loader_load(loader, name, asker);
     load_needs(loader, *added);
     return file;
 }

@@ -51,7 +51,7 @@ static void probe_pause(int fd, const char *interface, json_t *port)
         tutti_put_bool(port, "pause", pause.rx_pause || pause.tx_pause);
 }
 
-static const struct rtattr *attribute(const void *start, int length, int type)
+static const struct rtattr *network_attribute(const void *start, int length, int type)
 {
     for (const struct rtattr *at = start; RTA_OK(at, length); at = RTA_NEXT(at, length))
         if ((at->rta_type & NLA_TYPE_MASK) == type)
@@ -77,9 +77,10 @@ static void probe_pfc(int fd, const char *interface, json_t *port)
     ssize_t got = recv(fd, &message, sizeof(message), MSG_DONTWAIT); /* answered within send() */
     if (got < start || message.header.nlmsg_type != RTM_GETDCB)
         return;
-    const struct rtattr *ieee = attribute((char *)&message + start, got - start, DCB_ATTR_IEEE);
+    const struct rtattr *ieee =
+        network_attribute((char *)&message + start, got - start, DCB_ATTR_IEEE);
     const struct rtattr *pfc =
-        ieee ? attribute(RTA_DATA(ieee), RTA_PAYLOAD(ieee), DCB_ATTR_IEEE_PFC) : NULL;
+        ieee ? network_attribute(RTA_DATA(ieee), RTA_PAYLOAD(ieee), DCB_ATTR_IEEE_PFC) : NULL;
     if (pfc && RTA_PAYLOAD(pfc) > offsetof(struct ieee_pfc, pfc_en))
         tutti_put_bool(port, "pfc",
                        ((const char *)RTA_DATA(pfc))[offsetof(struct ieee_pfc, pfc_en)]);

@@ -76,7 +76,7 @@ static const char *error_text(int status)
 }
 
 /* For the calls that fill in one number, or two of which we want the first. -1 on failure. */
-static long long number(void *gpu, const char *name)
+static long long nvml_number(void *gpu, const char *name)
 {
     int (*call)(void *, unsigned *) = dlsym(nvml, name);
     unsigned values[2] = {0};
@@ -121,7 +121,7 @@ static void probe_state(void *handle, json_t *gpu)
         {"busy_percent", "nvmlDeviceGetUtilizationRates"},
     };
     for (size_t i = 0; i < TUTTI_COUNT(numbers); i++)
-        tutti_put_int(gpu, numbers[i].key, number(handle, numbers[i].call));
+        tutti_put_int(gpu, numbers[i].key, nvml_number(handle, numbers[i].call));
     unsigned long long errors;
     unsigned now, mild, bad, pending, failed;
     struct nvml_fabric fabric;

@@ -25,7 +25,11 @@ const char *tutti_pci_kind(unsigned vendor, unsigned device, unsigned class)
 
 double tutti_pci_bandwidth(double gts, double width)
 {
-    double coding = gts < 8 ? 0.8 : gts < 64 ? 128.0 / 130 : 242.0 / 256;
+    double coding = 242.0 / 256;
+    if (gts < 8)
+        coding = 0.8;
+    else if (gts < 64)
+        coding = 128.0 / 130;
     return gts * coding * width / 8;
 }
 
@@ -53,7 +57,7 @@ static unsigned little_endian(const unsigned char *bytes)
 }
 
 /* 1 if the port sends peer-to-peer traffic up to the CPU, or -1: only root sees that far. */
-static int redirects(const char *folder)
+static int pci_redirects(const char *folder)
 {
     size_t size;
     const unsigned char *config =
@@ -82,7 +86,7 @@ static void probe_switch_ports(const char *device, json_t *ports)
         if (tutti_find(ports, "bus_id", tutti_name_of(port)))
             continue;
         json_t *entry = tutti_add(ports);
-        int acs = redirects(port);
+        int acs = pci_redirects(port);
         tutti_put_str(entry, "bus_id", tutti_name_of(port));
         if (acs >= 0)
             tutti_put_bool(entry, "acs", acs);

@@ -66,7 +66,7 @@ static bool lacks_ours(const struct tutti_loaded *file)
 }
 
 /* A framework loads some libraries from Python, so of those not found only ours count for it. */
-static void describe(const struct tutti_loader *loader, bool only_ours, json_t *program)
+static void program_describe(const struct tutti_loader *loader, bool only_ours, json_t *program)
 {
     json_t *imports = json_array(), *lost = tutti_array(program, "missing_libraries");
     json_t *unbound = tutti_array(program, "missing_symbols");
@@ -91,13 +91,13 @@ static void probe_program(const struct tutti_request *request, json_t *program)
     tutti_loader_start(loader, request->program);
     tutti_put_str(program, "name", request->program);
     tutti_put_str(program, "device_version", tutti_binary_device_version(request->program));
-    describe(loader, false, program);
+    program_describe(loader, false, program);
 }
 
 /* `wheels` are the folders in which to look for those to open first, or NULL. */
-static struct tutti_loader *import(const struct tutti_request *request,
-                                   const struct framework *framework, const char *core,
-                                   const char **wheels)
+static struct tutti_loader *program_import(const struct tutti_request *request,
+                                           const struct framework *framework, const char *core,
+                                           const char **wheels)
 {
     struct tutti_loader *loader = tutti_loader_new(request->root);
     tutti_loader_start(loader, tutti_which(request->python));
@@ -142,7 +142,8 @@ static void probe_framework(const struct tutti_request *request, const struct fr
         return;
     const char *script = framework->script ? first_in(paths, framework->script) : NULL;
     bool preloads = script && tutti_match(tutti_read_bytes(script, NULL), framework->preloads);
-    const struct tutti_loader *loader = import(request, framework, core, preloads ? paths : NULL);
+    const struct tutti_loader *loader =
+        program_import(request, framework, core, preloads ? paths : NULL);
     const struct tutti_loaded *file = loader->first;
     while (file && !lacks_ours(file))
         file = file->next;
@@ -150,7 +151,8 @@ static void probe_framework(const struct tutti_request *request, const struct fr
     tutti_put_str(program, "name", framework->name);
     tutti_put_str(program, "python", request->python);
     probe_package(framework, paths, program);
-    describe(file ? import(request, framework, core, paths) : loader, true, program);
+    program_describe(file ? program_import(request, framework, core, paths) : loader, true,
+                     program);
 }
 
 void tutti_probe_programs(const struct tutti_request *request, json_t *facts)

@@ -17,6 +17,13 @@ static const char *port_state(const char *text)
     return code > 0 && code < (long long)TUTTI_COUNT(states) ? states[code] : NULL;
 }
 
+static const char *gid_address_kind(const char *gid)
+{
+    if (tutti_starts(gid, "fe80:"))
+        return "link-local";
+    return tutti_match(gid, "^(0000:){5}ffff:") ? "IPv4" : "IPv6";
+}
+
 /* The kind of each address is kept, not the address. */
 static void probe_gids(const char *folder, json_t *port)
 {
@@ -29,10 +36,7 @@ static void probe_gids(const char *folder, json_t *port)
         json_t *entry = tutti_add(gids);
         tutti_put_int(entry, "index", i);
         tutti_put_int(entry, "roce", strstr(type, "v2") ? 2 : 1);
-        tutti_put_str(entry, "address",
-                      tutti_starts(gid, "fe80:")             ? "link-local"
-                      : tutti_match(gid, "^(0000:){5}ffff:") ? "IPv4"
-                                                             : "IPv6");
+        tutti_put_str(entry, "address", gid_address_kind(gid));
         if (!tutti_get(port, "interface"))
             tutti_put_str(port, "interface",
                           tutti_read(folder, tutti_text("gid_attrs/ndevs/%d", i)));
@@ -67,9 +71,11 @@ static void probe_port(const struct tutti_request *request, const char *adapter,
 static void probe_stack(const char *root, json_t *stack)
 {
     const char *script = tutti_read(root, "usr/bin/ofed_info");
-    const char *name = tutti_match(script, "MLNX_OFED_LINUX-") ? "MLNX_OFED"
-                       : tutti_match(script, "OFED-internal-") ? "DOCA-OFED"
-                                                               : "distribution";
+    const char *name = "distribution";
+    if (tutti_match(script, "MLNX_OFED_LINUX-"))
+        name = "MLNX_OFED";
+    else if (tutti_match(script, "OFED-internal-"))
+        name = "DOCA-OFED";
     tutti_put_str(stack, "name", name);
     tutti_put_str(stack, "version",
                   tutti_match(script, "(?:OFED_LINUX|OFED-internal)-(\\d[\\w.-]*)"));

@@ -10,7 +10,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-static const char *container(const char *root)
+static const char *system_container(const char *root)
 {
     static const struct {
         const char *file, *kind;
@@ -25,7 +25,7 @@ static const char *container(const char *root)
     return tutti_match(tutti_read(root, "proc/1/cgroup"), "/(docker|kubepods|lxc)\\b");
 }
 
-static long long limit(const char *limits, const char *pattern)
+static long long system_limit(const char *limits, const char *pattern)
 {
     const char *value = tutti_match(limits, pattern);
     return tutti_same(value, "unlimited") ? TUTTI_UNLIMITED : tutti_number(value);
@@ -34,9 +34,9 @@ static long long limit(const char *limits, const char *pattern)
 static void probe_limits(const char *root, json_t *facts)
 {
     const char *limits = tutti_read(root, "proc/self/limits");
-    tutti_put_int(facts, "memlock", limit(limits, "^Max locked memory +(\\w+)"));
+    tutti_put_int(facts, "memlock", system_limit(limits, "^Max locked memory +(\\w+)"));
     /* The hard limit, since NCCL raises the soft one to it. */
-    tutti_put_int(facts, "open_files", limit(limits, "^Max open files +\\w+ +(\\w+)"));
+    tutti_put_int(facts, "open_files", system_limit(limits, "^Max open files +\\w+ +(\\w+)"));
     /* Capabilities inside a user namespace do not lift the limit. */
     const char *held = tutti_match(tutti_read(root, "proc/self/status"), "^CapEff:\\s*(\\w+)");
     bool real = tutti_match(tutti_read(root, "proc/self/uid_map"), "^0 +0 +4294967295$");
@@ -74,7 +74,7 @@ static double processors_in(const char *text)
     return period > 0 ? ceil(bytes_in(text) / (double)period) : -1;
 }
 
-static long long within(double amount, double most)
+static long long system_within(double amount, double most)
 {
     return (long long)(most > 0 && most < amount ? most : amount);
 }
@@ -87,9 +87,10 @@ static void probe_capacity(const char *root, json_t *facts)
                                                                   : CPU_COUNT(&allowed);
     double memory =
         1024 * bytes_in(tutti_match(tutti_read(root, "proc/meminfo"), "^MemAvailable: +(\\d+)"));
-    memory = within(memory, group_limit(root, "memory/memory.limit_in_bytes", bytes_in));
-    tutti_put_int(facts, "cpus", within(cpus, group_limit(root, "cpu.max", processors_in)));
-    tutti_put_int(facts, "memory_free", within(memory, group_limit(root, "memory.max", bytes_in)));
+    memory = system_within(memory, group_limit(root, "memory/memory.limit_in_bytes", bytes_in));
+    tutti_put_int(facts, "cpus", system_within(cpus, group_limit(root, "cpu.max", processors_in)));
+    tutti_put_int(facts, "memory_free",
+                  system_within(memory, group_limit(root, "memory.max", bytes_in)));
 }
 
 static void probe_release(const char *root, json_t *facts)
@@ -127,7 +128,7 @@ void tutti_probe_system(const struct tutti_request *request, json_t *facts)
     tutti_put_str(facts, "arch", host.machine);
     probe_release(root, facts);
     tutti_put_str(facts, "glibc", gnu_get_libc_version());
-    tutti_put_str(facts, "container", container(root));
+    tutti_put_str(facts, "container", system_container(root));
     tutti_put_bool(facts, "wsl", tutti_match(kernel, "(?i)microsoft"));
     const char *cpu = tutti_read(root, "proc/cpuinfo");
     if (tutti_match(cpu, "^flags"))

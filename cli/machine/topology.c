@@ -25,7 +25,9 @@ json_t **tutti_topology_devices(const json_t *topology)
 const char *tutti_topology_path(const json_t *from, const json_t *to)
 {
     const json_t *path = json_object_get(tutti_get(from, "paths"), tutti_str(to, "name"));
-    return from == to ? "X" : json_is_string(path) ? json_string_value(path) : "?";
+    if (from == to)
+        return "X";
+    return json_is_string(path) ? json_string_value(path) : "?";
 }
 
 int tutti_path_distance(const char *path)
@@ -40,7 +42,9 @@ int tutti_path_distance(const char *path)
 long long tutti_path_nvlinks(const char *path)
 {
     long long links = tutti_starts(path, "NV") ? tutti_number(path + 2) : 0;
-    return links < 0 ? 0 : links < MOST_NVLINKS ? links : MOST_NVLINKS;
+    if (links < 0)
+        return 0;
+    return links < MOST_NVLINKS ? links : MOST_NVLINKS;
 }
 
 /* To the device with that bus id, or to NVSwitches if it is NULL. */

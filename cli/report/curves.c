@@ -86,24 +86,25 @@ struct chart {
     struct axis x, y;
 };
 
-static double scaled(const struct axis *axis, double value)
+static double curve_scaled(const struct axis *axis, double value)
 {
     return axis->base ? log2(value) / log2(axis->base) : value;
 }
 
-static double place(const struct axis *axis, double position, double from, double to)
+static double curve_place(const struct axis *axis, double position, double from, double to)
 {
     return from + (position - axis->first) / (axis->last - axis->first) * (to - from);
 }
 
 static double x_of(const struct chart *chart, const json_t *point)
 {
-    return place(&chart->x, scaled(&chart->x, tutti_real(point, "size")), LEFT, RIGHT);
+    return curve_place(&chart->x, curve_scaled(&chart->x, tutti_real(point, "size")), LEFT, RIGHT);
 }
 
 static double y_of(const struct chart *chart, const json_t *point)
 {
-    return place(&chart->y, scaled(&chart->y, tutti_real(point, chart->key)), BOTTOM, TOP);
+    return curve_place(&chart->y, curve_scaled(&chart->y, tutti_real(point, chart->key)), BOTTOM,
+                       TOP);
 }
 
 static bool is_drawn(const struct chart *chart, const json_t *point)
@@ -123,15 +124,20 @@ static void round_axis(struct axis *axis)
     }
     double least_step = fmax(axis->last, 1e-6) / MOST_TICKS;
     double decade = pow(10, floor(log10(least_step))), digit = least_step / decade;
-    axis->step = decade * (digit <= 2 ? 2 : digit <= 5 ? 5 : 10);
+    if (digit <= 2)
+        axis->step = 2 * decade;
+    else if (digit <= 5)
+        axis->step = 5 * decade;
+    else
+        axis->step = 10 * decade;
     axis->first = 0;
     axis->last = fmax(ceil(axis->last / axis->step), 1) * axis->step;
 }
 
-static void stretch(struct axis *axis, double value)
+static void curve_stretch(struct axis *axis, double value)
 {
-    axis->first = fmin(axis->first, scaled(axis, value));
-    axis->last = fmax(axis->last, scaled(axis, value));
+    axis->first = fmin(axis->first, curve_scaled(axis, value));
+    axis->last = fmax(axis->last, curve_scaled(axis, value));
 }
 
 /* False if there is nothing to draw. */
@@ -142,13 +148,13 @@ static bool fit_axes(struct chart *chart, const json_t *curves, const json_t *ma
     for (TUTTI_EACH(series, curves, "series"))
         for (TUTTI_EACH(point, series, "points"))
             if (is_drawn(chart, point)) {
-                stretch(&chart->x, tutti_real(point, "size"));
-                stretch(&chart->y, tutti_real(point, chart->key));
+                curve_stretch(&chart->x, tutti_real(point, "size"));
+                curve_stretch(&chart->y, tutti_real(point, chart->key));
             }
     if (isinf(chart->x.first))
         return false;
     if (mark)
-        stretch(&chart->y, tutti_real(mark, chart->key));
+        curve_stretch(&chart->y, tutti_real(mark, chart->key));
     round_axis(&chart->x);
     round_axis(&chart->y);
     return true;
@@ -180,12 +186,12 @@ static int ticks_of(const struct axis *axis)
 static void write_axes(FILE *out, const struct chart *chart)
 {
     for (int i = 0; i < ticks_of(&chart->x); i++) {
-        double at = chart->x.first + i * chart->x.step, x = place(&chart->x, at, LEFT, RIGHT);
+        double at = chart->x.first + i * chart->x.step, x = curve_place(&chart->x, at, LEFT, RIGHT);
         write_line(out, "grid", x, TOP, x, BOTTOM);
         write_label(out, x, BOTTOM + 17, "middle", tutti_size_text(exp2(at)));
     }
     for (int i = 0; i < ticks_of(&chart->y); i++) {
-        double at = chart->y.first + i * chart->y.step, y = place(&chart->y, at, BOTTOM, TOP);
+        double at = chart->y.first + i * chart->y.step, y = curve_place(&chart->y, at, BOTTOM, TOP);
         write_line(out, "grid", LEFT, y, RIGHT, y);
         write_label(out, LEFT - 6, y + 4, "end",
                     chart->y.base ? time_text(pow(10, at)) : tutti_text("%g", at));
@@ -251,7 +257,7 @@ static void write_facts(FILE *out, json_t *facts)
     fputs("</dl>\n", out);
 }
 
-static const char *figure(const json_t *point, const char *key, int decimals)
+static const char *curve_figure(const json_t *point, const char *key, int decimals)
 {
     return tutti_real(point, key) < 0 ? "" : tutti_text("%.*f", decimals, tutti_real(point, key));
 }
@@ -261,8 +267,8 @@ static void write_table(FILE *out, const json_t *series)
     fprintf(out, "<table><caption>%s</caption><tr><th>Bytes<th>µs<th>GB/s\n",
             tutti_markup(tutti_str(series, "name")));
     for (TUTTI_EACH(point, series, "points"))
-        fprintf(out, "<tr><td>%s<td>%s<td>%s\n", figure(point, "size", 0), figure(point, "time", 3),
-                figure(point, "bandwidth", 2));
+        fprintf(out, "<tr><td>%s<td>%s<td>%s\n", curve_figure(point, "size", 0),
+                curve_figure(point, "time", 3), curve_figure(point, "bandwidth", 2));
     fputs("</table>\n", out);
 }
 

@@ -11,7 +11,7 @@ static tutti_status check_page(const struct tutti_output *output, tutti_error *e
     return to_file ? tutti_file_replace(output->html, NULL, err) : TUTTI_OK;
 }
 
-static int conclude(const struct tutti_output *output, const json_t *report)
+static int diagnosis_conclude(const struct tutti_output *output, const json_t *report)
 {
     const char *verdict = tutti_str(report, "verdict.summary");
     if (*verdict && output->piped) /* which may have carried nothing */
@@ -39,7 +39,7 @@ int tutti_diagnose(const struct tutti_diagnosis *command, int argc, char **argv,
         tutti_say("%s: %s", command->name, err.text);
         exit_status = TUTTI_EXIT_USAGE;
     } else {
-        exit_status = conclude(output, report);
+        exit_status = diagnosis_conclude(output, report);
     }
     json_decref(report);
     tutti_pool_release();

@@ -46,7 +46,7 @@ static int rows_of(const struct tutti_branch *branch)
     return rows ? rows : 1;
 }
 
-static const char *fitted(const char *text, int width)
+static const char *svg_fitted(const char *text, int width)
 {
     int most = (width - MARGIN) / CHARACTER;
     return tutti_markup((int)strlen(text) > most ? tutti_text("%.*s...", most - 3, text) : text);
@@ -59,10 +59,11 @@ static void draw_box(FILE *out, int x, int y, int width, const char *fill, const
             "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" rx=\"5\" fill=\"%s\" "
             "stroke=\"#667\"/>\n"
             "<text x=\"%d\" y=\"%d\" font-weight=\"bold\">%s</text>\n",
-            x, y - BOX / 2, width, BOX, fill, x + 8, y + (*details ? -3 : 4), fitted(title, width));
+            x, y - BOX / 2, width, BOX, fill, x + 8, y + (*details ? -3 : 4),
+            svg_fitted(title, width));
     if (*details)
         fprintf(out, "<text x=\"%d\" y=\"%d\" font-size=\"11\">%s</text>\n", x + 8, y + 12,
-                fitted(details, width));
+                svg_fitted(details, width));
 }
 
 static void draw_branch_box(struct picture *p, const struct tutti_branch *branch, int x, int y)
@@ -71,6 +72,7 @@ static void draw_branch_box(struct picture *p, const struct tutti_branch *branch
     const char *cpus = tutti_str(facts, "cpus"), *bus_id = tutti_str(facts, "bus_id"),
                *name = tutti_str(facts, "name");
     bool gpu = tutti_same(branch->kind, "gpus");
+    const char *device_color = *name ? "#cfe3fb" : "#fff";
     if (tutti_same(branch->kind, "numa"))
         draw_box(p->out, x, y, BRANCH_WIDTH, "#ffe9b8",
                  facts ? tutti_text("NUMA %lld", tutti_int(facts, "id")) : "Host",
@@ -79,10 +81,7 @@ static void draw_branch_box(struct picture *p, const struct tutti_branch *branch
         draw_box(p->out, x, y, BRANCH_WIDTH, "#e8e8ee", "PCIe switch",
                  *bus_id == '#' ? "" : bus_id);
     else
-        draw_box(p->out, x, y, DEVICE_WIDTH,
-                 gpu     ? "#d4efc4"
-                 : *name ? "#cfe3fb"
-                         : "#fff",
+        draw_box(p->out, x, y, DEVICE_WIDTH, gpu ? "#d4efc4" : device_color,
                  *name ? name : "Device", tutti_device_details(facts));
     if (gpu && p->gpu_count < TUTTI_MOST_DEVICES) {
         p->gpus[p->gpu_count].gpu = facts;

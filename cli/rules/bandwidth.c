@@ -82,7 +82,7 @@ static long long ranks_of(const json_t *facts)
     return implied > 1.3 * listed ? llround(implied) : listed;
 }
 
-static struct run describe(const json_t *facts, const struct tutti_hardware *hardware)
+static struct run bandwidth_describe(const json_t *facts, const struct tutti_hardware *hardware)
 {
     struct run run = {facts,
                       tutti_str(facts, "gpu"),
@@ -119,7 +119,11 @@ static double nvlink_mark(const struct run *run)
 static tutti_verdict note_against(const struct run *run, double expected, json_t *f)
 {
     double share = run->busbw / expected;
-    tutti_verdict verdict = share >= GOOD ? TUTTI_PASS : share >= BAD ? TUTTI_WARN : TUTTI_FAIL;
+    tutti_verdict verdict = TUTTI_FAIL;
+    if (share >= GOOD)
+        verdict = TUTTI_PASS;
+    else if (share >= BAD)
+        verdict = TUTTI_WARN;
     if (verdict == TUTTI_PASS)
         tutti_note(f, verdict, "%s: healthy; the mark at %s is %.0f", run->seen,
                    tutti_size_text(run->size), expected);
@@ -291,7 +295,7 @@ void tutti_judge_runs(const json_t *runs, const struct tutti_hardware *hardware,
     json_t *speed = tutti_finding_new(findings, "bandwidth");
     tutti_note(speed, TUTTI_SKIP, "no link was measured");
     for (TUTTI_EACH(facts, runs, "")) {
-        struct run run = describe(facts, hardware);
+        struct run run = bandwidth_describe(facts, hardware);
         judge_values(facts, values);
         if (!judge_ranks(&run, ranks))
             continue;

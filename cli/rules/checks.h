@@ -32,7 +32,7 @@ void tutti_judge_machine(struct tutti_case c, json_t *findings);
 /* Judges each snapshot and, given several, how they differ. Findings name their "nodes". */
 void tutti_judge_nodes(const json_t *snapshots, struct tutti_case c, json_t *findings);
 
-/* Those of `tutti topo`. */
+/* Runs the checks of `tutti topo`. */
 void tutti_judge_topology(const json_t *topology, json_t *findings);
 
 /* What several tables ask of the facts. */

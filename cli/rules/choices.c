@@ -46,7 +46,7 @@ static const json_t *better_address(const struct tutti_case *c)
     return NULL;
 }
 
-static void interface(const struct tutti_case *c, json_t *f)
+static void judge_interface(const struct tutti_case *c, json_t *f)
 {
     const json_t *chosen = chosen_address(c), *better = better_address(c);
     const char *filter = tutti_case_setting(c, "NCCL_SOCKET_IFNAME");
@@ -105,7 +105,7 @@ static void note_filter(const struct tutti_case *c, const char *name, const char
     tutti_note(f, TUTTI_PASS, "%s matches active ports", name);
 }
 
-static void adapters(const struct tutti_case *c, json_t *f)
+static void judge_adapters(const struct tutti_case *c, json_t *f)
 {
     tutti_note(f, TUTTI_SKIP, "no adapter filter is set");
     for (TUTTI_WORDS(name, TUTTI_LIST("NCCL_IB_HCA", "NVSHMEM_HCA_LIST"))) {
@@ -170,10 +170,10 @@ static void topo_file(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_choice_checks[] = {
-    {"interface", interface,
+    {"interface", judge_interface,
      "Ranks on other machines are told this address, and hang or fail when they connect to it.",
      "ip -brief address    # then name one of these, or unset the variable"},
-    {"adapter-filter", adapters,
+    {"adapter-filter", judge_adapters,
      "Ports that the filter misses are not used. With none left, NCCL falls back to TCP in "
      "silence.",
      "ibstat -l    # then name active adapters, or unset the variable"},

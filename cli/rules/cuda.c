@@ -32,7 +32,7 @@ static const char *toolkit_in_use(const struct tutti_case *c, json_t *f)
     return *version ? version : NULL;
 }
 
-static void toolkits(const struct tutti_case *c, json_t *f)
+static void judge_toolkits(const struct tutti_case *c, json_t *f)
 {
     const char *list = "";
     for (TUTTI_EACH(toolkit, c->facts, "cuda.toolkits"))
@@ -48,7 +48,7 @@ static void toolkits(const struct tutti_case *c, json_t *f)
                    tutti_names(tutti_get(c->facts, "cuda.modules"), ""));
 }
 
-static void nvcc(const struct tutti_case *c, json_t *f)
+static void judge_nvcc(const struct tutti_case *c, json_t *f)
 {
     const json_t *compiler = tutti_get(c->facts, "cuda.nvcc"),
                  *home = tutti_get(c->facts, "cuda.home");
@@ -115,7 +115,7 @@ static void driver_floor(const struct tutti_case *c, json_t *f)
                    driver, cuda, own);
 }
 
-static void architecture(const struct tutti_case *c, json_t *f)
+static void judge_architecture(const struct tutti_case *c, json_t *f)
 {
     const char *cuda = toolkit_in_use(c, f);
     if (cuda && !tutti_case_gpus(c))
@@ -145,13 +145,13 @@ static void architecture(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_cuda_checks[] = {
-    {"cuda-toolkits", toolkits, NULL, NULL},
-    {"nvcc", nvcc,
+    {"cuda-toolkits", judge_toolkits, NULL, NULL},
+    {"nvcc", judge_nvcc,
      "Builds take the compiler from one place and headers and libraries from the other.",
      "Reinstall the toolkit, or take it off PATH."},
     {"host-compiler", host_compiler,
      "nvcc needs a host compiler that it knows, and stops otherwise.", "sudo apt install g++"},
     {"driver-floor", driver_floor, NULL, NULL},
-    {"cuda-architecture", architecture, "nvcc refuses this GPU's -arch.", NULL},
+    {"cuda-architecture", judge_architecture, "nvcc refuses this GPU's -arch.", NULL},
     {0},
 };

@@ -52,7 +52,7 @@ static void none_usable(const struct tutti_case *c, json_t *f)
                   "sudo modprobe nvidia; sudo dmesg | grep NVRM    # or install NVIDIA's driver");
 }
 
-static void count(const struct tutti_case *c, json_t *f)
+static void judge_count(const struct tutti_case *c, json_t *f)
 {
     long long found = tutti_case_gpus(c);
     const json_t *gpus = tutti_get(c->facts, "nvml.gpus"), *first = json_array_get(gpus, 0);
@@ -86,7 +86,7 @@ static void count(const struct tutti_case *c, json_t *f)
                      : tutti_plural(found, "GPU"));
 }
 
-static void driver(const struct tutti_case *c, json_t *f)
+static void judge_driver(const struct tutti_case *c, json_t *f)
 {
     const char *module = tutti_str(c->facts, "driver.module");
     const char *user = tutti_str(c->facts, "driver.libnvml.version");
@@ -211,7 +211,7 @@ static void memory_errors(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void modes(const struct tutti_case *c, json_t *f)
+static void judge_modes(const struct tutti_case *c, json_t *f)
 {
     too_few(c, f, 1);
     for (TUTTI_EACH(gpu, c->facts, "nvml.gpus")) {
@@ -309,7 +309,7 @@ static bool pcie_peers_matter(const struct tutti_case *c, json_t *f)
     return peers && !guest;
 }
 
-static void acs(const struct tutti_case *c, json_t *f)
+static void judge_acs(const struct tutti_case *c, json_t *f)
 {
     if (!pcie_peers_matter(c, f) || !tutti_get(c->facts, "pci.switch_ports"))
         return;
@@ -332,7 +332,7 @@ static void acs(const struct tutti_case *c, json_t *f)
                       : "no PCIe switch redirects peer-to-peer traffic");
 }
 
-static void iommu(const struct tutti_case *c, json_t *f)
+static void judge_iommu(const struct tutti_case *c, json_t *f)
 {
     if (!pcie_peers_matter(c, f))
         return;
@@ -349,9 +349,9 @@ static void iommu(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_gpu_checks[] = {
-    {"driver", driver, "No program can use the GPUs until the driver starts.",
+    {"driver", judge_driver, "No program can use the GPUs until the driver starts.",
      "sudo dmesg | grep -E 'NVRM|Xid'    # gives the reason"},
-    {"gpus", count,
+    {"gpus", judge_count,
      "A GPU that is missing has fallen off the bus, or was not given to this container or job.",
      "lspci -d 10de: ; sudo dmesg | grep -E 'NVRM|Xid'    # on the host"},
     {"cuda-starts", cuda_starts, "Every CUDA program will fail in its first call.",
@@ -367,7 +367,7 @@ const struct tutti_check tutti_gpu_checks[] = {
      NULL},
     {"ecc", memory_errors,
      "Jobs that touch the bad memory are killed, and the other ranks then hang.", NULL},
-    {"gpu-modes", modes,
+    {"gpu-modes", judge_modes,
      "MIG slices have no peer access, and most NCCL releases refuse two ranks on one physical GPU.",
      NULL},
     {"pcie-generation", pcie_generation,
@@ -376,10 +376,11 @@ const struct tutti_check tutti_gpu_checks[] = {
     {"peer-access", peer_access,
      "NCCL refuses to start, since this usually means a hardware fault.",
      "nvidia-smi topo -p2p n; sudo dmesg | grep -E 'Xid|SXid'    # then reset the GPUs or reboot"},
-    {"acs", acs,
+    {"acs", judge_acs,
      "ACS sends traffic between devices up through the CPU, which slows GPUDirect or hangs it.",
      NULL},
-    {"iommu", iommu, "Peer-to-peer copies over PCIe can then hang or lose data, with no error.",
+    {"iommu", judge_iommu,
+     "Peer-to-peer copies over PCIe can then hang or lose data, with no error.",
      "Add iommu=pt to the kernel's command line, or turn off VT-d or AMD-Vi in the BIOS.\n"
      "NCCL_P2P_DISABLE=1 shows whether this is the cause of a hang."},
     {0},

@@ -36,7 +36,7 @@ static void nvshmem_copies(const struct tutti_case *c, json_t *f)
     list_copies(c, &tutti_nvshmem_family, f);
 }
 
-static void headers(const struct tutti_case *c, json_t *f)
+static void judge_headers(const struct tutti_case *c, json_t *f)
 {
     tutti_note(f, TUTTI_SKIP, "no library has a header beside it");
     for (FAMILIES(family)) {
@@ -53,7 +53,7 @@ static void headers(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void shadowing(const struct tutti_case *c, json_t *f)
+static void judge_shadowing(const struct tutti_case *c, json_t *f)
 {
     tutti_note(f, TUTTI_SKIP, "no copy is on the loader's path");
     for (FAMILIES(family)) {
@@ -107,7 +107,7 @@ static void note_home(const struct tutti_case *c, const struct tutti_family *fam
     }
 }
 
-static void homes(const struct tutti_case *c, json_t *f)
+static void judge_homes(const struct tutti_case *c, json_t *f)
 {
     tutti_note(f, TUTTI_SKIP, "neither NCCL_HOME nor NVSHMEM_HOME is set");
     for (FAMILIES(family))
@@ -115,7 +115,7 @@ static void homes(const struct tutti_case *c, json_t *f)
             note_home(c, family, f);
 }
 
-static void wheels(const struct tutti_case *c, json_t *f)
+static void judge_wheels(const struct tutti_case *c, json_t *f)
 {
     tutti_note(f, TUTTI_SKIP, "no wheels of NCCL or NVSHMEM");
     for (FAMILIES(family)) {
@@ -139,7 +139,7 @@ static void wheels(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void builds(const struct tutti_case *c, json_t *f)
+static void judge_builds(const struct tutti_case *c, json_t *f)
 {
     tutti_note(f, TUTTI_SKIP, "no driver, or no library that names its CUDA");
     for (FAMILIES(family))
@@ -208,18 +208,18 @@ static void nvshmem_architecture(const struct tutti_case *c, json_t *f)
 const struct tutti_check tutti_library_checks[] = {
     {"nccl", nccl_copies, NULL, NULL},
     {"nvshmem", nvshmem_copies, NULL, NULL},
-    {"wheels", wheels,
+    {"wheels", judge_wheels,
      "They write the same file, so the last one installed wins, whichever the framework needs.",
      NULL},
-    {"library-cuda", builds, NULL, NULL},
-    {"shadowing", shadowing,
+    {"library-cuda", judge_builds, NULL, NULL},
+    {"shadowing", judge_shadowing,
      "A program built against the newer one stops with \"undefined symbol\", or runs on the older "
      "one unnoticed.",
      "Remove the older copy, or put the newer one's folder first in LD_LIBRARY_PATH."},
-    {"headers", headers, "Programs are compiled for one version and run on another.",
+    {"headers", judge_headers, "Programs are compiled for one version and run on another.",
      "Install the library and its development package at one version, as in libnccl2=V "
      "libnccl-dev=V."},
-    {"library-homes", homes,
+    {"library-homes", judge_homes,
      "Builds take the header and the library from there, and the loader does not look there.",
      NULL},
     {"nvshmem-pair", nvshmem_pair,

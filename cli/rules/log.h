@@ -18,7 +18,7 @@ tutti_status tutti_log_add_rules(struct tutti_log *log, const char *json, tutti_
 tutti_status tutti_log_complete(struct tutti_log *log, tutti_error *err);
 
 /* For tutti_paste_read(). */
-struct tutti_listener tutti_log_listener(struct tutti_log *log);
+struct tutti_line_hooks tutti_log_line_hooks(struct tutti_log *log);
 
 /* Causes first, then symptoms and unknown errors in the order written, then their echoes. */
 void tutti_log_judge(const struct tutti_log *log, json_t *findings);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* The first rule of "a|b|c" that matched a line, or NULL. */
-static const struct tutti_rule *matched(const struct tutti_log *log, const json_t *choices)
+static const struct tutti_rule *rule_matched(const struct tutti_log *log, const json_t *choices)
 {
     for (TUTTI_WORDS(id, tutti_split(tutti_str(choices, ""), "|")))
         if (tutti_log_rule(log, id)->count)
@@ -13,17 +13,17 @@ static const struct tutti_rule *matched(const struct tutti_log *log, const json_
     return NULL;
 }
 
-static bool holds(const struct tutti_rule *rule)
+static bool rule_holds(const struct tutti_rule *rule)
 {
     long long last = tutti_int(rule->data, "last");
     if (!rule->count || (rule->varies && rule->sample_count < 2) ||
         (last >= 0 && rule->log->places - rule->last_place > (unsigned long long)last))
         return false;
     for (TUTTI_EACH(choices, rule->data, "needs"))
-        if (!matched(rule->log, choices))
+        if (!rule_matched(rule->log, choices))
             return false;
     for (TUTTI_EACH(choices, rule->data, "unless"))
-        if (matched(rule->log, choices))
+        if (rule_matched(rule->log, choices))
             return false;
     return true;
 }
@@ -33,7 +33,7 @@ static bool is_covered(const struct tutti_rule *rule)
 {
     for (const struct tutti_rule *other = rule->log->rules; other < rule; other++)
         if (other->kind != TUTTI_RULE_CLUE && other->count >= rule->count &&
-            other->samples->place == rule->samples->place && holds(other))
+            other->samples->place == rule->samples->place && rule_holds(other))
             return true;
     return false;
 }
@@ -57,7 +57,7 @@ static void cite_sample(const struct tutti_sample *sample, json_t *f)
     tutti_cite(f, "line %llu: %s", sample->line, tutti_trim(sample->text));
 }
 
-static void report(const struct tutti_rule *rule, tutti_verdict verdict, json_t *findings)
+static void rule_report(const struct tutti_rule *rule, tutti_verdict verdict, json_t *findings)
 {
     json_t *f = tutti_finding_new(findings, tutti_str(rule->data, "id"));
     tutti_note(f, verdict, "%s", fill_in(rule, tutti_str(rule->data, "summary"), false));
@@ -67,7 +67,7 @@ static void report(const struct tutti_rule *rule, tutti_verdict verdict, json_t 
         tutti_cite(f, "%s like these, up to line %llu",
                    tutti_plural(rule->count - rule->sample_count, "more line"), rule->last_line);
     for (TUTTI_EACH(choices, rule->data, "needs"))
-        cite_sample(matched(rule->log, choices)->samples, f);
+        cite_sample(rule_matched(rule->log, choices)->samples, f);
     if (verdict != rule->verdict && verdict == TUTTI_INFO)
         return;
     tutti_why(f, fill_in(rule, tutti_str(rule->data, "why"), false));
@@ -104,17 +104,18 @@ static void report_echo(const struct tutti_rule *rule, json_t *findings)
 }
 
 /* `root` is the first failure reported, or NULL. */
-static void place(const struct tutti_rule *rule, const struct tutti_rule *root, json_t *findings)
+static void rule_place(const struct tutti_rule *rule, const struct tutti_rule *root,
+                       json_t *findings)
 {
     bool explained = root && root->kind == TUTTI_RULE_CAUSE;
     if (rule->kind == TUTTI_RULE_UNKNOWN && root)
-        report(rule, rule->samples->place < root->samples->place ? TUTTI_WARN : TUTTI_INFO,
-               findings);
+        rule_report(rule, rule->samples->place < root->samples->place ? TUTTI_WARN : TUTTI_INFO,
+                    findings);
     else if ((rule->kind == TUTTI_RULE_SYMPTOM && explained) ||
              (rule->kind == TUTTI_RULE_ECHO && root))
         report_echo(rule, findings);
     else if (rule->kind != TUTTI_RULE_GUESS || !root)
-        report(rule, rule->verdict, findings);
+        rule_report(rule, rule->verdict, findings);
 }
 
 void tutti_log_judge(const struct tutti_log *log, json_t *findings)
@@ -122,12 +123,12 @@ void tutti_log_judge(const struct tutti_log *log, json_t *findings)
     const struct tutti_rule *held[TUTTI_MOST_RULES], *root = NULL;
     size_t count = 0;
     for (const struct tutti_rule *rule = log->rules; rule < log->rules + log->count; rule++)
-        if (rule->kind < TUTTI_RULE_CLUE && holds(rule) && !is_covered(rule))
+        if (rule->kind < TUTTI_RULE_CLUE && rule_holds(rule) && !is_covered(rule))
             held[count++] = rule;
     qsort(held, count, sizeof(const struct tutti_rule *), likelier_first);
     for (size_t i = 0; i < count; i++) {
         if (held[i]->verdict != TUTTI_PASS)
-            place(held[i], root, findings);
+            rule_place(held[i], root, findings);
         if (!root && held[i]->verdict == TUTTI_FAIL)
             root = held[i];
     }
@@ -136,5 +137,5 @@ void tutti_log_judge(const struct tutti_log *log, json_t *findings)
         !tutti_findings_count(findings, TUTTI_FAIL) && !tutti_findings_count(findings, TUTTI_WARN);
     for (size_t i = 0; quiet && i < count; i++)
         if (held[i]->verdict == TUTTI_PASS)
-            report(held[i], TUTTI_PASS, findings);
+            rule_report(held[i], TUTTI_PASS, findings);
 }

@@ -85,7 +85,7 @@ static tutti_status read_word(const json_t *data, const char *key, const char *c
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "\"%s\" must be one of %s", key, choices);
 }
 
-static tutti_status compile(const char *pattern, pcre2_code **regex, tutti_error *err)
+static tutti_status rule_compile(const char *pattern, pcre2_code **regex, tutti_error *err)
 {
     int code;
     PCRE2_SIZE offset;
@@ -114,7 +114,7 @@ static tutti_status add_rule(struct tutti_log *log, json_t *data, tutti_error *e
     struct tutti_rule rule = {log, data, kind, verdict, .varies = tutti_yes(data, "varies")};
     rule.conditional = rule.varies || tutti_get(data, "needs") || tutti_get(data, "unless") ||
                        tutti_get(data, "last");
-    if (compile(tutti_str(data, "regex"), &rule.regex, err))
+    if (rule_compile(tutti_str(data, "regex"), &rule.regex, err))
         return err->status;
     log->rules[log->count++] = rule;
     return TUTTI_OK;

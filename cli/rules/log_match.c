@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void wake(void *arg, const struct text_line *line, size_t offset)
+static void matcher_wake(void *arg, const struct text_line *line, size_t offset)
 {
     struct tutti_rule *rule = arg;
     struct tutti_log *log = rule->log;
@@ -19,12 +19,12 @@ static void wake(void *arg, const struct text_line *line, size_t offset)
     log->woken[place] = rule;
 }
 
-static void listen(void *arg, struct tutti_string_set *strings)
+static void matcher_add_strings(void *arg, struct tutti_string_set *strings)
 {
     struct tutti_log *log = arg;
     for (size_t i = 0; i < log->count; i++)
         for (TUTTI_EACH(text, log->rules[i].data, "text"))
-            tutti_string_set_add(strings, tutti_str(text, ""), wake, &log->rules[i]);
+            tutti_string_set_add(strings, tutti_str(text, ""), matcher_wake, &log->rules[i]);
 }
 
 static void copy_groups(const struct tutti_rule *rule, const struct text_line *line, int groups,
@@ -61,7 +61,7 @@ static void keep_sample(struct tutti_rule *rule, const struct text_line *line, i
     rule->sample_count++;
 }
 
-static bool match(struct tutti_rule *rule, const struct text_line *line)
+static bool matcher_match(struct tutti_rule *rule, const struct text_line *line)
 {
     if (rule->regex && !rule->tries++) /* most never get here; where this fails, they are slower */
         pcre2_jit_compile(rule->regex, PCRE2_JIT_COMPLETE);
@@ -90,14 +90,14 @@ static void after_line(void *arg, const struct text_line *line)
         struct tutti_rule *rule = log->woken[i];
         rule->woken = false;
         if (rule->kind == TUTTI_RULE_CLUE)
-            match(rule, line);
+            matcher_match(rule, line);
         else if (!taken)
-            taken = match(rule, line) && !rule->conditional;
+            taken = matcher_match(rule, line) && !rule->conditional;
     }
     log->woken_count = 0;
 }
 
-struct tutti_listener tutti_log_listener(struct tutti_log *log)
+struct tutti_line_hooks tutti_log_line_hooks(struct tutti_log *log)
 {
-    return (struct tutti_listener){listen, after_line, log};
+    return (struct tutti_line_hooks){matcher_add_strings, after_line, log};
 }

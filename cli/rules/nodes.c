@@ -3,14 +3,14 @@
 
 #include <string.h>
 
-static const char *driver(const json_t *facts)
+static const char *node_driver(const json_t *facts)
 {
     const char *version = tutti_str(facts, "nvml.driver");
     return *version ? version : tutti_str(facts, "driver.module");
 }
 
 /* The one that the program loads, if a program was named; then the loader's; then all there are. */
-static const char *nccl(const json_t *facts)
+static const char *node_nccl(const json_t *facts)
 {
     for (TUTTI_EACH(program, facts, "programs.list"))
         if (tutti_get(program, "nccl.version"))
@@ -44,7 +44,7 @@ static const char *words_count_text(json_t *words)
     return *text ? text : "none";
 }
 
-static const char *gpus(const json_t *facts)
+static const char *node_gpus(const json_t *facts)
 {
     if (!tutti_get(facts, "nvml"))
         return "";
@@ -54,7 +54,7 @@ static const char *gpus(const json_t *facts)
     return words_count_text(models);
 }
 
-static const char *ports(const json_t *facts)
+static const char *node_ports(const json_t *facts)
 {
     if (!tutti_get(facts, "rdma.ports"))
         return "";
@@ -66,8 +66,8 @@ static const char *ports(const json_t *facts)
     return words_count_text(rates);
 }
 
-/* Those on which all ranks must agree. Names of interfaces and files may differ. */
-static const char *settings(const json_t *facts)
+/* The variables on which all ranks must agree. Names of interfaces and files may differ. */
+static const char *node_settings(const json_t *facts)
 {
     const char *text = "";
     for (TUTTI_WORDS(name, TUTTI_LIST("NCCL_ALGO", "NCCL_PROTO", "NCCL_BUFFSIZE", "NCCL_NET",
@@ -86,18 +86,18 @@ static const struct trait {
     tutti_verdict verdict;
     const char *why, *fix;
 } traits[] = {
-    {"nodes-nccl", "NCCL", nccl, TUTTI_FAIL,
+    {"nodes-nccl", "NCCL", node_nccl, TUTTI_FAIL,
      "NCCL 2.23 and later refuse to mix versions, and older ones misread each other's messages.",
      "Install one NCCL version on every node, in pip and in the system."},
-    {"nodes-settings", "NCCL settings", settings, TUTTI_WARN,
+    {"nodes-settings", "NCCL settings", node_settings, TUTTI_WARN,
      "Ranks that choose differently hang, or disagree on the size of a message.",
      "Give every node the same variables and nccl.conf."},
-    {"nodes-ports", "active RDMA ports", ports, TUTTI_WARN,
+    {"nodes-ports", "active RDMA ports", node_ports, TUTTI_WARN,
      "A job goes at the pace of its slowest node.",
      "ibstat    # on that node; then check its cables"},
-    {"nodes-gpus", "GPUs", gpus, TUTTI_WARN, "A job goes at the pace of its slowest node.",
+    {"nodes-gpus", "GPUs", node_gpus, TUTTI_WARN, "A job goes at the pace of its slowest node.",
      "nvidia-smi -L    # on that node"},
-    {"nodes-driver", "driver", driver, TUTTI_WARN,
+    {"nodes-driver", "driver", node_driver, TUTTI_WARN,
      "Drivers differ in what they offer NCCL, and a fault that follows one node is hard to find.",
      "Install one driver version on every node."},
 };
@@ -107,8 +107,8 @@ static int smaller_first(const json_t *a, const json_t *b)
     return (int)(tutti_len(a, "nodes") - tutti_len(b, "nodes"));
 }
 
-static void compare(const struct trait *trait, const json_t *snapshots, const json_t *names,
-                    json_t *f)
+static void nodes_compare(const struct trait *trait, const json_t *snapshots, const json_t *names,
+                          json_t *f)
 {
     json_t *groups = json_array();
     for (size_t i = 0; i < json_array_size(snapshots); i++) {
@@ -140,7 +140,7 @@ static void compare(const struct trait *trait, const json_t *snapshots, const js
 }
 
 /* `seen` maps the text of a finding to the finding. */
-static void merge(json_t *finding, const json_t *name, json_t *seen, json_t *merged)
+static void nodes_merge(json_t *finding, const json_t *name, json_t *seen, json_t *merged)
 {
     char *key = tutti_must(json_dumps(finding, JSON_COMPACT));
     json_t *first = json_object_get(seen, key);
@@ -173,12 +173,12 @@ void tutti_judge_nodes(const json_t *snapshots, struct tutti_case c, json_t *fin
     }
     json_t *names = node_names(snapshots), *seen = json_object(), *merged = json_array();
     for (size_t i = 0; i < TUTTI_COUNT(traits); i++)
-        compare(&traits[i], snapshots, names, tutti_finding_new(findings, traits[i].id));
+        nodes_compare(&traits[i], snapshots, names, tutti_finding_new(findings, traits[i].id));
     for (size_t i = 0; (c.facts = json_array_get(snapshots, i)); i++) {
         json_t *own = json_array();
         tutti_judge_machine(c, own);
         for (TUTTI_EACH(finding, own, ""))
-            merge(finding, json_array_get(names, i), seen, merged);
+            nodes_merge(finding, json_array_get(names, i), seen, merged);
         json_decref(own);
     }
     tutti_sort(merged, smaller_first);

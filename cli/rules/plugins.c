@@ -63,7 +63,9 @@ static enum state state_of(const struct tutti_case *c, const json_t *copy, const
     if (!tutti_find(tutti_get(copy, "plugins"), "", plugin))
         return needs_plugins(copy) ? ABSENT : UNKNOWN;
     const json_t *loading = loading_of(copy, plugin);
-    return tutti_yes(loading, "loads") ? LOADS : tutti_no(loading, "loads") ? BROKEN : UNKNOWN;
+    if (tutti_yes(loading, "loads"))
+        return LOADS;
+    return tutti_no(loading, "loads") ? BROKEN : UNKNOWN;
 }
 
 /* It is there, and nothing is known against it. */
@@ -155,7 +157,7 @@ static bool note_selected(const struct tutti_case *c, const json_t *copy, const 
     return state != UNKNOWN && state != REPLACED;
 }
 
-static void plugins(const struct tutti_case *c, json_t *f)
+static void judge_plugins(const struct tutti_case *c, json_t *f)
 {
     const char *selected[] = {selected_bootstrap(c), selected_transport(c)}, *unknown = NULL;
     const json_t *judged = NULL;
@@ -199,7 +201,7 @@ static void note_launcher(const struct tutti_case *c, const json_t *copy, const 
     advise_bootstrap(c, copy, f);
 }
 
-static void launcher(const struct tutti_case *c, json_t *f)
+static void judge_launcher(const struct tutti_case *c, json_t *f)
 {
     const json_t *mpi = tutti_get(c->facts, "mpi");
     if (!tutti_get(mpi, "name")) {
@@ -219,10 +221,10 @@ static void launcher(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_plugin_checks[] = {
-    {"nvshmem-plugins", plugins,
+    {"nvshmem-plugins", judge_plugins,
      "NVSHMEM loads its plug-ins from its own folder at run time, and can't start without them.",
      "Install the whole NVSHMEM package, or copy nvshmem_*.so* along with the library."},
-    {"mpi", launcher,
+    {"mpi", judge_launcher,
      "The ranks don't find each other. Each may run alone, as PE 0 of 1, with no error.", NULL},
     {0},
 };

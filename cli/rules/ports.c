@@ -60,7 +60,7 @@ static const char *name_of(const json_t *port)
                       : tutti_str(port, "device");
 }
 
-static void count(const struct tutti_case *c, json_t *f)
+static void judge_count(const struct tutti_case *c, json_t *f)
 {
     const json_t *fabric = fabric_port(c);
     long long active = tutti_case_active_ports(c), all = tutti_len(c->facts, "rdma.ports");
@@ -109,7 +109,7 @@ static void note_down(const struct tutti_case *c, const json_t *port, const json
     }
 }
 
-static void states(const struct tutti_case *c, json_t *f)
+static void judge_states(const struct tutti_case *c, json_t *f)
 {
     const json_t *fabric = fabric_port(c);
     tutti_note(f, TUTTI_SKIP, "no RDMA port");
@@ -121,7 +121,7 @@ static void states(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void rates(const struct tutti_case *c, json_t *f)
+static void judge_rates(const struct tutti_case *c, json_t *f)
 {
     tutti_note(f, TUTTI_SKIP, "no active RDMA port");
     for (TUTTI_EACH(port, c->facts, "rdma.ports")) {
@@ -142,7 +142,7 @@ static void rates(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void layers(const struct tutti_case *c, json_t *f)
+static void judge_layers(const struct tutti_case *c, json_t *f)
 {
     const json_t *fabric = fabric_port(c);
     const char *filter = tutti_case_setting(c, "NCCL_IB_HCA"), *others = "", *wanted = "";
@@ -167,15 +167,15 @@ static void layers(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_port_checks[] = {
-    {"port-state", states,
+    {"port-state", judge_states,
      "NCCL passes over a port that is not active, so this node is slower than the rest or can't "
      "reach them.",
      NULL},
-    {"rdma-ports", count,
+    {"rdma-ports", judge_count,
      "With fewer ports than it should have, this node holds back every job that spans machines.",
      "ibstat; lspci -d 15b3:    # on the host. A container needs --device /dev/infiniband"},
-    {"port-rate", rates, "A collective goes at the pace of its slowest link.",
+    {"port-rate", judge_rates, "A collective goes at the pace of its slowest link.",
      "sudo mlxlink -d DEVICE -m -c    # then reseat or replace the cable"},
-    {"link-layer", layers, NULL, NULL},
+    {"link-layer", judge_layers, NULL, NULL},
     {0},
 };

@@ -2,13 +2,13 @@
 #include "machine/families.h"
 #include "rules/checks.h"
 
-static const char *title(const json_t *program)
+static const char *program_title(const json_t *program)
 {
     return tutti_trim(
         tutti_text("%s %s", tutti_str(program, "name"), tutti_str(program, "version")));
 }
 
-static json_t **programs(const struct tutti_case *c, json_t *f)
+static json_t **judge_programs(const struct tutti_case *c, json_t *f)
 {
     if (!tutti_len(c->facts, "programs.list"))
         tutti_note(f, TUTTI_SKIP, "no program to look at; see --program and --python");
@@ -32,19 +32,19 @@ static void note_library(const json_t *program, const char *key, const char *nam
     const json_t *copy = tutti_get(program, key);
     if (!copy)
         return;
-    const char *line = tutti_text("%s loads %s, found by %s", title(program),
+    const char *line = tutti_text("%s loads %s, found by %s", program_title(program),
                                   tutti_copy_text(name, copy), tutti_str(copy, "how"));
     tutti_note(f, TUTTI_PASS, "%s", line);
     if (!tutti_is(f, "summary", line))
         tutti_cite(f, "%s", line);
     for (TUTTI_EACH(path, copy, "shadows"))
-        tutti_cite(f, "for %s, that hides %s", title(program), tutti_str(path, ""));
+        tutti_cite(f, "for %s, that hides %s", program_title(program), tutti_str(path, ""));
 }
 
-static void loads(const struct tutti_case *c, json_t *f)
+static void judge_loads(const struct tutti_case *c, json_t *f)
 {
     const json_t *python = tutti_get(c->facts, "programs.python");
-    json_t **list = programs(c, f);
+    json_t **list = judge_programs(c, f);
     if (tutti_no(python, "runs")) {
         tutti_note(f, TUTTI_FAIL, "%s does not run as a Python interpreter",
                    tutti_str(python, "path"));
@@ -57,13 +57,13 @@ static void loads(const struct tutti_case *c, json_t *f)
     for (json_t **program = list; *program; program++) {
         const json_t *lost = tutti_get(*program, "missing_libraries");
         if (json_array_size(lost))
-            tutti_note(f, TUTTI_FAIL, "%s needs %s, which the loader won't find", title(*program),
-                       tutti_names(lost, ""));
+            tutti_note(f, TUTTI_FAIL, "%s needs %s, which the loader won't find",
+                       program_title(*program), tutti_names(lost, ""));
         else if (!tutti_get(*program, "nccl") && !tutti_get(*program, "nvshmem"))
             tutti_note(f, TUTTI_INFO,
                        "%s loads no NCCL or NVSHMEM that we can see: it may have one built in, or "
                        "open one later",
-                       title(*program));
+                       program_title(*program));
         if (tutti_find(lost, "", tutti_nccl_family.soname))
             advise_wheel(*program, f);
         note_library(*program, "nccl", "NCCL", f);
@@ -71,9 +71,9 @@ static void loads(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void symbols(const struct tutti_case *c, json_t *f)
+static void judge_symbols(const struct tutti_case *c, json_t *f)
 {
-    for (json_t **program = programs(c, f); *program; program++) {
+    for (json_t **program = judge_programs(c, f); *program; program++) {
         const json_t *unbound = tutti_get(*program, "missing_symbols"),
                      *nccl = tutti_get(*program, "nccl");
         long long imports = tutti_int(*program, "imports");
@@ -84,52 +84,55 @@ static void symbols(const struct tutti_case *c, json_t *f)
                        imports > 0 ? "the library itself is missing"
                                    : "nothing is imported from NCCL or NVSHMEM at link time");
         } else if (json_array_size(unbound)) {
-            tutti_note(f, TUTTI_FAIL, "%s imports %s, which no loaded library has", title(*program),
-                       tutti_names(unbound, ""));
+            tutti_note(f, TUTTI_FAIL, "%s imports %s, which no loaded library has",
+                       program_title(*program), tutti_names(unbound, ""));
             if (nccl)
                 tutti_cite(f, "it loads %s, found by %s", tutti_copy_text("NCCL", nccl),
                            tutti_str(nccl, "how"));
             advise_wheel(*program, f);
         } else {
             tutti_note(f, TUTTI_PASS, "%s finds all %s that it imports from NCCL and NVSHMEM",
-                       title(*program), tutti_plural(imports, "symbol"));
+                       program_title(*program), tutti_plural(imports, "symbol"));
         }
     }
 }
 
-static void versions(const struct tutti_case *c, json_t *f)
+static void judge_versions(const struct tutti_case *c, json_t *f)
 {
-    for (json_t **program = programs(c, f); *program; program++) {
+    for (json_t **program = judge_programs(c, f); *program; program++) {
         const char *loaded = tutti_str(*program, "nccl.version"),
                    *wanted = tutti_str(*program, "nccl_wanted");
         const char *host = tutti_str(*program, "nvshmem.version"),
                    *device = tutti_str(*program, "device_version");
         if (*loaded && *wanted && tutti_version_compare(loaded, wanted) < 0) {
-            tutti_note(f, TUTTI_WARN, "%s asks for NCCL %s, but loads %s", title(*program), wanted,
-                       loaded);
+            tutti_note(f, TUTTI_WARN, "%s asks for NCCL %s, but loads %s", program_title(*program),
+                       wanted, loaded);
             advise_wheel(*program, f);
         } else if (*loaded && *wanted) {
-            tutti_note(f, TUTTI_PASS, "%s asks for NCCL %s, and loads %s", title(*program), wanted,
-                       loaded);
+            tutti_note(f, TUTTI_PASS, "%s asks for NCCL %s, and loads %s", program_title(*program),
+                       wanted, loaded);
         }
         if (*host && *device && !tutti_yes(*program, "nvshmem.tutti"))
             tutti_note(f, tutti_nvshmem_pair_works(host, device) ? TUTTI_PASS : TUTTI_FAIL,
                        "%s was linked with NVSHMEM's device library %s, and loads host library %s",
-                       title(*program), device, host);
-        tutti_note_driver_floor(c, f, TUTTI_FAIL, tutti_text("the NCCL of %s", title(*program)),
+                       program_title(*program), device, host);
+        tutti_note_driver_floor(c, f, TUTTI_FAIL,
+                                tutti_text("the NCCL of %s", program_title(*program)),
                                 tutti_str(*program, "nccl.cuda"));
-        tutti_note_driver_floor(c, f, TUTTI_FAIL, tutti_text("the NVSHMEM of %s", title(*program)),
+        tutti_note_driver_floor(c, f, TUTTI_FAIL,
+                                tutti_text("the NVSHMEM of %s", program_title(*program)),
                                 tutti_str(*program, "nvshmem.cuda"));
     }
 }
 
 const struct tutti_check tutti_program_checks[] = {
-    {"program-libraries", loads, "It can't start.",
+    {"program-libraries", judge_loads, "It can't start.",
      "Install the library, or add its folder to LD_LIBRARY_PATH, or link with -Wl,-rpath,FOLDER."},
-    {"program-symbols", symbols,
+    {"program-symbols", judge_symbols,
      "It was built against a newer library than it loads, and stops with \"undefined symbol\".",
      "Make the loader find the release that it was built with, or rebuild it against this one."},
-    {"program-versions", versions, "An older library may reject what the program passes to it.",
+    {"program-versions", judge_versions,
+     "An older library may reject what the program passes to it.",
      "Make the loader find the release that it was built with, or rebuild it against this one."},
     {0},
 };

@@ -3,7 +3,7 @@
 #include "machine/pci.h"
 #include "rules/checks.h"
 
-static bool unused(const struct tutti_case *c, json_t *f)
+static bool rdma_is_unused(const struct tutti_case *c, json_t *f)
 {
     if (!tutti_case_uses_rdma(c))
         tutti_note(f, TUTTI_SKIP, "%s",
@@ -19,7 +19,7 @@ static bool nccl_takes(const struct tutti_case *c, const json_t *port)
                                     tutti_int(port, "port"));
 }
 
-static void stack(const struct tutti_case *c, json_t *f)
+static void judge_stack(const struct tutti_case *c, json_t *f)
 {
     const json_t *software = tutti_get(c->facts, "rdma.stack"),
                  *built = tutti_get(software, "built_for");
@@ -48,9 +48,9 @@ static void stack(const struct tutti_case *c, json_t *f)
                                                                : ": its driver is not loaded");
 }
 
-static void verbs(const struct tutti_case *c, json_t *f)
+static void judge_verbs(const struct tutti_case *c, json_t *f)
 {
-    if (unused(c, f))
+    if (rdma_is_unused(c, f))
         return;
     if (tutti_no(c->facts, "rdma.libibverbs"))
         tutti_note(f, TUTTI_FAIL, "libibverbs.so.1 is not installed");
@@ -100,7 +100,7 @@ static const json_t *gid_at(const json_t *port, long long index)
     return NULL;
 }
 
-static bool routable(const json_t *gid)
+static bool gid_is_routable(const json_t *gid)
 {
     return tutti_int(gid, "roce") == 2 && !tutti_is(gid, "address", "link-local");
 }
@@ -111,10 +111,10 @@ static void note_gids(const struct tutti_case *c, const json_t *port, json_t *f)
     long long index = tutti_number(tutti_case_setting(c, "NCCL_IB_GID_INDEX"));
     const json_t *good = NULL, *chosen = gid_at(port, index);
     for (TUTTI_EACH(gid, port, "gids"))
-        if (routable(gid) &&
+        if (gid_is_routable(gid) &&
             (!good || (tutti_is(gid, "address", "IPv4") && !tutti_is(good, "address", "IPv4"))))
             good = gid;
-    if (index >= 0 && !routable(chosen)) {
+    if (index >= 0 && !gid_is_routable(chosen)) {
         tutti_note(f, chosen ? TUTTI_WARN : TUTTI_FAIL, "NCCL_IB_GID_INDEX=%lld is %s on %s", index,
                    chosen ? tutti_text("a RoCE v%lld %s GID", tutti_int(chosen, "roce"),
                                        tutti_str(chosen, "address"))
@@ -134,7 +134,8 @@ static void note_gids(const struct tutti_case *c, const json_t *port, json_t *f)
 /* Ethernet ports beside an InfiniBand fabric are for storage or management. */
 static json_t **roce_ports(const struct tutti_case *c, json_t *f)
 {
-    json_t **ports = tutti_items(unused(c, f) ? NULL : c->facts, "rdma.ports"), **kept = ports;
+    json_t **ports = tutti_items(rdma_is_unused(c, f) ? NULL : c->facts, "rdma.ports"),
+           **kept = ports;
     bool infiniband = false;
     for (json_t **port = ports; *port; port++) {
         infiniband |= nccl_takes(c, *port) && tutti_is(*port, "layer", "InfiniBand");
@@ -147,7 +148,7 @@ static json_t **roce_ports(const struct tutti_case *c, json_t *f)
     return ports;
 }
 
-static void gids(const struct tutti_case *c, json_t *f)
+static void judge_gids(const struct tutti_case *c, json_t *f)
 {
     for (json_t **port = roce_ports(c, f); *port; port++)
         if (tutti_get(*port, "gids"))
@@ -170,10 +171,10 @@ static void flow_control(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void gpudirect(const struct tutti_case *c, json_t *f)
+static void judge_gpudirect(const struct tutti_case *c, json_t *f)
 {
     const char *dmabuf = tutti_case_setting(c, "NCCL_DMABUF_ENABLE");
-    if (unused(c, f) || !tutti_case_gpus(c))
+    if (rdma_is_unused(c, f) || !tutti_case_gpus(c))
         return;
     if (tutti_yes(c->facts, "driver.peermem"))
         tutti_note(f, TUTTI_PASS, "GPUDirect RDMA through nvidia-peermem");
@@ -212,7 +213,7 @@ static const char *reason_for_tcp(const struct tutti_case *c)
 
 static void tcp_fallback(const struct tutti_case *c, json_t *f)
 {
-    if (unused(c, f))
+    if (rdma_is_unused(c, f))
         return;
     const char *reason = reason_for_tcp(c);
     if (reason)
@@ -223,16 +224,17 @@ static void tcp_fallback(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_rdma_checks[] = {
-    {"rdma-stack", stack,
+    {"rdma-stack", judge_stack,
      "Kernel modules load only into the kernel that they were built for, and without them there is "
      "no RDMA.",
      "sudo modprobe mlx5_ib ib_uverbs    # the distribution's drivers will do"},
-    {"libibverbs", verbs, "NCCL then finds no adapter, and says so only with NCCL_DEBUG=INFO.",
+    {"libibverbs", judge_verbs,
+     "NCCL then finds no adapter, and says so only with NCCL_DEBUG=INFO.",
      "sudo apt install libibverbs1 ibverbs-providers    # or dnf install libibverbs; in the image, "
      "for a container"},
     {"adapter-pcie", adapter_pcie, "The port can't go faster than the slot feeds it.",
      "Reseat the adapter, or move it to a slot with its full width and generation."},
-    {"roce-gid", gids,
+    {"roce-gid", judge_gids,
      "Packets from that address do not cross a router, so the first transfer times out (completion "
      "error 12).",
      "Give the port's Ethernet interface an IP address, or leave the port out of NCCL_IB_HCA."},
@@ -240,7 +242,7 @@ const struct tutti_check tutti_rdma_checks[] = {
      "Unless the fabric is built for lossy RoCE, congestion drops packets, and collectives stall "
      "or time out.",
      NULL},
-    {"gpudirect", gpudirect,
+    {"gpudirect", judge_gpudirect,
      "Network data then takes a detour through host memory, and NVSHMEM has no transport between "
      "machines.",
      "sudo modprobe nvidia-peermem    # on the host; reinstall the GPU driver if OFED came after "

@@ -93,7 +93,7 @@ static const struct {
     {"NVSHMEM_SYMMETRIC_SIZE", "(?i)^\\d*\\.?\\d+(?:[kmgt].*)?$", "a number, with k, m, g or t"},
 };
 
-static bool named(const char *name, const char *pattern)
+static bool setting_named(const char *name, const char *pattern)
 {
     return tutti_match(name, tutti_text("^(?:%s)$", pattern));
 }
@@ -110,7 +110,7 @@ static void advise_removal(const json_t *variable, json_t *f)
 static const struct advice *advice_on(const json_t *variable, const struct advice *table)
 {
     for (; table->name; table++)
-        if (named(tutti_str(variable, "name"), table->name) &&
+        if (setting_named(tutti_str(variable, "name"), table->name) &&
             (!table->value || tutti_match(tutti_str(variable, "value"), table->value)))
             return table;
     return NULL;
@@ -175,7 +175,7 @@ static bool installed_is_newer(const struct tutti_case *c, const char *name)
     return false;
 }
 
-static void names(const struct tutti_case *c, json_t *f)
+static void judge_names(const struct tutti_case *c, json_t *f)
 {
     const char **known = tutti_variable_names();
     note_advice(c, invented, "no misspelt or invented NCCL or NVSHMEM variable", f);
@@ -204,19 +204,19 @@ static void old_names(const struct tutti_case *c, json_t *f)
     note_advice(c, obsolete, "no obsolete variable", f);
 }
 
-static void harm(const struct tutti_case *c, json_t *f)
+static void judge_harm(const struct tutti_case *c, json_t *f)
 {
     note_advice(c, harmful, "no variable that is known to slow jobs down", f);
 }
 
-static void values(const struct tutti_case *c, json_t *f)
+static void judge_values(const struct tutti_case *c, json_t *f)
 {
     if (tutti_get(c->facts, "settings.variables"))
         tutti_note(f, TUTTI_PASS, "the values that we know how to check are well formed");
     for (TUTTI_EACH(variable, c->facts, "settings.variables")) {
         const char *name = tutti_str(variable, "name"), *value = tutti_str(variable, "value");
         for (size_t i = 0; *value && i < TUTTI_COUNT(forms); i++) {
-            if (!named(name, forms[i].name) || tutti_match(value, forms[i].value))
+            if (!setting_named(name, forms[i].name) || tutti_match(value, forms[i].value))
                 continue;
             tutti_note(f, TUTTI_WARN, "%s is %s, but takes %s", name, tutti_shell_word(value),
                        forms[i].expected);
@@ -242,12 +242,12 @@ static void conf_files(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_setting_checks[] = {
-    {"setting-names", names,
+    {"setting-names", judge_names,
      "The libraries pass over a name that they don't know, so it has no effect.", NULL},
-    {"setting-values", values,
+    {"setting-values", judge_values,
      "The library uses its default instead, reads only a leading number, or fails at init.", NULL},
     {"obsolete-settings", old_names, "Whatever it was meant to do is not done.", NULL},
-    {"harmful-settings", harm,
+    {"harmful-settings", judge_harm,
      "Such a setting is for finding a fault or working round one. Left in, it costs speed or "
      "stability.",
      NULL},

@@ -7,7 +7,7 @@ enum {
     ENOUGH_FILES = 4096,
 };
 
-static void probes(const struct tutti_case *c, json_t *f)
+static void judge_probes(const struct tutti_case *c, json_t *f)
 {
     for (TUTTI_EACH(probe, c->facts, "probes")) {
         const char *name = tutti_str(probe, "name"), *trouble = tutti_str(probe, "trouble");
@@ -25,7 +25,7 @@ static void probes(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void identity(const struct tutti_case *c, json_t *f)
+static void judge_identity(const struct tutti_case *c, json_t *f)
 {
     const json_t *s = tutti_get(c->facts, "system");
     const char *container = tutti_str(s, "container"), *name = tutti_str(s, "distribution");
@@ -43,7 +43,7 @@ static void identity(const struct tutti_case *c, json_t *f)
                     : "2: the GPU driver is Windows', so install none in Linux");
 }
 
-static void glibc(const struct tutti_case *c, json_t *f)
+static void judge_glibc(const struct tutti_case *c, json_t *f)
 {
     const char *version = tutti_str(c->facts, "system.glibc");
     if (!*version)
@@ -77,7 +77,7 @@ static void shared_memory(const struct tutti_case *c, json_t *f)
         tutti_fix(f, "docker run --shm-size=1g --ulimit memlock=-1 ...");
 }
 
-static void memlock(const struct tutti_case *c, json_t *f)
+static void judge_memlock(const struct tutti_case *c, json_t *f)
 {
     long long limit = tutti_int(c->facts, "system.memlock");
     if (limit < 0)
@@ -102,7 +102,7 @@ static void open_files(const struct tutti_case *c, json_t *f)
                    "a process may open %lld files", limit);
 }
 
-static void devices(const struct tutti_case *c, json_t *f)
+static void judge_devices(const struct tutti_case *c, json_t *f)
 {
     long long count = tutti_len(c->facts, "system.devices");
     tutti_note(f, count ? TUTTI_PASS : TUTTI_SKIP, "%s",
@@ -122,16 +122,18 @@ static void devices(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_system_checks[] = {
-    {"probes", probes, "What that probe would have told is unknown, and its checks were skipped.",
+    {"probes", judge_probes,
+     "What that probe would have told is unknown, and its checks were skipped.",
      "tutti doctor --timeout 120    # if the machine or a network file system is only slow"},
-    {"system", identity, "CUDA needs WSL 2.", "wsl --set-version DISTRIBUTION 2    # in Windows"},
-    {"glibc", glibc, "NVIDIA's libraries need glibc 2.17 or later, and won't load.",
+    {"system", judge_identity, "CUDA needs WSL 2.",
+     "wsl --set-version DISTRIBUTION 2    # in Windows"},
+    {"glibc", judge_glibc, "NVIDIA's libraries need glibc 2.17 or later, and won't load.",
      "Run in a container with a newer distribution. Don't replace the system's glibc."},
     {"shared-memory", shared_memory,
      "NCCL puts buffers between GPUs there, unless it can use cuMem host memory. When it fills up, "
      "set-up fails or a rank dies of a bus error.",
      "sudo mount -o remount,size=8g /dev/shm"},
-    {"memlock", memlock,
+    {"memlock", judge_memlock,
      "RDMA locks every buffer that it registers, so ibv_reg_mr or ibv_create_qp will fail.",
      "echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/rdma.conf    # then log in "
      "again\n"
@@ -141,7 +143,7 @@ const struct tutti_check tutti_system_checks[] = {
      "out.",
      "echo '* - nofile 131072' | sudo tee /etc/security/limits.d/nofile.conf    # then log in "
      "again"},
-    {"device-files", devices, "Without the device file, CUDA or the verbs library finds no device.",
-     NULL},
+    {"device-files", judge_devices,
+     "Without the device file, CUDA or the verbs library finds no device.", NULL},
     {0},
 };

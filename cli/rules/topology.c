@@ -3,7 +3,7 @@
 
 #include "rules/checks.h"
 
-static bool alike(const json_t *a, const json_t *b)
+static bool links_are_alike(const json_t *a, const json_t *b)
 {
     return tutti_is(a, "model", tutti_str(b, "model"));
 }
@@ -71,7 +71,7 @@ static void note_nvlinks(const json_t *topology, json_t **gpus, const long long 
     const json_t *gpu = gpus[self];
     size_t best = self, count = 0, peers = nvlink_peers(topology, gpu);
     for (; gpus[count]; count++)
-        if (alike(gpu, gpus[count]) && sums[count] > sums[best])
+        if (links_are_alike(gpu, gpus[count]) && sums[count] > sums[best])
             best = count;
     if (best != self)
         note_fewer(topology, gpu, gpus[best], !sums[self], f);
@@ -89,7 +89,7 @@ static void note_nvlinks(const json_t *topology, json_t **gpus, const long long 
         tutti_note(f, TUTTI_PASS, "no NVLink, as is normal for PCIe cards");
 }
 
-static void nvlink(const struct tutti_case *c, json_t *f)
+static void judge_nvlink(const struct tutti_case *c, json_t *f)
 {
     json_t **gpus = tutti_items(c->topology, "gpus");
     long long sums[TUTTI_MOST_DEVICES] = {0};
@@ -119,7 +119,7 @@ static long long full_width(const json_t *topology, const json_t *device)
     for (TUTTI_EACH(other,
                     full > 0 || !tutti_starts(tutti_str(device, "name"), "GPU") ? NULL : topology,
                     "gpus"))
-        if (alike(device, other) && tutti_int(other, "link.width") > full)
+        if (links_are_alike(device, other) && tutti_int(other, "link.width") > full)
             full = tutti_int(other, "link.width");
     return full;
 }
@@ -150,7 +150,7 @@ static void pcie_width(const struct tutti_case *c, json_t *f)
     }
 }
 
-static void overview(const struct tutti_case *c, json_t *f)
+static void judge_overview(const struct tutti_case *c, json_t *f)
 {
     const json_t *t = c->topology;
     const char *parts = tutti_text("%s, %s", tutti_plural(tutti_len(t, "gpus"), "GPU"),
@@ -224,7 +224,7 @@ static void nccl_file(const struct tutti_case *c, json_t *f)
 }
 
 const struct tutti_check tutti_link_checks[] = {
-    {"nvlink", nvlink,
+    {"nvlink", judge_nvlink,
      "A collective goes at the pace of its slowest GPU, and PCIe is several times slower than "
      "NVLink.",
      "nvidia-smi nvlink --status; sudo dmesg | grep -E 'Xid|SXid'\nReset the GPUs or reboot. If "
@@ -238,7 +238,7 @@ const struct tutti_check tutti_link_checks[] = {
 };
 
 const struct tutti_check tutti_placement_checks[] = {
-    {"topology", overview, NULL, NULL},
+    {"topology", judge_overview, NULL, NULL},
     {"topo-file", nccl_file,
      "With this as its NCCL_TOPO_FILE, NCCL fails at init with an internal error.",
      "Mend the file or update the package that ships it, or unset NCCL_TOPO_FILE."},

@@ -33,7 +33,7 @@ const char *tutti_cuda_lacks(const char *cuda, const char *capability);
 /* Why NVIDIA's builds of that NCCL have no code for that compute capability, or NULL. */
 const char *tutti_nccl_lacks(const char *version, const char *capability);
 
-/* The same for NVSHMEM as built with that CUDA. */
+/* Why NVSHMEM, built with that CUDA, can't run on that compute capability, or NULL. */
 const char *tutti_nvshmem_lacks(const char *version, const char *cuda, const char *capability);
 
 /* Why NVIDIA's release, built with that CUDA, can't run on that compute capability, or NULL. */

@@ -36,7 +36,8 @@ void run_list_children(struct run_pids *children)
     DIR *proc = opendir("/proc");
     if (!proc)
         return;
-    for (struct dirent *entry; children->count < RUN_MOST_PIDS && (entry = readdir(proc));) {
+    struct dirent *entry;
+    while (children->count < RUN_MOST_PIDS && (entry = readdir(proc))) {
         pid_t pid = strtol(entry->d_name, NULL, 10);
         if (pid > 0 && !waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT))
             children->pids[children->count++] = pid;
@@ -44,7 +45,7 @@ void run_list_children(struct run_pids *children)
     closedir(proc);
 }
 
-static bool holds(const struct run_pids *list, pid_t pid)
+static bool child_holds(const struct run_pids *list, pid_t pid)
 {
     for (int i = 0; list && i < list->count; i++)
         if (list->pids[i] == pid)
@@ -71,10 +72,10 @@ bool run_children_wait(const struct run_pids *spared, int signal, int64_t deadli
         /* One that ends from here on is still listed, so its orphans are not missed. */
         run_list_children(&children);
         for (int i = 0; i < children.count; i++) {
-            if (holds(spared, children.pids[i]))
+            if (child_holds(spared, children.pids[i]))
                 continue;
             remain = true;
-            if (signal && !holds(&signalled, children.pids[i]))
+            if (signal && !child_holds(&signalled, children.pids[i]))
                 kill(children.pids[i], signal);
         }
         if (!remain || tutti_now() >= deadline)

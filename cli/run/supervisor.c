@@ -119,7 +119,7 @@ static tutti_status start_rank(struct supervisor *supervisor, int rank, tutti_er
     return status;
 }
 
-static tutti_status start(struct supervisor *supervisor, tutti_error *err)
+static tutti_status supervisor_start(struct supervisor *supervisor, tutti_error *err)
 {
     struct run_job *job = supervisor->job;
     sigset_t child;
@@ -146,7 +146,7 @@ static tutti_status start(struct supervisor *supervisor, tutti_error *err)
 
 /* ---- Watching ---- */
 
-static bool interrupts(int signal)
+static bool supervisor_interrupts(int signal)
 {
     return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
 }
@@ -159,7 +159,7 @@ static void read_notices(struct supervisor *supervisor, bool just_started)
     while ((got = read(supervisor->notices, &notice, sizeof(notice))) > 0) {
         if (!notice.from_terminal || just_started || supervisor->job->use_mps)
             pass_on(supervisor, notice.signal);
-        if (interrupts(notice.signal) && supervisor->interruptions++)
+        if (supervisor_interrupts(notice.signal) && supervisor->interruptions++)
             stop_ranks(supervisor);
     }
     if (!got) {
@@ -172,7 +172,7 @@ static void read_notices(struct supervisor *supervisor, bool just_started)
 static bool was_expected(struct supervisor *supervisor, int end)
 {
     if (!supervisor->stopping && !supervisor->interruptions &&
-        interrupts(tutti_process_exit_status(end) - 128)) {
+        supervisor_interrupts(tutti_process_exit_status(end) - 128)) {
         poll(&(struct pollfd){.fd = supervisor->notices, .events = POLLIN}, 1,
              NOTICE_TIME / TUTTI_MS);
         read_notices(supervisor, false);
@@ -208,7 +208,7 @@ static void rank_ended(struct supervisor *supervisor, int rank, int end)
         report_failure(supervisor, rank, end);
 }
 
-static void reap(struct supervisor *supervisor)
+static void supervisor_reap(struct supervisor *supervisor)
 {
     struct signalfd_siginfo event;
     int end;
@@ -239,10 +239,14 @@ static int64_t watch_driver(struct supervisor *supervisor)
     return 0;
 }
 
-static void watch(struct supervisor *supervisor)
+static void supervisor_watch(struct supervisor *supervisor)
 {
     read_notices(supervisor, true);
-    for (int64_t left; supervisor->running && (left = supervisor->kill_time - tutti_now()) > 0;) {
+    while (supervisor->running) {
+        int64_t left = supervisor->kill_time - tutti_now();
+        if (left <= 0)
+            return;
+
         struct pollfd events[] = {{.fd = supervisor->notices, .events = POLLIN},
                                   {.fd = supervisor->child_events, .events = POLLIN}};
         int64_t sleep = watch_driver(supervisor);
@@ -250,7 +254,7 @@ static void watch(struct supervisor *supervisor)
             sleep = left;
         poll(events, 2, sleep == TUTTI_NO_DEADLINE ? -1 : (int)(sleep / TUTTI_MS) + 1);
         read_notices(supervisor, false);
-        reap(supervisor);
+        supervisor_reap(supervisor);
     }
 }
 
@@ -301,12 +305,12 @@ int run_supervise(struct run_job *job, int notices)
 {
     struct supervisor supervisor = {.job = job, .notices = notices, .kill_time = TUTTI_NO_DEADLINE};
     tutti_error err;
-    if (start(&supervisor, &err)) {
+    if (supervisor_start(&supervisor, &err)) {
         tutti_say("%s", err.text);
         supervisor.status = TUTTI_EXIT_USAGE;
         stop_ranks(&supervisor);
     }
-    watch(&supervisor);
+    supervisor_watch(&supervisor);
     clear_up(&supervisor);
     return supervisor.status;
 }

@@ -13,7 +13,7 @@ enum {
     CAPACITY_UNIT = 2 << 20,
 };
 
-/* The same for all, so it goes by the card that has least for each of its GPUs. */
+/* All GPUs get one size, so it goes by the card that has least for each of its GPUs. */
 static uint64_t layout_equal_share(const struct virtual_layout *layout, const struct run_gpus *gpus)
 {
     uint64_t share = UINT64_MAX;

@@ -7,7 +7,7 @@ static bool on_bus(const json_t *facts, const char *kind)
     return tutti_find(tutti_get(facts, "pci.devices"), "kind", kind);
 }
 
-static void rdma(const json_t *facts, const struct tutti_set *set, json_t *f)
+static void advise_on_rdma(const json_t *facts, const struct tutti_set *set, json_t *f)
 {
     const char *vendor = tutti_str(facts, "rdma.stack.version");
     if (!tutti_has_rdma_adapter(facts))
@@ -27,7 +27,7 @@ static void rdma(const json_t *facts, const struct tutti_set *set, json_t *f)
     }
 }
 
-static void driver(const json_t *facts, const struct tutti_set *set, json_t *f)
+static void advise_on_driver(const json_t *facts, const struct tutti_set *set, json_t *f)
 {
     const char *version = tutti_driver_version(facts), *cuda = set->cuda->version;
     const char *own = tutti_cuda_own_driver(cuda);
@@ -48,7 +48,7 @@ static void driver(const json_t *facts, const struct tutti_set *set, json_t *f)
     }
 }
 
-static void gpudirect(const json_t *facts, const struct tutti_set *set, json_t *f)
+static void advise_on_gpudirect(const json_t *facts, const struct tutti_set *set, json_t *f)
 {
     (void)set;
     if (!tutti_has_rdma_adapter(facts) || !*tutti_driver_version(facts) ||
@@ -70,8 +70,8 @@ static void fabric_manager(const json_t *facts, const struct tutti_set *set, jso
 
 /* Whether that method has the set's libraries with that CUDA. If not, `*other` is the nearest set.
  */
-static bool offers(const json_t *facts, const struct tutti_set *set, enum tutti_method method,
-                   const char *cuda, struct tutti_set *other)
+static bool advice_offers(const json_t *facts, const struct tutti_set *set,
+                          enum tutti_method method, const char *cuda, struct tutti_set *other)
 {
     struct tutti_wish wish = {.method = method, .cuda = cuda};
     json_t *unheard = json_array();
@@ -88,18 +88,18 @@ static const char *flags_for_nvcc(const json_t *facts, const struct tutti_set *s
 {
     const char *cuda = set->cuda->version;
     struct tutti_set other;
-    if (offers(facts, set, TUTTI_CONDA, cuda, &other))
+    if (advice_offers(facts, set, TUTTI_CONDA, cuda, &other))
         return "--method conda";
     const char *nearest = other.cuda ? other.cuda->version : NULL;
     for (enum tutti_method method = TUTTI_APT; method <= TUTTI_DNF; method++)
-        if (offers(facts, set, method, cuda, &other))
+        if (advice_offers(facts, set, method, cuda, &other))
             return tutti_text("--method %s", tutti_method_names[method]);
-    if (nearest && offers(facts, set, TUTTI_CONDA, nearest, &other))
+    if (nearest && advice_offers(facts, set, TUTTI_CONDA, nearest, &other))
         return tutti_text("--method conda --cuda %s", nearest);
     return NULL;
 }
 
-static void compiler(const json_t *facts, const struct tutti_set *set, json_t *f)
+static void advise_on_compiler(const json_t *facts, const struct tutti_set *set, json_t *f)
 {
     if (set->toolkit) {
         tutti_note(f, TUTTI_INFO, "CUDA %s is at %s already, and is used", set->cuda->version,
@@ -118,7 +118,7 @@ static void compiler(const json_t *facts, const struct tutti_set *set, json_t *f
     }
 }
 
-static void framework(const json_t *facts, const struct tutti_set *set, json_t *f)
+static void advise_on_framework(const json_t *facts, const struct tutti_set *set, json_t *f)
 {
     const json_t *program = tutti_framework(facts), *python = tutti_get(facts, "programs.python");
     (void)set;
@@ -130,7 +130,7 @@ static void framework(const json_t *facts, const struct tutti_set *set, json_t *
                    tutti_yes(python, "runs") ? "has no framework built for CUDA" : "does not run");
 }
 
-static void libraries(const json_t *facts, const struct tutti_set *set, json_t *f)
+static void advise_on_libraries(const json_t *facts, const struct tutti_set *set, json_t *f)
 {
     enum tutti_source own = tutti_source_of[set->method];
     (void)facts;
@@ -154,10 +154,10 @@ void tutti_advise(const json_t *facts, const struct tutti_set *set, json_t *find
         const char *id;
         void (*advise)(const json_t *facts, const struct tutti_set *set, json_t *finding);
     } topics[] = {
-        {"rdma-stack", rdma},     {"driver", driver},
-        {"gpudirect", gpudirect}, {"fabric-manager", fabric_manager},
-        {"nvcc", compiler},       {"framework", framework},
-        {"libraries", libraries},
+        {"rdma-stack", advise_on_rdma},     {"driver", advise_on_driver},
+        {"gpudirect", advise_on_gpudirect}, {"fabric-manager", fabric_manager},
+        {"nvcc", advise_on_compiler},       {"framework", advise_on_framework},
+        {"libraries", advise_on_libraries},
     };
     for (size_t i = 0; i < TUTTI_COUNT(topics); i++) {
         json_t *finding = tutti_finding_new(findings, tutti_text("setup-%s", topics[i].id));

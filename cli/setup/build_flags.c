@@ -12,14 +12,14 @@ struct line {
     json_t *finding;
 };
 
-static void add(json_t *list, const char *word)
+static void line_add(json_t *list, const char *word)
 {
     json_array_append_new(list, json_string(tutti_utf8(word)));
 }
 
 /* A run path is split at colons and expands $. nvcc also splits its arguments at commas, and puts
  * them into a shell's command with little quoting. */
-static const char *checked(const struct line *line, const char *folder)
+static const char *line_checked(const struct line *line, const char *folder)
 {
     const char *odd = tutti_match(folder, line->nvcc ? "[^\\w@%+=./ \\x80-\\xff-]" : "[:$]");
     if (!odd && tutti_same(folder, tutti_inert(folder)))
@@ -33,7 +33,7 @@ static const char *checked(const struct line *line, const char *folder)
 
 static void add_include(const struct line *line, const char *folder)
 {
-    tutti_add_str(line->cflags, tutti_text("-I%s", checked(line, folder)));
+    tutti_add_str(line->cflags, tutti_text("-I%s", line_checked(line, folder)));
 }
 
 /* Wheels have only the versioned file. */
@@ -47,8 +47,8 @@ static const char *link_word(const char *folder, const char *stem)
 
 static void add_library(const struct line *line, const char *folder, const char *stem)
 {
-    tutti_add_str(line->libs, tutti_text("-L%s", checked(line, folder)));
-    add(line->libs, link_word(folder, stem));
+    tutti_add_str(line->libs, tutti_text("-L%s", line_checked(line, folder)));
+    line_add(line->libs, link_word(folder, stem));
 }
 
 /* -Xlinker, which gcc and nvcc both know. nvcc's shell would split the folder at a space. */
@@ -62,8 +62,8 @@ static void add_run_path(const struct line *line, const char *folder)
     for (TUTTI_WORDS(option, TUTTI_LIST("--disable-new-dtags", word))) {
         if (tutti_find(line->libs, "", option))
             continue;
-        add(line->libs, "-Xlinker");
-        add(line->libs, option);
+        line_add(line->libs, "-Xlinker");
+        line_add(line->libs, option);
     }
 }
 
@@ -73,7 +73,7 @@ static void add_install(const struct line *line, const struct tutti_install *ins
     add_include(line, install->include);
     add_library(line, install->lib, archive_only ? "nvshmem" : install->family->stem);
     if (install->family == &tutti_nvshmem_family && !archive_only)
-        add(line->libs, "-lnvshmem_device");
+        line_add(line->libs, "-lnvshmem_device");
     add_run_path(line, install->lib);
 }
 
@@ -98,16 +98,17 @@ static void add_shared_runtime(const struct line *line, const struct tutti_toolk
     if (!*tutti_glob(toolkit->lib, "libcudart.so{,.*}"))
         return;
     if (tutti_exists(toolkit->lib, "libcudart.so")) {
-        add(line->libs, "-cudart=shared");
+        line_add(line->libs, "-cudart=shared");
     } else {
         if (!tutti_exists(toolkit->lib, "libcudart_static.a"))
-            add(line->libs, "-cudart=none");
+            line_add(line->libs, "-cudart=none");
         add_library(line, toolkit->lib, "cudart");
     }
     add_run_path(line, toolkit->lib);
 }
 
-/* Both steps need these: the link of relocatable device code is nvcc's too. */
+/* Compiling and linking both need these flags: the link of relocatable device code is nvcc's too.
+ */
 static void add_device_code(const struct line *line, const json_t *targets, bool relocatable)
 {
     const json_t *only = json_array_size(targets) == 1 ? json_array_get(targets, 0) : NULL;
@@ -115,9 +116,9 @@ static void add_device_code(const struct line *line, const json_t *targets, bool
     json_t *lists[] = {line->cflags, line->libs};
     for (size_t i = 0; i < TUTTI_COUNT(lists); i++) {
         if (relocatable)
-            add(lists[i], "-rdc=true");
+            line_add(lists[i], "-rdc=true");
         for (TUTTI_WORDS(word, only ? one : tutti_targets_gencode(targets)))
-            add(lists[i], word);
+            line_add(lists[i], word);
     }
 }
 
@@ -152,7 +153,8 @@ static bool is_for_nvcc(const struct tutti_build *build, const struct tutti_inst
            (install->family == &tutti_nvshmem_family && (nvcc || install->maker == TUTTI_NVIDIA));
 }
 
-static void describe(const struct tutti_install *install, const struct line *line, json_t *report)
+static void line_describe(const struct tutti_install *install, const struct line *line,
+                          json_t *report)
 {
     tutti_put_str(report, "lib", tutti_maker_names[install->maker]);
     tutti_put_str(report, "version", install->version);
@@ -193,7 +195,7 @@ void tutti_build_flags(const struct tutti_build *build, const struct tutti_famil
     tutti_note(finding, TUTTI_PASS, "%s %s at %s", family->name, install.version, install.path);
     tutti_put_str(report, "nvcc", toolkit.nvcc);
     if (tutti_finding_verdict(finding) != TUTTI_FAIL)
-        describe(&install, &line, report);
+        line_describe(&install, &line, report);
     json_decref(line.cflags);
     json_decref(line.libs);
 }

@@ -50,7 +50,7 @@ static void put_library(const struct tutti_build *build, const struct tutti_fami
     }
 }
 
-static const char *extend(const char *list, const char *separator, const char *item)
+static const char *variable_extend(const char *list, const char *separator, const char *item)
 {
     return *list ? tutti_text("%s%s%s", list, separator, item) : item;
 }
@@ -59,10 +59,10 @@ static void put_targets(const json_t *targets, json_t *variables)
 {
     const char *gencode = "", *cmake = "", *torch = "";
     for (TUTTI_WORDS(word, tutti_targets_gencode(targets)))
-        gencode = extend(gencode, " ", word);
+        gencode = variable_extend(gencode, " ", word);
     for (TUTTI_EACH(target, targets, "")) {
-        cmake = extend(cmake, ";", tutti_target_number(target));
-        torch = extend(torch, ";", tutti_str(target, ""));
+        cmake = variable_extend(cmake, ";", tutti_target_number(target));
+        torch = variable_extend(torch, ";", tutti_str(target, ""));
     }
     tutti_put_str(variables, "NVCC_GENCODE", gencode);
     tutti_put_str(variables, "CUDAARCHS", cmake);

@@ -81,7 +81,8 @@ static bool find_ours(const struct tutti_family *family, struct tutti_install *o
 }
 
 /* Why nothing can be built against that copy, or NULL. */
-static const char *flaw(const json_t *facts, const struct tutti_family *family, const json_t *copy)
+static const char *install_flaw(const json_t *facts, const struct tutti_family *family,
+                                const json_t *copy)
 {
     const char *cuda = tutti_version_cut(tutti_str(copy, "cuda"), 1);
     const char *toolkit = tutti_toolkit_in_use(facts).version;
@@ -97,7 +98,8 @@ static const char *flaw(const json_t *facts, const struct tutti_family *family, 
 }
 
 /* Higher is better. Each bit outweighs all that come after it. */
-static unsigned merit(const json_t *facts, const struct tutti_family *family, const json_t *copy)
+static unsigned install_merit(const json_t *facts, const struct tutti_family *family,
+                              const json_t *copy)
 {
     struct tutti_toolkit toolkit = tutti_toolkit_in_use(facts);
     const char *cuda = tutti_str(copy, "cuda"), *path = tutti_str(copy, "path");
@@ -124,9 +126,9 @@ static const json_t *best_copy(const json_t *facts, const struct tutti_family *f
     const json_t *best = NULL;
     unsigned most = 0;
     for (TUTTI_EACH(copy, copies, "")) {
-        if (tutti_yes(copy, "tutti") || flaw(facts, family, copy))
+        if (tutti_yes(copy, "tutti") || install_flaw(facts, family, copy))
             continue;
-        unsigned own = merit(facts, family, copy);
+        unsigned own = install_merit(facts, family, copy);
         bool newer =
             tutti_version_compare(tutti_str(copy, "version"), tutti_str(best, "version")) > 0;
         if (!best || own > most || (own == most && newer)) {
@@ -137,7 +139,7 @@ static const json_t *best_copy(const json_t *facts, const struct tutti_family *f
     return best;
 }
 
-static struct tutti_install describe(const struct tutti_family *family, const json_t *copy)
+static struct tutti_install install_describe(const struct tutti_family *family, const json_t *copy)
 {
     const char *path = tutti_str(copy, "path"), *include = tutti_str(copy, "include");
     return (struct tutti_install){
@@ -150,9 +152,9 @@ static struct tutti_install describe(const struct tutti_family *family, const js
 static bool take_home(const json_t *facts, const struct tutti_family *family, const json_t *home,
                       const json_t *copy, struct tutti_install *out, json_t *finding)
 {
-    const char *trouble = copy ? flaw(facts, family, copy) : NULL;
+    const char *trouble = copy ? install_flaw(facts, family, copy) : NULL;
     if (copy && !trouble) {
-        *out = describe(family, copy);
+        *out = install_describe(family, copy);
         out->home = tutti_real_path(tutti_str(home, "path"));
         /* Where the home is made of links, it may have the names that a linker wants. */
         if (tutti_exists(out->home, tutti_text("lib/lib%s.so", family->stem)))
@@ -174,7 +176,7 @@ static void note_none(const json_t *facts, const struct tutti_family *family, co
     for (TUTTI_EACH(copy, copies, ""))
         if (!tutti_yes(copy, "tutti"))
             tutti_cite(finding, "%s %s", tutti_copy_text(family->name, copy),
-                       flaw(facts, family, copy));
+                       install_flaw(facts, family, copy));
     if (verdict == TUTTI_FAIL)
         tutti_fix(finding, "Set %s_HOME, let `tutti setup` install one, or use --lib tutti.",
                   family->name);
@@ -191,7 +193,7 @@ bool tutti_install_find(const json_t *facts, const struct tutti_family *family,
     if (home && !tutti_yes(copy, "tutti"))
         return take_home(facts, family, home, copy, out, finding);
     if ((copy = best_copy(facts, family, copies))) {
-        *out = describe(family, copy);
+        *out = install_describe(family, copy);
         return true;
     }
     note_none(facts, family, copies, maker == TUTTI_NVIDIA ? TUTTI_FAIL : TUTTI_INFO, finding);

@@ -20,15 +20,19 @@ static const char *const rdma_packages[TUTTI_METHODS] = {
     [TUTTI_DNF] = "rdma-core libibverbs libibverbs-utils",
 };
 
-static const char *fill(const char *form, const struct tutti_pick *pick)
+static const char *package_fill(const char *form, const struct tutti_pick *pick)
 {
     const char *at = strchr(form, '@');
     if (!at)
         return form;
-    const char *value = at[1] == 'V'   ? pick->version
-                        : at[1] == 'C' ? pick->cuda
-                                       : tutti_version_cut(pick->cuda, 1);
-    return tutti_text("%.*s%s%s", (int)(at - form), form, value, fill(at + 2, pick));
+    const char *value;
+    if (at[1] == 'V')
+        value = pick->version;
+    else if (at[1] == 'C')
+        value = pick->cuda;
+    else
+        value = tutti_version_cut(pick->cuda, 1);
+    return tutti_text("%.*s%s%s", (int)(at - form), form, value, package_fill(at + 2, pick));
 }
 
 static const char *toolkit_wheels(const struct tutti_set *set)
@@ -71,7 +75,7 @@ const char *tutti_packages(const struct tutti_set *set, enum tutti_method manage
     for (int i = 0; i < TUTTI_FAMILIES; i++) {
         const struct tutti_pick *pick = &set->libraries[i];
         if (pick->version && pick->source == tutti_source_of[manager])
-            list = tutti_text("%s %s", list, fill(library_packages[manager][i], pick));
+            list = tutti_text("%s %s", list, package_fill(library_packages[manager][i], pick));
     }
     return tutti_trim(list);
 }

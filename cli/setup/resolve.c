@@ -28,7 +28,7 @@ struct cost {
     double terms[COST_TERMS];
 };
 
-static bool cheaper(struct cost a, struct cost b)
+static bool pick_is_cheaper(struct cost a, struct cost b)
 {
     for (int i = 0; i < COST_TERMS; i++)
         if (a.terms[i] != b.terms[i])
@@ -36,7 +36,7 @@ static bool cheaper(struct cost a, struct cost b)
     return false;
 }
 
-static double rank(const char *version)
+static double resolve_rank(const char *version)
 {
     double sum = 0, weight = 1e6;
     for (TUTTI_WORDS(field, tutti_split(version, "."))) {
@@ -46,22 +46,22 @@ static double rank(const char *version)
     return sum;
 }
 
-static double distance(const char *a, const char *b)
+static double resolve_distance(const char *a, const char *b)
 {
-    return fabs(rank(a) - rank(b));
+    return fabs(resolve_rank(a) - resolve_rank(b));
 }
 
-static bool older(const char *a, const char *b)
+static bool version_is_older(const char *a, const char *b)
 {
     return tutti_version_compare(a, b) < 0;
 }
 
-static const char *major(const char *version)
+static const char *version_major(const char *version)
 {
     return tutti_version_cut(version, 1);
 }
 
-static bool matches(const char *version, const char *pin)
+static bool resolve_matches(const char *version, const char *pin)
 {
     return !pin || tutti_same(version, pin) || tutti_starts(version, tutti_text("%s.", pin));
 }
@@ -97,31 +97,31 @@ static const char *toolkit_trouble(const struct search *s, const struct tutti_se
     const char *cuda = set->cuda->version, *built = framework_cuda(s->framework), *reason;
     if (!tutti_driver_runs(s->facts, cuda))
         return tutti_text("driver %s is too old for CUDA %s, which needs %s",
-                          tutti_driver_version(s->facts), major(cuda),
+                          tutti_driver_version(s->facts), version_major(cuda),
                           tutti_cuda_driver_floor(cuda));
     for (TUTTI_EACH(gpu, s->facts, "nvml.gpus"))
         if ((reason = tutti_cuda_lacks(cuda, tutti_str(gpu, "capability"))))
             return tutti_text("%s (%s)", reason, tutti_str(gpu, "model"));
-    if (built && !tutti_same(major(built), major(cuda)))
+    if (built && !tutti_same(version_major(built), version_major(cuda)))
         return tutti_text("%s was built with CUDA %s, not %s", framework_text(s->framework), built,
-                          major(cuda));
+                          version_major(cuda));
     if (set->method == TUTTI_CONDA && !set->cuda->conda)
         return tutti_text("we know of no nvcc %s on conda-forge", cuda);
-    if (set->distribution && older(cuda, set->distribution->first_cuda))
+    if (set->distribution && version_is_older(cuda, set->distribution->first_cuda))
         return tutti_text("NVIDIA's repository for %s starts at CUDA %s",
                           set->distribution->repository, set->distribution->first_cuda);
     return NULL;
 }
 
-static bool offered(const struct tutti_set *set, const struct tutti_library_releases *row)
+static bool resolve_offered(const struct tutti_set *set, const struct tutti_library_releases *row)
 {
-    if (!tutti_same(major(row->cuda), major(set->cuda->version)))
+    if (!tutti_same(version_major(row->cuda), version_major(set->cuda->version)))
         return false;
     if (row->source != tutti_source_of[set->method])
         return row->source == TUTTI_PYPI; /* every method falls back on wheels */
-    return !set->distribution ||
-           (set->distribution->has_libraries &&
-            (!strchr(row->cuda, '.') || !older(row->cuda, set->distribution->first_cuda)));
+    return !set->distribution || (set->distribution->has_libraries &&
+                                  (!strchr(row->cuda, '.') ||
+                                   !version_is_older(row->cuda, set->distribution->first_cuda)));
 }
 
 static const char *library_trouble(const struct search *s, const struct tutti_library_releases *row,
@@ -135,10 +135,10 @@ static const char *library_trouble(const struct search *s, const struct tutti_li
             (reason = tutti_family_lacks(row->family, version, row->cuda, capability)))
             return tutti_text("%s (%s)", reason, tutti_str(gpu, "model"));
     }
-    if (wanted && older(version, wanted))
+    if (wanted && version_is_older(version, wanted))
         return tutti_text("%s needs %s %s or later, not %s", framework_text(s->framework), name,
                           wanted, version);
-    if (*glibc && older(glibc, row->glibc))
+    if (*glibc && version_is_older(glibc, row->glibc))
         return tutti_text("%s %s needs glibc %s, and this system has %s", name, version, row->glibc,
                           glibc);
     return NULL;
@@ -152,17 +152,17 @@ struct hunt {
     struct cost least;
 };
 
-static void consider(const struct search *s, const struct tutti_library_releases *row,
-                     const char *version, bool unlisted, struct hunt *hunt)
+static void resolve_consider(const struct search *s, const struct tutti_library_releases *row,
+                             const char *version, bool unlisted, struct hunt *hunt)
 {
-    if (!matches(version, hunt->pin))
+    if (!resolve_matches(version, hunt->pin))
         return;
     const char *trouble = library_trouble(s, row, version);
-    struct cost cost = {{hunt->target ? distance(version, hunt->target) : 0,
-                         row->source != tutti_source_of[s->wish->method], -rank(version)}};
+    struct cost cost = {{hunt->target ? resolve_distance(version, hunt->target) : 0,
+                         row->source != tutti_source_of[s->wish->method], -resolve_rank(version)}};
     if (trouble && !hunt->best.version && !hunt->best.why_not)
         hunt->best.why_not = trouble;
-    if (trouble || (hunt->best.version && !cheaper(cost, hunt->least)))
+    if (trouble || (hunt->best.version && !pick_is_cheaper(cost, hunt->least)))
         return;
     hunt->best = (struct tutti_pick){version, NULL, row->source, row->cuda, unlisted};
     hunt->least = cost;
@@ -170,15 +170,15 @@ static void consider(const struct search *s, const struct tutti_library_releases
 
 /* A release after our tables is unknown, not wrong. It is taken to be a wheel like the newest, for
  * those CUDA versions that the newest has. The first row of a family holds that one. */
-static bool follows(const struct tutti_library_releases *row, const char *version)
+static bool resolve_follows(const struct tutti_library_releases *row, const char *version)
 {
     const struct tutti_library_releases *first = tutti_library_releases;
     while (first->family != row->family)
         first++;
     const char *newest = *tutti_split(first->versions, " ");
     return row->source == TUTTI_PYPI && tutti_starts(row->versions, newest) &&
-           tutti_match(version, "^\\d+\\.\\d+\\.\\d+$") && older(newest, version) &&
-           tutti_same(major(newest), major(version));
+           tutti_match(version, "^\\d+\\.\\d+\\.\\d+$") && version_is_older(newest, version) &&
+           tutti_same(version_major(newest), version_major(version));
 }
 
 static struct tutti_pick pick_library(const struct search *s, const struct tutti_set *set, int i)
@@ -187,20 +187,23 @@ static struct tutti_pick pick_library(const struct search *s, const struct tutti
     const char *pin = s->wish->libraries[i], *wanted = framework_wants(s, family);
     bool loose = pin && s->loose & 1 << i;
     /* PyTorch pins one release. The others name the oldest that will do. */
-    bool exact = wanted && tutti_is(s->framework, "name", "PyTorch") && matches(wanted, pin);
-    struct hunt hunt = {.pin = loose ? NULL : pin, .target = loose ? pin : exact ? wanted : NULL};
+    bool exact =
+        wanted && tutti_is(s->framework, "name", "PyTorch") && resolve_matches(wanted, pin);
+    struct hunt hunt = {.pin = pin, .target = exact ? wanted : NULL};
+    if (loose)
+        hunt = (struct hunt){.target = pin};
     const char *asked = hunt.pin ? hunt.pin : wanted;
     for (const struct tutti_library_releases *row = tutti_library_releases; row->family; row++) {
-        if (row->family != family || !offered(set, row))
+        if (row->family != family || !resolve_offered(set, row))
             continue;
         for (TUTTI_WORDS(version, tutti_split(row->versions, " ")))
-            consider(s, row, version, false, &hunt);
-        if (follows(row, asked))
-            consider(s, row, asked, true, &hunt);
+            resolve_consider(s, row, version, false, &hunt);
+        if (resolve_follows(row, asked))
+            resolve_consider(s, row, asked, true, &hunt);
     }
     if (!hunt.best.version && !hunt.best.why_not)
         hunt.best.why_not = tutti_text("we know of no %s %s for CUDA %s", family->name,
-                                       pin ? pin : "at all", major(set->cuda->version));
+                                       pin ? pin : "at all", version_major(set->cuda->version));
     return hunt.best;
 }
 
@@ -222,7 +225,7 @@ static const char *libraries_trouble(const struct search *s, struct tutti_set *s
 bool tutti_set_has_nvcc(const struct tutti_set *set)
 {
     return set->method != TUTTI_PIP || set->toolkit ||
-           !older(set->cuda->version, TUTTI_FIRST_NVCC_WHEEL);
+           !version_is_older(set->cuda->version, TUTTI_FIRST_NVCC_WHEEL);
 }
 
 static const char *own_toolkit(const struct search *s, const struct tutti_set *set)
@@ -241,26 +244,28 @@ static struct cost cost_of(const struct search *s, const struct tutti_set *set)
     const char *own = tutti_cuda_own_driver(cuda), *built = framework_cuda(s->framework);
     /* With no driver yet, ask no more of it than the newest major version does. */
     driver = *driver ? driver : tutti_cuda_driver_floor(tutti_cuda_releases->version);
-    bool ahead = !own || older(driver, own);
+    bool ahead = !own || version_is_older(driver, own);
     double away = 0;
     for (int i = 0; i < TUTTI_FAMILIES; i++)
         if (s->loose & 1 << i && s->wish->libraries[i] && set->libraries[i].version)
-            away += distance(set->libraries[i].version, s->wish->libraries[i]);
+            away += resolve_distance(set->libraries[i].version, s->wish->libraries[i]);
+    double age_cost = ahead ? resolve_rank(cuda) : -resolve_rank(cuda);
     return (struct cost){{
         away,
-        built && !matches(cuda, built),
-        near ? distance(major(cuda), major(near)) : -rank(major(cuda)),
+        built && !resolve_matches(cuda, built),
+        near ? resolve_distance(version_major(cuda), version_major(near))
+             : -resolve_rank(version_major(cuda)),
         !tutti_set_has_nvcc(set),
         ahead,
-        near ? distance(cuda, near) : rank(cuda) * (ahead ? 1 : -1),
+        near ? resolve_distance(cuda, near) : age_cost,
     }};
 }
 
 /* Of each major version, the reason of the toolkit that came furthest. */
 static void note_reason(json_t *reasons, const char *cuda, const char *reason, bool further)
 {
-    if (further || !tutti_get(reasons, major(cuda)))
-        tutti_put_str(reasons, major(cuda), reason);
+    if (further || !tutti_get(reasons, version_major(cuda)))
+        tutti_put_str(reasons, version_major(cuda), reason);
 }
 
 /* `*best` comes with what does not depend on the toolkit. `reasons` may be NULL. */
@@ -269,7 +274,7 @@ static bool find_set(const struct search *s, struct tutti_set *best, json_t *rea
     const struct tutti_set blank = *best;
     struct cost least = {0};
     for (const struct tutti_cuda_release *cuda = tutti_cuda_releases; cuda->version; cuda++) {
-        if (!(s->loose & LOOSE_CUDA) && !matches(cuda->update, s->wish->cuda))
+        if (!(s->loose & LOOSE_CUDA) && !resolve_matches(cuda->update, s->wish->cuda))
             continue;
         struct tutti_set set = blank;
         set.cuda = cuda;
@@ -278,7 +283,7 @@ static bool find_set(const struct search *s, struct tutti_set *best, json_t *rea
         const char *reason = early ? early : libraries_trouble(s, &set);
         if (reason) {
             note_reason(reasons, cuda->version, reason, !early);
-        } else if (!best->cuda || cheaper(cost_of(s, &set), least)) {
+        } else if (!best->cuda || pick_is_cheaper(cost_of(s, &set), least)) {
             *best = set;
             least = cost_of(s, &set);
         }
@@ -314,7 +319,7 @@ static const char *pins_of(const struct tutti_set *set)
     return pins;
 }
 
-static void suggest(struct search *s, struct tutti_set *set, json_t *finding)
+static void resolve_suggest(struct search *s, struct tutti_set *set, json_t *finding)
 {
     const json_t *framework = s->framework;
     bool found = find_nearest(s, set);
@@ -329,7 +334,7 @@ static void suggest(struct search *s, struct tutti_set *set, json_t *finding)
     }
     if (framework && !s->framework)
         tutti_fix(finding, "Install a build of %s for CUDA %s, or leave out --python.",
-                  tutti_str(framework, "name"), major(set->cuda->version));
+                  tutti_str(framework, "name"), version_major(set->cuda->version));
     tutti_fix(finding, "%s    # the nearest set that works", pins_of(set));
 }
 
@@ -348,10 +353,12 @@ static const struct tutti_distribution *find_distribution(const json_t *system,
     /* Snapshots from before os-release's ids were recorded have only the long name. */
     const char *name = tutti_str(system, "distribution");
     bool has_id = tutti_get(system, "distribution_id");
-    const char *ids = has_id ? tutti_text("%s %s", tutti_str(system, "distribution_id"),
-                                          tutti_str(system, "distribution_like"))
-                      : tutti_match(name, "^(?:Red Hat|Rocky|Alma)") ? "rhel"
-                                                                     : name;
+    const char *ids = name;
+    if (has_id)
+        ids = tutti_text("%s %s", tutti_str(system, "distribution_id"),
+                         tutti_str(system, "distribution_like"));
+    else if (tutti_match(name, "^(?:Red Hat|Rocky|Alma)"))
+        ids = "rhel";
     const char *version =
         has_id ? tutti_str(system, "distribution_version") : tutti_match(name, "\\d+(?:\\.\\d+)?");
     for (const struct tutti_distribution *row = tutti_distributions; row->ids; row++)
@@ -405,7 +412,7 @@ bool tutti_resolve(const json_t *facts, const struct tutti_wish *wish, struct tu
     }
     json_decref(reasons);
     if (!found)
-        suggest(&s, out, finding);
+        resolve_suggest(&s, out, finding);
     return found;
 }
 

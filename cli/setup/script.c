@@ -77,7 +77,7 @@ static const char *prefix_word(const struct setup_plan *plan)
 }
 
 /* A shell and a Dockerfile read it alike. */
-static const char *assignment(const char *stack, const struct tutti_variable *v)
+static const char *script_assignment(const char *stack, const struct tutti_variable *v)
 {
     return tutti_text("%s=\"%s%s\"", v->name,
                       *v->folder == '/' ? v->folder : tutti_text("%s/%s", stack, v->folder),
@@ -92,7 +92,7 @@ static void write_settings(FILE *out, const struct setup_plan *plan)
             "tutti_stack=%s/%s\n",
             tutti_set_text(&plan->set), prefix_word(plan), stack_name(&plan->set));
     for (const struct tutti_variable *v = tutti_stack_variables(&plan->set); v->name; v++)
-        fprintf(out, "export %s\n", assignment("$tutti_stack", v));
+        fprintf(out, "export %s\n", script_assignment("$tutti_stack", v));
     fprintf(out, "unset tutti_stack\nEND\n}\n%s", setup_finish_sh);
 }
 
@@ -162,7 +162,7 @@ static void write_dockerfile(FILE *out, const struct setup_plan *plan)
     write_body(out, plan);
     fputs("PLAN\nENV NVIDIA_DRIVER_CAPABILITIES=compute,utility\n", out);
     for (const struct tutti_variable *v = tutti_stack_variables(&plan->set); v->name; v++)
-        fprintf(out, "ENV %s\n", assignment(stack, v));
+        fprintf(out, "ENV %s\n", script_assignment(stack, v));
 }
 
 const char *setup_plan_text(const struct setup_plan *plan)

@@ -50,7 +50,7 @@ bool smi_print_list(struct smi_request request)
     return true;
 }
 
-static const char *repeated(char letter, int count)
+static const char *overview_repeated(char letter, int count)
 {
     return memset(tutti_pool(count + 1), letter, count);
 }
@@ -59,8 +59,8 @@ static void rule_print(char edge, char letter, bool has_columns)
 {
     const char joint = has_columns ? '+' : letter;
 
-    printf("%c%s%c%s%c%s%c\n", edge, repeated(letter, LEFT), joint, repeated(letter, MIDDLE), joint,
-           repeated(letter, RIGHT), edge);
+    printf("%c%s%c%s%c%s%c\n", edge, overview_repeated(letter, LEFT), joint,
+           overview_repeated(letter, MIDDLE), joint, overview_repeated(letter, RIGHT), edge);
 }
 
 static void columns_print(const char *left, const char *middle, const char *right)

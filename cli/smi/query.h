@@ -11,7 +11,7 @@ struct smi_request {
     bool has_header, has_units;
 };
 
-/* Both lists end with NULL. */
+/* `names` and each row end with NULL. */
 struct smi_answer {
     const char **names;                  /* as the header has them */
     const char **rows[VIRTUAL_MAX_GPUS]; /* by position in the request */
@@ -22,7 +22,7 @@ bool smi_query_gpus(const struct smi_request *request, const char *fields,
                     struct smi_answer *answer);
 bool smi_print_gpus(const struct smi_request *request, const char *fields);
 
-/* The same for --query-compute-apps. */
+/* Prints the answer to --query-compute-apps. */
 bool smi_print_processes(const struct smi_request *request, const char *fields);
 
 const char *smi_process_name(pid_t pid);

@@ -128,14 +128,16 @@ const char *tune_conf_in_use(void)
     return home ? tutti_text("%s/.nccl.conf", home) : NULL;
 }
 
-static const char *identity(const char *path)
+static const char *conf_identity(const char *path)
 {
     const char *real = tutti_real_path(path), *name = tutti_name_of(path);
     const char *folder = tutti_real_path(strchr(path, '/') ? tutti_folder_of(path) : ".");
-    return real ? real : folder ? tutti_text("%s/%s", folder, name) : path;
+    if (real)
+        return real;
+    return folder ? tutti_text("%s/%s", folder, name) : path;
 }
 
 bool tune_conf_same_file(const char *a, const char *b)
 {
-    return a && b && tutti_same(identity(a), identity(b));
+    return a && b && tutti_same(conf_identity(a), conf_identity(b));
 }

@@ -47,7 +47,9 @@ static engine engine_of(const struct verify_target *target)
 {
     if (target->nvidia)
         return NVIDIA;
-    return !target->gpus ? OUR_HOST : target->gpus == 1 ? OUR_SHARED_GPU : OUR_OTHER;
+    if (!target->gpus)
+        return OUR_HOST;
+    return target->gpus == 1 ? OUR_SHARED_GPU : OUR_OTHER;
 }
 
 static bool bears_on(const struct row *row, const struct tune_workload *workload)

@@ -23,7 +23,7 @@ struct tune_workload {
 /* Whether the library is an NCCL of NVIDIA's from before that release. */
 bool tune_nccl_is_before(const struct tune_workload *workload, const char *release);
 
-/* Those that bear on the workload. Returns their number. */
+/* Lists the knobs that bear on the workload. Returns their number. */
 int tune_knobs_for(const struct tune_workload *workload, struct tune_knob knobs[TUNE_MOST_KNOBS]);
 
 #endif

@@ -10,14 +10,14 @@ enum {
     RESERVED_RUNS = 2 * TUNE_MOST_PAIRS,
 };
 
-static int ascending(const void *a, const void *b)
+static int compare_ascending(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 double tune_median(double *values, int count)
 {
-    qsort(values, count, sizeof(*values), ascending);
+    qsort(values, count, sizeof(*values), compare_ascending);
     return count ? sqrt(values[count / 2] * values[(count - 1) / 2]) : 0;
 }
 
@@ -35,38 +35,38 @@ int tune_trial_wins(const struct tune_trial *trial)
     return wins;
 }
 
-static double spent(const struct tune_search *s)
+static double search_is_spent(const struct tune_search *s)
 {
     return s->machine.seconds_spent(s->machine.arg);
 }
 
 /* Returns 0 if it gave no time. */
-static double run(struct tune_search *s, struct tune_trial *trial)
+static double search_run(struct tune_search *s, struct tune_trial *trial)
 {
-    double time = 0, start = spent(s);
+    double time = 0, start = search_is_spent(s);
     if (s->out_of_time || s->baseline.failed || s->second_baseline.failed)
         return 0;
     tune_result result = s->machine.time(s->machine.arg, trial, &time);
     s->out_of_time = result == TUNE_OUT_OF_TIME;
     trial->failed = result == TUNE_FAILED;
     if (result == TUNE_TIMED && !trial->settings)
-        s->run_seconds = (s->run_seconds + spent(s) - start) / 2;
+        s->run_seconds = (s->run_seconds + search_is_spent(s) - start) / 2;
     return result == TUNE_TIMED ? time : 0;
 }
 
 /* Screening leaves time to confirm, but gets half of a budget that is too short for both. */
 static bool may_screen(const struct tune_search *s)
 {
-    return spent(s) + 2 * s->run_seconds <=
+    return search_is_spent(s) + 2 * s->run_seconds <=
            fmax(s->budget / 2, s->budget - RESERVED_RUNS * s->run_seconds);
 }
 
 /* `*before` is the time of the default's run that has just ended, or 0. */
-static void screen(struct tune_search *s, struct tune_trial *trial, double *before)
+static void search_screen(struct tune_search *s, struct tune_trial *trial, double *before)
 {
-    if (trial->failed || !may_screen(s) || (!*before && !(*before = run(s, &s->baseline))))
+    if (trial->failed || !may_screen(s) || (!*before && !(*before = search_run(s, &s->baseline))))
         return;
-    double time = run(s, trial), after = time ? run(s, &s->baseline) : 0;
+    double time = search_run(s, trial), after = time ? search_run(s, &s->baseline) : 0;
     if (after)
         trial->gains[trial->pairs++] = sqrt(*before * after) / time;
     if (after && s->change_count < TUNE_MOST_TRIALS)
@@ -107,18 +107,20 @@ static struct tune_trial *take_best(struct tune_search *s, double least, bool *t
 
 static void screen_all(struct tune_search *s, double *before)
 {
-    struct tune_trial *trial;
     for (int i = 0; i < s->trial_count; i++)
-        screen(s, &s->trials[i], before);
+        search_screen(s, &s->trials[i], before);
     for (int round = 1; round < ROUNDS; round++) {
         bool taken[TUNE_MOST_TRIALS] = {0};
-        for (int i = 0; i < MOST_PROMISING && (trial = take_best(s, sqrt(s->least_gain), taken));
-             i++)
-            screen(s, trial, before);
+        for (int i = 0; i < MOST_PROMISING; i++) {
+            struct tune_trial *trial = take_best(s, sqrt(s->least_gain), taken);
+            if (!trial)
+                break;
+            search_screen(s, trial, before);
+        }
     }
 }
 
-static const struct tune_trial *combine(struct tune_search *s, double *before)
+static const struct tune_trial *search_combine(struct tune_search *s, double *before)
 {
     bool taken[TUNE_MOST_TRIALS] = {0}, turned[TUNE_MOST_KNOBS] = {0};
     struct tune_trial *best = take_best(s, s->least_gain, taken), *next;
@@ -132,21 +134,21 @@ static const struct tune_trial *combine(struct tune_search *s, double *before)
         struct tune_trial *both = &s->trials[s->trial_count++];
         *both = (struct tune_trial){.settings = verify_concat(best->settings, next->settings)};
         for (int round = 0; round < ROUNDS; round++)
-            screen(s, both, before);
+            search_screen(s, both, before);
         if (tune_trial_gain(both) >= tune_trial_gain(best) * sqrt(s->least_gain))
             best = both;
     }
     return best;
 }
 
-static tune_outcome confirm(struct tune_search *s)
+static tune_outcome search_confirm(struct tune_search *s)
 {
     struct tune_trial *winner = &s->winner, *order[] = {winner, &s->second_baseline};
     for (int losses = 0; winner->pairs < (losses ? TUNE_MOST_PAIRS : TUNE_CLEAN_PAIRS);) {
         double times[2];
         for (int i = 0; i < 2; i++) {
             int turn = (i + winner->pairs) % 2;
-            if (!(times[turn] = run(s, order[turn])))
+            if (!(times[turn] = search_run(s, order[turn])))
                 return winner->failed ? TUNE_NO_GAIN : TUNE_UNDECIDED;
         }
         winner->gains[winner->pairs++] = times[1] / times[0];
@@ -170,9 +172,13 @@ tune_outcome tune_search_run(struct tune_search *s, const struct tune_knob *knob
     double before = 0;
     list_trials(s, knobs, count);
     screen_all(s, &before);
-    const struct tune_trial *best = combine(s, &before);
+    const struct tune_trial *best = search_combine(s, &before);
     s->winner.settings = best ? best->settings : NULL;
-    tune_outcome outcome = best ? confirm(s) : tried_any(s) ? TUNE_NO_GAIN : TUNE_UNDECIDED;
+    tune_outcome outcome = TUNE_UNDECIDED;
+    if (best)
+        outcome = search_confirm(s);
+    else if (tried_any(s))
+        outcome = TUNE_NO_GAIN;
     return s->baseline.failed || s->second_baseline.failed ? TUNE_BROKEN : outcome;
 }
 

@@ -193,11 +193,13 @@ static tune_result time_trial(void *arg, struct tune_trial *trial, double *time)
         note_failure(s, trial, &task, &err);
     }
     json_decref(report);
-    return !status ? TUNE_TIMED : cut ? TUNE_OUT_OF_TIME : TUNE_FAILED;
+    if (!status)
+        return TUNE_TIMED;
+    return cut ? TUNE_OUT_OF_TIME : TUNE_FAILED;
 }
 
 /* A first, short run of the default tells how many rounds make a run, and how long one may take. */
-static tune_result calibrate(struct tune_session *s)
+static tune_result session_calibrate(struct tune_session *s)
 {
     struct tune_trial first = {0};
     double unused, round = 0, start = seconds_spent(s);
@@ -213,14 +215,15 @@ static tune_result calibrate(struct tune_session *s)
     return result;
 }
 
-static tutti_status search(struct tune_session *s, const struct tune_conf *start, tutti_error *err)
+static tutti_status session_search(struct tune_session *s, const struct tune_conf *start,
+                                   tutti_error *err)
 {
     struct tune_knob knobs[TUNE_MOST_KNOBS];
     if (tune_conf_write(verify_scratch_file(&s->scratch, BASELINE_FILE), start, NULL, "", err))
         return err->status;
     s->knob_count = free_knobs(s, start, knobs);
     s->search.machine = (struct tune_machine){time_trial, seconds_spent, s};
-    tune_result first = calibrate(s);
+    tune_result first = session_calibrate(s);
     if (first == TUNE_TIMED)
         s->outcome =
             s->knob_count ? tune_search_run(&s->search, knobs, s->knob_count) : TUNE_NO_GAIN;
@@ -230,7 +233,7 @@ static tutti_status search(struct tune_session *s, const struct tune_conf *start
 }
 
 /* The file is read again, since the user has had minutes to edit it. */
-static tutti_status store(struct tune_session *s, tutti_error *err)
+static tutti_status session_store(struct tune_session *s, tutti_error *err)
 {
     const struct tune_trial *winner = &s->search.winner;
     struct tune_conf conf;
@@ -252,11 +255,11 @@ tutti_status tune_session_run(struct tune_session *s, tutti_error *err)
         (!tutti_same(s->output, "-") && tutti_file_replace(s->output, NULL, err)) ||
         verify_scratch_open(&s->scratch, NULL, err))
         return err->status;
-    tutti_status status = search(s, &start, err);
+    tutti_status status = session_search(s, &start, err);
     verify_progress("");
     verify_scratch_close(&s->scratch);
     s->seconds = seconds_spent(s);
-    return !status && s->outcome == TUNE_GAIN ? store(s, err) : status;
+    return !status && s->outcome == TUNE_GAIN ? session_store(s, err) : status;
 }
 
 void tune_session_free(struct tune_session *s)

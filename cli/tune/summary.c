@@ -12,7 +12,7 @@ static const char *const outcome_names[] = {[TUNE_GAIN] = "gain",
                                             [TUNE_BROKEN] = "failed"};
 
 /* The median over a trial's runs of one figure in one row. */
-static double typical(const struct tune_trial *trial, size_t row, const char *figure)
+static double summary_typical(const struct tune_trial *trial, size_t row, const char *figure)
 {
     double *values = tutti_pool((tutti_len(trial->record, "runs") + 1) * sizeof(*values));
     int count = 0;
@@ -31,7 +31,8 @@ static void add_series(json_t *curves, const struct tune_trial *trial)
         curves, trial->settings ? tune_settings_text(trial->settings) : "default");
     for (size_t row = 0; row < json_array_size(first); row++)
         tutti_curves_add_point(series, tutti_int(json_array_get(first, row), "size"),
-                               typical(trial, row, "time"), typical(trial, row, "bus_bw"));
+                               summary_typical(trial, row, "time"),
+                               summary_typical(trial, row, "bus_bw"));
 }
 
 /* The default and the best, from the second measurement if there was one. */
@@ -189,9 +190,9 @@ static const char *note_outcome(const struct tune_session *s, json_t *report)
     if (s->outcome == TUNE_BROKEN)
         return "The benchmark fails without any tuning, so nothing was written.";
     json_t *f = tutti_finding_new(s->findings, "tuning");
-    return s->outcome == TUNE_GAIN      ? note_gain(s, report, f)
-           : s->outcome == TUNE_NO_GAIN ? note_no_gain(s, f)
-                                        : note_undecided(s, f);
+    if (s->outcome == TUNE_GAIN)
+        return note_gain(s, report, f);
+    return s->outcome == TUNE_NO_GAIN ? note_no_gain(s, f) : note_undecided(s, f);
 }
 
 static void add_workload(const struct tune_session *s, json_t *report)

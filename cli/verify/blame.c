@@ -11,14 +11,14 @@ static const char routine_lines[] = "^#|^ *\\d+ +\\d+ +\\w+ |presented as its ow
                                     "^tutti: peak memory by virtual GPU";
 
 /* The worst that the log rules find, or NULL. The caller owns it. */
-static json_t *explain(const char *path)
+static json_t *blame_explain(const char *path)
 {
     json_t *paste = json_object(), *findings = json_array();
     struct tutti_log *log = tutti_log_new();
     tutti_error unused; /* an empty log has no cause to tell */
     if (!tutti_log_complete(log, &unused)) {
-        struct tutti_listener listener = tutti_log_listener(log);
-        tutti_paste_read_file(path, &listener, paste, &unused);
+        struct tutti_line_hooks hooks = tutti_log_line_hooks(log);
+        tutti_paste_read_file(path, &hooks, paste, &unused);
         tutti_log_judge(log, findings);
     }
     tutti_findings_sort(findings);
@@ -53,7 +53,7 @@ static void finding_take_cause(json_t *finding, const json_t *cause)
 void verify_blame(json_t *finding, const char *what, const struct verify_task *task,
                   const tutti_error *err)
 {
-    json_t *cause = explain(task->log);
+    json_t *cause = blame_explain(task->log);
     bool hung = err->status == TUTTI_E_TIMEOUT;
     /* These rules only say that something failed, which the last lines show better. */
     bool known = cause && !tutti_match(tutti_str(cause, "id"), "^(?:unknown-|launcher-|traceback)");

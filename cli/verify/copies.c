@@ -76,7 +76,7 @@ static const char *results_path(const struct verify_run *run)
     return verify_scratch_file(&run->scratch, "copy-speed.json");
 }
 
-static tutti_status measure(const void *arg, tutti_error *err)
+static tutti_status copies_measure(const void *arg, tutti_error *err)
 {
     const struct verify_run *run = arg;
     size_t bytes = run->max_bytes && run->max_bytes < MOST_BYTES ? run->max_bytes : MOST_BYTES;
@@ -90,7 +90,8 @@ static tutti_status measure(const void *arg, tutti_error *err)
 
 void verify_copies(struct verify_run *run, json_t *record, json_t *finding)
 {
-    struct verify_task task = {"copy-speed", .limit = run->seconds, .work = measure, .arg = run};
+    struct verify_task task = {"copy-speed", .limit = run->seconds, .work = copies_measure,
+                               .arg = run};
     tutti_error err;
     if (tutti_int(run->facts, "cuda_driver.devices") <= 0) {
         tutti_note(finding, TUTTI_SKIP, "there is no GPU to copy to");

@@ -31,7 +31,7 @@ struct program {
 };
 
 /* Returns the path, or NULL. */
-static const char *unpack(const struct program *p, const char *name, const char *text)
+static const char *program_unpack(const struct program *p, const char *name, const char *text)
 {
     const char *path = verify_scratch_file(&p->run->scratch, name);
     tutti_error err;
@@ -66,9 +66,11 @@ static const char **choose_compiler(struct program *p, enum tutti_compiler *kind
 {
     const char *nvcc = tutti_toolkit_in_use(p->run->facts).nvcc;
     *kind = p->target.nvidia || (nvcc && p->target.gpus) ? TUTTI_NVCC : TUTTI_CC;
-    const char **words = *kind == TUTTI_CC ? c_compiler()
-                         : nvcc            ? verify_concat(TUTTI_LIST(nvcc), NULL)
-                                           : NULL;
+    const char **words = NULL;
+    if (*kind == TUTTI_CC)
+        words = c_compiler();
+    else if (nvcc)
+        words = verify_concat(TUTTI_LIST(nvcc), NULL);
     if (!words)
         tutti_note(p->finding, TUTTI_SKIP, "there is no %s to build %s with",
                    *kind == TUTTI_CC ? "C compiler" : "nvcc", p->what);
@@ -104,7 +106,7 @@ static const char **choose_flags(const struct program *p, enum tutti_compiler ki
 }
 
 /* Returns the program's path, or NULL. */
-static const char *build(struct program *p, const char *source_text, const char **library)
+static const char *program_build(struct program *p, const char *source_text, const char **library)
 {
     const struct verify_scratch *scratch = &p->run->scratch;
     const char *key = p->target.family->key, *path = verify_scratch_file(scratch, key);
@@ -112,8 +114,8 @@ static const char *build(struct program *p, const char *source_text, const char 
     const char **compiler = choose_compiler(p, &kind);
     const char **flags = compiler ? choose_flags(p, kind, library) : NULL;
     const char *name = tutti_text("%s.%s", key, kind == TUTTI_NVCC ? "cu" : "c");
-    const char *source = flags ? unpack(p, name, source_text) : NULL;
-    if (!source || !unpack(p, "rank.h", verify_rank_h))
+    const char *source = flags ? program_unpack(p, name, source_text) : NULL;
+    if (!source || !program_unpack(p, "rank.h", verify_rank_h))
         return NULL;
     struct verify_task task = {
         tutti_text("%s-build", key),
@@ -154,8 +156,9 @@ static const char **real_gpu_flags(const struct verify_target *target, bool prel
     return NULL;
 }
 
-static tutti_status launch(const struct program *p, const char *const *flags,
-                           const char *const *argv, struct verify_task *task, tutti_error *err)
+static tutti_status program_launch(const struct program *p, const char *const *flags,
+                                   const char *const *argv, struct verify_task *task,
+                                   tutti_error *err)
 {
     const struct verify_target *target = &p->target;
     if (target->nvidia && target->family == &tutti_nccl_family && verify_target_shares(target))
@@ -176,7 +179,7 @@ static tutti_status launch(const struct program *p, const char *const *flags,
 }
 
 /* What the first rank to print that label said, or NULL. */
-static const char *said(const struct verify_task *task, const char *label)
+static const char *program_has_said(const struct verify_task *task, const char *label)
 {
     return tutti_match(verify_task_output(task), tutti_text("^\\[ *\\d+\\] %s: (.*)$", label));
 }
@@ -213,9 +216,9 @@ static void run_program(const struct program *p, const char *path, const char *l
     unlink(id_file); /* from an earlier run with --keep */
     unlink(tutti_text("%s.draft", id_file));
     tutti_status status =
-        launch(p, real_gpu_flags(&p->target, false),
-               TUTTI_LIST(path, id_file, tutti_text("%d", p->target.gpus)), &task, &err);
-    if (note_impostor(p, linked, said(&task, "library")))
+        program_launch(p, real_gpu_flags(&p->target, false),
+                       TUTTI_LIST(path, id_file, tutti_text("%d", p->target.gpus)), &task, &err);
+    if (note_impostor(p, linked, program_has_said(&task, "library")))
         return;
     if (status)
         verify_blame(p->finding, p->what, &task, &err);
@@ -225,15 +228,15 @@ static void run_program(const struct program *p, const char *path, const char *l
                    p->target.gpus ? " from a kernel" : "", verify_target_layout(&p->target));
 }
 
-static void prove(struct verify_run *run, struct verify_target target, const char *source,
-                  json_t *record, json_t *finding)
+static void program_prove(struct verify_run *run, struct verify_target target, const char *source,
+                          json_t *record, json_t *finding)
 {
     struct program p = {run, target, tutti_text("a program for %s", verify_target_name(&target)),
                         finding};
     const char *linked = NULL;
     if (!verify_has_library(&target, finding))
         return;
-    const char *path = build(&p, source, &linked);
+    const char *path = program_build(&p, source, &linked);
     if (path && can_run_here(&p))
         run_program(&p, path, linked);
     if (path || tutti_finding_verdict(finding) != TUTTI_SKIP)
@@ -242,7 +245,7 @@ static void prove(struct verify_run *run, struct verify_target target, const cha
 
 void verify_nccl_program(struct verify_run *run, json_t *record, json_t *finding)
 {
-    prove(run, verify_choose(run, &tutti_nccl_family), verify_nccl_cu, record, finding);
+    program_prove(run, verify_choose(run, &tutti_nccl_family), verify_nccl_cu, record, finding);
 }
 
 void verify_nvshmem_program(struct verify_run *run, json_t *record, json_t *finding)
@@ -251,7 +254,7 @@ void verify_nvshmem_program(struct verify_run *run, json_t *record, json_t *find
     /* With more, the launcher would hide each PE's peers' GPUs from it. */
     if (target.gpus > 1 && target.ranks > target.gpus)
         target.ranks = target.gpus;
-    prove(run, target, verify_nvshmem_cu, record, finding);
+    program_prove(run, target, verify_nvshmem_cu, record, finding);
 }
 
 /* PyTorch brings its own copy of NVIDIA's NCCL. */
@@ -277,25 +280,27 @@ void verify_pytorch(struct verify_run *run, json_t *record, json_t *finding)
         tutti_note(finding, TUTTI_SKIP, "name an interpreter with --python to test its PyTorch");
         return;
     }
-    const char *script = unpack(&p, "all_reduce.py", verify_all_reduce_py);
+    const char *script = program_unpack(&p, "all_reduce.py", verify_all_reduce_py);
     if (!script)
         return;
-    if (launch(&p, real_gpu_flags(&p.target, preload),
-               TUTTI_LIST(run->python, script, tutti_text("%d", p.target.gpus)), &task, &err))
+    if (program_launch(&p, real_gpu_flags(&p.target, preload),
+                       TUTTI_LIST(run->python, script, tutti_text("%d", p.target.gpus)), &task,
+                       &err))
         verify_blame(finding, p.what, &task, &err);
     else
         tutti_note(finding, TUTTI_PASS, "%s gives the right values, with %s",
-                   said(&task, "using") ? said(&task, "using") : p.what,
+                   program_has_said(&task, "using") ? program_has_said(&task, "using") : p.what,
                    verify_target_layout(&p.target));
     char own[PATH_MAX];
-    const char *library = preload && !tutti_own_library(own, &err) ? own : said(&task, "library");
+    const char *library =
+        preload && !tutti_own_library(own, &err) ? own : program_has_said(&task, "library");
     if (library)
         tutti_cite(finding, "the library is %s", library_text("NCCL", library));
-    else if (tutti_match(said(&task, "using"), "gloo$"))
+    else if (tutti_match(program_has_said(&task, "using"), "gloo$"))
         tutti_cite(finding,
                    "Gloo is PyTorch's own, so this tested neither NVIDIA's library nor Tutti's");
-    tutti_put_str(record, "tested", tutti_match(said(&task, "using"), "^PyTorch \\S+"));
-    tutti_put_str(record, "backend", tutti_match(said(&task, "using"), "\\w+$"));
+    tutti_put_str(record, "tested", tutti_match(program_has_said(&task, "using"), "^PyTorch \\S+"));
+    tutti_put_str(record, "backend", tutti_match(program_has_said(&task, "using"), "\\w+$"));
     tutti_put_str(record, "path", library);
     tutti_put_int(record, "ranks", p.target.ranks);
 }
@@ -308,13 +313,14 @@ bool verify_pytorch_on_virtual_gpus(struct verify_run *run, json_t *finding)
         .what = "PyTorch's all-reduce on virtual GPUs",
         .finding = finding,
     };
-    const char *script = unpack(&p, "all_reduce.py", verify_all_reduce_py);
+    const char *script = program_unpack(&p, "all_reduce.py", verify_all_reduce_py);
     struct verify_task task = {.name = "virtual-gpus-pytorch"};
     tutti_error err;
 
     if (!script)
         return false;
-    if (launch(&p, TUTTI_LIST("--gpus", "2"), TUTTI_LIST(run->python, script, "2"), &task, &err)) {
+    if (program_launch(&p, TUTTI_LIST("--gpus", "2"), TUTTI_LIST(run->python, script, "2"), &task,
+                       &err)) {
         verify_blame(finding, p.what, &task, &err);
         return false;
     }

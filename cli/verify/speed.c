@@ -24,6 +24,13 @@ static const json_t *gpu_at(const json_t *facts, const char *bus_id)
     return NULL;
 }
 
+static tutti_verdict verdict_on_copy(double share)
+{
+    if (share < BROKEN_COPY)
+        return TUTTI_FAIL;
+    return share < SLOW_COPY ? TUTTI_WARN : TUTTI_PASS;
+}
+
 /* The generation is the best that the slot allows, since an idle GPU drops to the first. */
 static void note_copy(const json_t *facts, const json_t *copy, json_t *f)
 {
@@ -43,12 +50,8 @@ static void note_copy(const json_t *facts, const json_t *copy, json_t *f)
         tutti_note(f, TUTTI_INFO, "%s, over a link whose speed is not known", seen);
     } else {
         double link = tutti_pci_bandwidth(transfer_rates[generation], lanes), share = speed / link;
-        tutti_note(f,
-                   share < BROKEN_COPY ? TUTTI_FAIL
-                   : share < SLOW_COPY ? TUTTI_WARN
-                                       : TUTTI_PASS,
-                   "%s: %.0f%% of the %.0f of PCIe %lld x%lld", seen, 100 * share, link, generation,
-                   lanes);
+        tutti_note(f, verdict_on_copy(share), "%s: %.0f%% of the %.0f of PCIe %lld x%lld", seen,
+                   100 * share, link, generation, lanes);
         if (share >= SLOW_COPY)
             return;
         tutti_why(f, "The link may have trained to a lower generation, a switch above it may be "

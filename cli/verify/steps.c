@@ -28,8 +28,8 @@ static tutti_status check_names(const char *const *names, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status take(struct verify_run *run, const struct step *step, json_t *record,
-                         tutti_error *err)
+static tutti_status step_take(struct verify_run *run, const struct step *step, json_t *record,
+                              tutti_error *err)
 {
     json_t *findings = tutti_get(run->report, "findings");
     size_t first = json_array_size(findings);
@@ -49,7 +49,7 @@ static tutti_status take(struct verify_run *run, const struct step *step, json_t
 }
 
 /* " Label: a, b.", or "" if no step has that status. */
-static const char *sentence(const json_t *report, const char *label, tutti_verdict verdict)
+static const char *step_sentence(const json_t *report, const char *label, tutti_verdict verdict)
 {
     const char *list = "";
     for (TUTTI_EACH(record, report, "steps"))
@@ -69,15 +69,17 @@ static void add_verdict(json_t *report)
     for (TUTTI_EACH(record, records, ""))
         if (tutti_get(record, "tested") && tutti_finding_verdict(record) != TUTTI_SKIP)
             tutti_add_str(tested, tutti_str(record, "tested"));
-    const char *word = worst == TUTTI_FAIL   ? "FAILED"
-                       : worst == TUTTI_SKIP ? "NOT TESTED"
-                                             : "PASSED";
+    const char *word = "PASSED";
+    if (worst == TUTTI_FAIL)
+        word = "FAILED";
+    else if (worst == TUTTI_SKIP)
+        word = "NOT TESTED";
     tutti_put_str(verdict, "status", tutti_verdict_names[worst]);
     tutti_put_str(verdict, "summary",
                   tutti_text("%s%s%s.%s%s%s", word, json_array_size(tested) ? " with " : "",
-                             tutti_names(tested, ""), sentence(report, "Failed", TUTTI_FAIL),
-                             sentence(report, "Warnings", TUTTI_WARN),
-                             sentence(report, "Skipped", TUTTI_SKIP)));
+                             tutti_names(tested, ""), step_sentence(report, "Failed", TUTTI_FAIL),
+                             step_sentence(report, "Warnings", TUTTI_WARN),
+                             step_sentence(report, "Skipped", TUTTI_SKIP)));
     tutti_put_str(report, "subject", tutti_text("%s: %s", tutti_str(report, "host"), word));
     json_decref(tested);
 }
@@ -97,7 +99,7 @@ tutti_status verify_steps_run(struct verify_run *run, const char *const *names, 
         tutti_put_str(record, "id", step->id);
         tutti_put_str(record, "status", tutti_verdict_names[TUTTI_SKIP]);
         if (!*names || tutti_among(step->id, names))
-            status = take(run, step, record, err);
+            status = step_take(run, step, record, err);
     }
     add_verdict(run->report);
     json_decref(facts);

@@ -14,12 +14,16 @@ enum {
 
 /* Large enough to judge where there is a mark, and otherwise quick. NVIDIA's ranks take turns on a
  * GPU that they share, at milliseconds for each operation. */
-static struct verify_benchmark plan(const struct verify_run *run,
-                                    const struct verify_target *target)
+static struct verify_benchmark sweep_plan(const struct verify_run *run,
+                                          const struct verify_target *target)
 {
     bool shares = verify_target_shares(target);
     bool apart = target->gpus && !shares, take_turns = shares && target->nvidia;
-    size_t last = apart ? 512 << 20 : shares && !take_turns ? 128 << 20 : 32 << 20;
+    size_t last = 32 << 20;
+    if (apart)
+        last = 512 << 20;
+    else if (shares && !take_turns)
+        last = 128 << 20;
     while (!apart && last * target->ranks > MOST_BYTES_TOGETHER)
         last /= FACTOR;
     last = run->max_bytes ? run->max_bytes : last;
@@ -60,7 +64,7 @@ static void add_curves(json_t *report, const struct verify_target *target, const
 void verify_all_reduce(struct verify_run *run, json_t *record, json_t *finding)
 {
     struct verify_target target = verify_choose(run, &tutti_nccl_family);
-    struct verify_benchmark benchmark = plan(run, &target);
+    struct verify_benchmark benchmark = sweep_plan(run, &target);
     struct verify_task task = {"all-reduce", .limit = run->seconds};
     const json_t *copy_step = tutti_find(tutti_get(run->report, "steps"), "id", "copy-speed");
     json_t *sweep;

@@ -33,7 +33,7 @@ const char *verify_target_name(const struct verify_target *target);
 /* "2 ranks sharing 1 GPU". */
 const char *verify_target_layout(const struct verify_target *target);
 
-/* The same for a report. The caller owns it. */
+/* The target as a report shows it. The caller owns it. */
 json_t *verify_target_json(const struct verify_target *target);
 
 /* Adds evidence: where NVIDIA's library is, or why it is not the one. */

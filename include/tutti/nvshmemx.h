@@ -22,7 +22,7 @@ int nvshmemx_set_attr_uniqueid_args(int rank, int ranks, const nvshmemx_uniqueid
 /* One of NVSHMEM_STATUS_. A PE is only bootstrapped until its heap has been placed. */
 int nvshmemx_init_status(void);
 
-/* The same as nvshmemx_init_attr() and nvshmem_finalize(). */
+/* Other names for nvshmemx_init_attr() and nvshmem_finalize(). */
 int nvshmemx_hostlib_init_attr(unsigned flags, nvshmemx_init_attr_t *attr);
 void nvshmemx_hostlib_finalize(void);
 

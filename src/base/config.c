@@ -18,7 +18,7 @@ static struct conf {
     char text[FILE_BYTES + 1];
 } files[2];
 
-static void load(struct conf *file, const char *path)
+static void config_load(struct conf *file, const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
@@ -39,13 +39,13 @@ static void load_all(void)
     const char *chosen = getenv("NCCL_CONF_FILE"), *home = getenv("HOME");
     char path[PATH_MAX];
     if (chosen && *chosen)
-        load(&files[0], chosen);
+        config_load(&files[0], chosen);
     else if (home && snprintf(path, sizeof(path), "%s/.nccl.conf", home) < (int)sizeof(path))
-        load(&files[0], path);
-    load(&files[1], "/etc/nccl.conf");
+        config_load(&files[0], path);
+    config_load(&files[1], "/etc/nccl.conf");
 }
 
-static const char *find(const struct conf *file, const char *name)
+static const char *config_find(const struct conf *file, const char *name)
 {
     size_t length = strlen(name);
     for (const char *line = file->text; line < file->text + file->size; line += strlen(line) + 1) {
@@ -61,6 +61,6 @@ const char *tutti_config_get(const char *name)
     const char *value = getenv(name);
     pthread_once(&once, load_all);
     for (size_t i = 0; !value && i < sizeof(files) / sizeof(*files); i++)
-        value = find(&files[i], name);
+        value = config_find(&files[i], name);
     return value && *value ? value : NULL;
 }

@@ -70,7 +70,8 @@ struct tutti_settings {
     uint64_t value[TUTTI_SETTING_COUNT];
 };
 
-/* These read the environment as it is now, and nccl.conf. An empty variable gives the default. */
+/* Settings come from the environment as it is now, and from nccl.conf. An empty variable gives the
+ * default. */
 tutti_status tutti_setting_read(tutti_setting_id id, uint64_t *value, tutti_error *err);
 tutti_status tutti_settings_read(struct tutti_settings *settings, tutti_error *err);
 

@@ -88,14 +88,14 @@ tutti_status tutti_sys_thread(pthread_t *thread, const char *name, void *(*run)(
     return TUTTI_OK;
 }
 
-static struct timespec duration(int64_t ns)
+static struct timespec timespec_of(int64_t ns)
 {
     return (struct timespec){.tv_sec = ns / TUTTI_SECOND, .tv_nsec = ns % TUTTI_SECOND};
 }
 
 void tutti_sys_futex_wait(_Atomic uint32_t *word, uint32_t expected, int64_t ns)
 {
-    struct timespec timeout = duration(ns);
+    struct timespec timeout = timespec_of(ns);
     syscall(SYS_futex, word, FUTEX_WAIT, expected, &timeout, NULL, 0);
 }
 
@@ -106,6 +106,6 @@ void tutti_sys_futex_wake(_Atomic uint32_t *word)
 
 void tutti_sys_sleep(int64_t ns)
 {
-    struct timespec time = duration(ns);
+    struct timespec time = timespec_of(ns);
     nanosleep(&time, NULL);
 }

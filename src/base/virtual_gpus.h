@@ -32,9 +32,9 @@ struct tutti_virtual_gpus {
     int (*mem_free)(unsigned long long address);
     /* Whether a wait on `stream` would also hold up another device of this process. */
     bool (*stream_blocks_other_devices)(int card, void *stream);
-    /* These bracket the queuing of a wait for a peer. No memory is freed meanwhile. */
-    void (*wait_begin)(void);
-    void (*wait_end)(void);
+    /* The library holds frees while it queues a wait for a peer, and then resumes them. */
+    void (*frees_hold)(void);
+    void (*frees_resume)(void);
 };
 
 #endif

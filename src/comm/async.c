@@ -17,8 +17,9 @@ tutti_status tutti_async_finalize(struct tutti_async_call *async_call, tutti_err
 {
     tutti_watchdog_drain(async_call->comm);
     /* A peer that has finished first and gone is no failure of this call. */
-    return async_call->comm->failure_matters ? tutti_node_status(&async_call->comm->node, err)
-                                             : TUTTI_OK;
+    return atomic_load(&async_call->comm->failure_matters)
+               ? tutti_node_status(&async_call->comm->node, err)
+               : TUTTI_OK;
 }
 
 /* A rank that goes before it has said hello to the new communicator is missed only by the old one.
@@ -110,7 +111,7 @@ tutti_status tutti_async_split(struct tutti_async_call *async_call, tutti_error 
 
 static void async_await_earlier(const struct tutti_async_call *async_call)
 {
-    for (uint32_t ended; (ended = async_call->comm->async_ended) != async_call->seq;)
+    for (uint32_t ended; (ended = atomic_load(&async_call->comm->async_ended)) != async_call->seq;)
         tutti_sys_futex_wait(&async_call->comm->async_ended, ended, TUTTI_SECOND);
 }
 
@@ -123,7 +124,7 @@ static void async_run_in_order(struct tutti_async_call *async_call)
 
 static void async_mark_ended(struct tutti_comm *comm)
 {
-    comm->async_ended++;
+    atomic_fetch_add(&comm->async_ended, 1);
     tutti_sys_futex_wake(&comm->async_ended);
 }
 
@@ -142,13 +143,13 @@ static void *run_detached(void *arg)
     struct tutti_async_call *async_call = arg;
     struct tutti_comm *comm = async_call->comm;
     async_run_in_order(async_call);
-    if (async_call->outcome.status && !comm->async_failed) {
+    if (async_call->outcome.status && !atomic_load(&comm->async_failed)) {
         comm->async_failure = async_call->outcome;
-        comm->async_failed = true;
+        atomic_store(&comm->async_failed, true);
     }
     async_mark_ended(comm);
     free(async_call);
-    comm->unfinished--;
+    atomic_fetch_sub(&comm->unfinished, 1);
     tutti_handle_leave(comm);
     return NULL;
 }
@@ -157,7 +158,7 @@ static void run_without_blocking(struct tutti_async_call *async_calls)
 {
     for (struct tutti_async_call *async_call = async_calls, *next; async_call; async_call = next) {
         next = async_call->next;
-        async_call->comm->unfinished++;
+        atomic_fetch_add(&async_call->comm->unfinished, 1);
         if (tutti_sys_thread(NULL, "tutti-async", run_detached, async_call, &async_call->outcome))
             run_detached(async_call);
     }

@@ -192,23 +192,25 @@ const char *tutti_comm_engine_name(const struct tutti_comm *comm, tutti_memory m
 
 tutti_status tutti_comm_status(struct tutti_comm *comm, tutti_error *err)
 {
-    uint32_t state = comm->state;
-    if (state == TUTTI_COMM_JOINING || comm->unfinished)
+    uint32_t state = atomic_load(&comm->state);
+    if (state == TUTTI_COMM_JOINING || atomic_load(&comm->unfinished))
         return TUTTI_IN_PROGRESS;
-    if (state == TUTTI_COMM_READY && !comm->async_failed)
-        return comm->revoked || (comm->finalized && !comm->failure_matters)
+    if (state == TUTTI_COMM_READY && !atomic_load(&comm->async_failed))
+        return atomic_load(&comm->revoked) ||
+                       (atomic_load(&comm->finalized) && !atomic_load(&comm->failure_matters))
                    ? TUTTI_OK
                    : tutti_node_status(&comm->node, err);
-    *err = comm->async_failed ? comm->async_failure : comm->refusal;
+    *err = atomic_load(&comm->async_failed) ? comm->async_failure : comm->refusal;
     return err->status;
 }
 
 tutti_status tutti_comm_require_idle(struct tutti_comm *comm, tutti_error *err)
 {
-    if (comm->state == TUTTI_COMM_JOINING || comm->unfinished)
+    if (atomic_load(&comm->state) == TUTTI_COMM_JOINING || atomic_load(&comm->unfinished))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "an earlier call is still in progress: poll ncclCommGetAsyncError first");
-    return comm->state == TUTTI_COMM_REFUSED ? tutti_comm_status(comm, err) : TUTTI_OK;
+    return atomic_load(&comm->state) == TUTTI_COMM_REFUSED ? tutti_comm_status(comm, err)
+                                                           : TUTTI_OK;
 }
 
 tutti_status tutti_comm_require_usable(struct tutti_comm *comm, tutti_error *err)
@@ -216,9 +218,9 @@ tutti_status tutti_comm_require_usable(struct tutti_comm *comm, tutti_error *err
     tutti_status status = tutti_comm_require_idle(comm, err);
     if (status)
         return status;
-    if (comm->revoked || comm->finalized)
+    if (atomic_load(&comm->revoked) || atomic_load(&comm->finalized))
         return tutti_fail(err, TUTTI_E_USAGE, 0, "the communicator has been %s",
-                          comm->revoked ? "revoked" : "finalized");
+                          atomic_load(&comm->revoked) ? "revoked" : "finalized");
     return tutti_node_status(&comm->node, err);
 }
 
@@ -227,7 +229,7 @@ void tutti_comm_revoke(struct tutti_comm *comm)
     tutti_error err;
     tutti_error_set(&err, TUTTI_E_USAGE, 0, "%s revoked the communicator",
                     tutti_rank_name(comm->node.rank_map.rank).text);
-    comm->revoked = true;
+    atomic_store(&comm->revoked, true);
     tutti_node_end(&comm->node, &err);
 }
 

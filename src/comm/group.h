@@ -11,7 +11,7 @@ tutti_status tutti_group_end(tutti_error *err);
 /* Launches the task, or records a copy if a group is open. Its communicator has been entered. */
 tutti_status tutti_group_submit(struct tutti_task *task, tutti_error *err);
 
-/* The same for an async call. */
+/* Runs an async call now, or adds it to the open group. */
 tutti_status tutti_group_submit_async(const struct tutti_async_call *async_call, tutti_error *err);
 
 /* Waits for the init of *handle if that is blocking, or leaves that to the open group. If the wait

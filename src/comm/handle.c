@@ -38,7 +38,7 @@ struct tutti_comm *tutti_handle_create(tutti_error *err)
             return NULL;
         comm->magic = TUTTI_MAGIC;
     }
-    comm->guard += GENERATION + OPEN + 1;
+    atomic_fetch_add(&comm->guard, GENERATION + OPEN + 1);
     return comm;
 }
 
@@ -48,7 +48,7 @@ tutti_status tutti_handle_enter(struct tutti_comm *comm, tutti_error *err)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator is NULL");
     if (comm->magic != TUTTI_MAGIC)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator is not one of Tutti's");
-    if (comm->guard++ & OPEN)
+    if (atomic_fetch_add(&comm->guard, 1) & OPEN)
         return TUTTI_OK;
     tutti_handle_leave(comm);
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator has been destroyed or aborted");
@@ -56,17 +56,17 @@ tutti_status tutti_handle_enter(struct tutti_comm *comm, tutti_error *err)
 
 void tutti_handle_share(struct tutti_comm *comm)
 {
-    comm->guard++;
+    atomic_fetch_add(&comm->guard, 1);
 }
 
 void tutti_handle_leave(struct tutti_comm *comm)
 {
-    comm->guard--;
+    atomic_fetch_sub(&comm->guard, 1);
 }
 
 uint32_t tutti_handle_generation(struct tutti_comm *comm)
 {
-    return comm->guard / GENERATION;
+    return atomic_load(&comm->guard) / GENERATION;
 }
 
 bool tutti_handle_shut(struct tutti_comm *comm)
@@ -76,7 +76,7 @@ bool tutti_handle_shut(struct tutti_comm *comm)
 
 void tutti_handle_drain(struct tutti_comm *comm)
 {
-    while (comm->guard & USERS)
+    while (atomic_load(&comm->guard) & USERS)
         tutti_sys_sleep(100 * TUTTI_US);
 }
 

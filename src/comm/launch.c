@@ -70,7 +70,9 @@ static struct pass step_all(struct tutti_task **unfinished)
 {
     struct pass pass = {.will_be_woken = true};
     const struct tutti_node_shared *shared = (*unfinished)->comm->node.shared;
-    for (struct tutti_task **link = unfinished, *task; (task = *link);) {
+    struct tutti_task **link = unfinished;
+    while (*link) {
+        struct tutti_task *task = *link;
         struct tutti_node *node = &task->comm->node;
         tutti_step step = task->op.engine->ops->step(&task->op);
         if (step >= TUTTI_STEP_MOVED)
@@ -158,7 +160,7 @@ static void *complete_in_background(void *arg)
     tutti_error ignored;
     launch_complete(launch, &ignored);
     for (size_t i = 0; i < launch->count; i++) {
-        launch->tasks[i].comm->unfinished--;
+        atomic_fetch_sub(&launch->tasks[i].comm->unfinished, 1);
         tutti_handle_leave(launch->tasks[i].comm);
     }
     free(launch);
@@ -183,7 +185,7 @@ static tutti_status launch_without_blocking(const struct tutti_task *tasks, size
     }
     for (size_t i = 0; i < count; i++) {
         tutti_handle_share(tasks[i].comm);
-        tasks[i].comm->unfinished++;
+        atomic_fetch_add(&tasks[i].comm->unfinished, 1);
     }
     if (!tutti_sys_thread(NULL, "tutti-launch", complete_in_background, launch, err))
         return TUTTI_IN_PROGRESS;

@@ -25,7 +25,7 @@ static void op_counts_check_lane(const struct tutti_op_counts *op_counts, int la
                                  uint64_t theirs, bool peer_has_left)
 {
     struct tutti_node *node = op_counts->node;
-    uint64_t mine = op_counts->own[lane];
+    uint64_t mine = atomic_load(&op_counts->own[lane]);
     int32_t host_lead = (int32_t)(mine - theirs),
             cuda_lead = (int32_t)((mine >> 32) - (theirs >> 32));
     uint32_t their_count = (uint32_t)theirs + (uint32_t)(theirs >> 32);
@@ -62,8 +62,9 @@ struct tutti_peer_op_counts tutti_op_counts_read(const struct tutti_op_counts *o
 {
     const tutti_op_count *row =
         op_counts->all + local_rank * row_length(op_counts->node->rank_map.size);
-    return (struct tutti_peer_op_counts){row[0], row[tutti_lane(false, other)],
-                                         row[tutti_lane(true, other)]};
+    return (struct tutti_peer_op_counts){atomic_load(&row[0]),
+                                         atomic_load(&row[tutti_lane(false, other)]),
+                                         atomic_load(&row[tutti_lane(true, other)])};
 }
 
 bool tutti_peer_op_counts_lag(const struct tutti_peer_op_counts *theirs, int lane, uint32_t number)

@@ -34,7 +34,7 @@ struct tutti_peer_op_counts {
     uint64_t collectives, sends, receives;
 };
 
-/* Those of the node's rank `local_rank`, with `other` of the world. */
+/* The counts of the node's rank `local_rank`, with `other` of the world. */
 struct tutti_peer_op_counts tutti_op_counts_read(const struct tutti_op_counts *op_counts,
                                                  int local_rank, int other);
 

@@ -40,7 +40,7 @@ typedef enum {
 } tutti_comm_state;
 
 struct tutti_comm {
-    /* These three belong to handle.c, and outlive the communicator. */
+    /* The guard, the magic and the link belong to handle.c, and outlive the communicator. */
     _Atomic uint64_t guard;
     uint64_t magic;
     struct tutti_comm *next_spare;
@@ -58,7 +58,7 @@ struct tutti_comm {
     struct tutti_scaling *scalings;
     int scaling_count;
     _Atomic long registrations; /* only a count */
-    /* These guard no data. */
+    /* The three flags guard no data. */
     atomic_bool finalized, revoked;
     atomic_bool failure_matters; /* it is a mistake, or it has hit this rank's queued work */
 

@@ -117,7 +117,8 @@ static tutti_status device_create(int ordinal, struct tutti_device **out, tutti_
     if (!device)
         return TUTTI_E_SYSTEM;
     device->ordinal = ordinal;
-    device->passes = tutti_now(); /* past whatever an earlier user left in the relay words */
+    atomic_store(&device->passes,
+                 tutti_now()); /* past whatever an earlier user left in the relay words */
     tutti_status status = device_prepare(device, err);
     if (status) {
         device_destroy(device);
@@ -184,7 +185,7 @@ void tutti_device_ping(const struct tutti_device *device)
 static cu_result arrange_relay(struct tutti_device *device, const struct tutti_kernel_run *launch,
                                struct tutti_plan *plan)
 {
-    plan->pass = ++device->passes;
+    plan->pass = (atomic_fetch_add(&device->passes, 1) + 1);
     plan->relay = device->relay + plan->pass % RELAY_WORDS * sizeof(uint64_t);
     return launch->captured ? tutti_cu.fill_async(plan->relay, 0, sizeof(uint64_t), launch->stream)
                             : 0;
@@ -197,9 +198,11 @@ tutti_status tutti_device_launch(struct tutti_device *device, const struct tutti
     size_t threads = copies ? TUTTI_PLAN_COPY_THREADS : TUTTI_PLAN_REDUCE_THREADS;
     size_t tiles =
         tutti_div_up(plan->bytes, copies ? TUTTI_PLAN_COPY_TILE : TUTTI_PLAN_REDUCE_TILE);
-    size_t each = launch->in_step               ? TUTTI_PLAN_RESIDENT_THREADS / threads
-                  : !copies && launch->jobs > 1 ? SPLIT_BLOCKS_PER_PROCESSOR
-                                                : BLOCKS_PER_PROCESSOR;
+    size_t each = BLOCKS_PER_PROCESSOR;
+    if (launch->in_step)
+        each = TUTTI_PLAN_RESIDENT_THREADS / threads;
+    else if (!copies && launch->jobs > 1)
+        each = SPLIT_BLOCKS_PER_PROCESSOR;
     size_t most = device->processors * each / launch->jobs;
     cu_result result = plan->cancel ? arrange_relay(device, launch, plan) : 0;
     if (!result)

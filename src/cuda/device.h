@@ -70,8 +70,8 @@ tutti_status tutti_device_launch(struct tutti_device *device, const struct tutti
 cu_result tutti_device_run(const struct tutti_device *device, tutti_kernel kernel, unsigned blocks,
                            unsigned threads, cu_stream stream, void *plan);
 
-/* The same, but it may start while the stream's previous kernel ends, and must wait for that one
- * itself. Not during a capture. */
+/* Queues a kernel that may start while the stream's previous kernel ends, and must wait for that
+ * one itself. Not during a capture. */
 cu_result tutti_device_run_early(const struct tutti_device *device, tutti_kernel kernel,
                                  unsigned blocks, unsigned threads, cu_stream stream, void *plan);
 

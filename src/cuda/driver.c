@@ -17,7 +17,7 @@ static pthread_mutex_t bind_lock = PTHREAD_MUTEX_INITIALIZER;
 /* The release in bind_calls() pairs with the acquires here: who sees it set sees all of tutti_cu.
  */
 static atomic_bool bound;
-/* These publish nothing but themselves. */
+/* The atomics of this file guard no data. */
 static atomic_bool initialised;
 static atomic_int has_device_file = -1;
 static atomic_ullong loads_seen;

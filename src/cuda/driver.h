@@ -184,7 +184,7 @@ enum {
        unsigned block_y, unsigned block_z, unsigned shared_bytes, cu_stream stream,               \
        void **arguments, void **extra))
 
-/* The same for calls that an older driver lacks. They are NULL there. */
+/* The calls that an older driver lacks. They are NULL there. */
 #define TUTTI_CU_NEWER_CALLS(X)                                                              \
     X(physical_retain, cuMemRetainAllocationHandle, (cu_physical * physical, void *address)) \
     X(physical_export, cuMemExportToShareableHandle,                                         \

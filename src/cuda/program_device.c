@@ -67,14 +67,14 @@ bool tutti_wait_blocks_other_devices(int physical, cu_stream stream)
            tutti_virtual_gpus->stream_blocks_other_devices(physical, stream);
 }
 
-void tutti_program_wait_begin(void)
+void tutti_program_frees_hold(void)
 {
     if (tutti_virtual_gpus)
-        tutti_virtual_gpus->wait_begin();
+        tutti_virtual_gpus->frees_hold();
 }
 
-void tutti_program_wait_end(void)
+void tutti_program_frees_resume(void)
 {
     if (tutti_virtual_gpus)
-        tutti_virtual_gpus->wait_end();
+        tutti_virtual_gpus->frees_resume();
 }

@@ -27,8 +27,8 @@ void tutti_program_device_use(int device);
  * may need that device's work, so the host must then wait in the stream's place. */
 bool tutti_wait_blocks_other_devices(int physical, cu_stream stream);
 
-/* These bracket the queuing of a wait for a peer. */
-void tutti_program_wait_begin(void);
-void tutti_program_wait_end(void);
+/* Holds back the program's frees on virtual GPUs while a wait for a peer is being queued. */
+void tutti_program_frees_hold(void);
+void tutti_program_frees_resume(void);
 
 #endif

@@ -35,7 +35,7 @@ cu_result cuda_physical_gpu_id(int ordinal, cu_uuid *id);
 /* A GPU that the driver won't describe counts as none. */
 void cuda_gpu_info_find(struct cuda_gpu_info *own, bool uses_driver, int ordinal);
 
-/* These two need both to have a GPU. */
+/* Comparing two ranks needs both to have a GPU. */
 bool cuda_same_gpu(const struct cuda_gpu_info *a, const struct cuda_gpu_info *b);
 cuda_link cuda_link_between(const struct cuda_gpu_info *from, const struct cuda_gpu_info *to);
 

@@ -134,10 +134,10 @@ template <tutti_redop Op, typename T> __device__ T combine(T kept, T next)
 template <tutti_redop Op, typename T> __device__ T identity()
 {
     using limits = cuda::std::numeric_limits<T>;
-    if (Op == TUTTI_MAX || Op == TUTTI_MIN)
-        return limits::has_quiet_NaN ? limits::quiet_NaN()
-               : Op == TUTTI_MAX     ? limits::min()
-                                     : limits::max();
+    if (Op == TUTTI_MAX)
+        return limits::has_quiet_NaN ? limits::quiet_NaN() : limits::min();
+    if (Op == TUTTI_MIN)
+        return limits::has_quiet_NaN ? limits::quiet_NaN() : limits::max();
     return Op == TUTTI_PROD ? T(1) : T(-T(0));
 }
 
@@ -183,7 +183,8 @@ __device__ void reduce_elements(const Work &work, unsigned sources, uint64_t off
     using stored = typename E::stored;
     using wide = typename E::wide;
     // Sixteen accumulators leave no registers for more.
-    constexpr int batch = N == 1 ? 1 : N == 16 ? 2 : LOADS_IN_FLIGHT;
+    constexpr int most_loads = N == 16 ? 2 : LOADS_IN_FLIGHT;
+    constexpr int batch = N == 1 ? 1 : most_loads;
     wide sum[N];
 #pragma unroll
     for (int k = 0; k < N; k++)

@@ -55,7 +55,7 @@ static void heap_unlock(void)
 /* The file stays the parent's. The child may use and unmap its blocks, and starts a heap anew. */
 static void heap_reset_in_child(void)
 {
-    for (struct block *block = heap.blocks; block; block = block->next)
+    for (struct block *block = atomic_load(&heap.blocks); block; block = block->next)
         block->offset = TUTTI_NOT_IN_HEAP;
     heap_shut();
     heap_unlock();
@@ -81,7 +81,7 @@ static tutti_status heap_start(tutti_error *err)
 /* Maps the first gap that fits, and links the block in. */
 static tutti_status heap_place(struct block *block, tutti_error *err)
 {
-    struct block *before = NULL, *after = heap.blocks;
+    struct block *before = NULL, *after = atomic_load(&heap.blocks);
     void *memory;
     for (; after && after->offset - block->offset < block->size; after = after->next) {
         block->offset = after->offset + after->size;
@@ -101,7 +101,7 @@ static tutti_status heap_place(struct block *block, tutti_error *err)
     if (before)
         before->next = block;
     else
-        heap.blocks = block;
+        atomic_store(&heap.blocks, block);
     return TUTTI_OK;
 }
 
@@ -132,14 +132,14 @@ bool tutti_heap_free(void *memory)
 {
     struct block *before = NULL, *block;
     heap_lock();
-    for (block = heap.blocks; block && block->memory != memory; block = block->next)
+    for (block = atomic_load(&heap.blocks); block && block->memory != memory; block = block->next)
         before = block;
     bool found = block;
     if (found) {
         if (before)
             before->next = block->next;
         else
-            heap.blocks = block->next;
+            atomic_store(&heap.blocks, block->next);
         munmap(block->memory, block->size);
         if (block->offset != TUTTI_NOT_IN_HEAP)
             fallocate(heap.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset,
@@ -153,11 +153,11 @@ bool tutti_heap_free(void *memory)
 uint64_t tutti_heap_locate(const void *buffer, size_t size)
 {
     uint64_t offset = TUTTI_NOT_IN_HEAP;
-    if (!heap.blocks)
+    if (!atomic_load(&heap.blocks))
         return offset;
     heap_lock();
-    for (struct block *block = heap.blocks; block && block->offset != TUTTI_NOT_IN_HEAP;
-         block = block->next) {
+    for (struct block *block = atomic_load(&heap.blocks);
+         block && block->offset != TUTTI_NOT_IN_HEAP; block = block->next) {
         uintptr_t inside = (uintptr_t)buffer - (uintptr_t)block->memory;
         if (inside < block->size && size <= block->size - inside) {
             offset = block->offset + inside;

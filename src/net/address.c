@@ -71,7 +71,14 @@ static int address_rate(const struct ifaddrs *entry, const char *list, int versi
 static tutti_status read_version(int *version, tutti_error *err)
 {
     const char *family = tutti_config_get("NCCL_SOCKET_FAMILY");
-    *version = !family ? 0 : !strcmp(family, "AF_INET") ? 4 : !strcmp(family, "AF_INET6") ? 6 : -1;
+    if (!family)
+        *version = 0;
+    else if (!strcmp(family, "AF_INET"))
+        *version = 4;
+    else if (!strcmp(family, "AF_INET6"))
+        *version = 6;
+    else
+        *version = -1;
     if (*version < 0)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "NCCL_SOCKET_FAMILY must be AF_INET or AF_INET6");
     return TUTTI_OK;
@@ -79,7 +86,11 @@ static tutti_status read_version(int *version, tutti_error *err)
 
 static tutti_status address_refuse(const char *list, int version, tutti_error *err)
 {
-    const char *kind = version == 4 ? "IPv4" : version == 6 ? "IPv6" : "IP";
+    const char *kind = "IP";
+    if (version == 4)
+        kind = "IPv4";
+    else if (version == 6)
+        kind = "IPv6";
     if (list)
         tutti_error_set(err, TUTTI_E_USAGE, 0,
                         "NCCL_SOCKET_IFNAME=%.200s matches no running interface with an %s address",

@@ -30,7 +30,7 @@ struct tutti_endpoint_text {
     char text[64];
 };
 
-/* The same for exactly those threads that share a kernel, a network namespace and NCCL_HOSTID. */
+/* Threads have one identity if they share a kernel, a network namespace and NCCL_HOSTID. */
 tutti_status tutti_host_identity(uint64_t *identity, tutti_error *err);
 
 /* Follows NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. */

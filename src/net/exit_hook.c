@@ -18,7 +18,9 @@ static bool hooks_run_unlocked(void)
     if (pthread_mutex_trylock(&lock))
         return false;
     is_too_late = true;
-    for (struct tutti_exit_hook **link = &hooks, *hook; (hook = *link);) {
+    struct tutti_exit_hook **link = &hooks;
+    while (*link) {
+        struct tutti_exit_hook *hook = *link;
         if (hook->process != getpid()) {
             *link = hook->next;
         } else if (pthread_mutex_trylock(hook->lock)) {

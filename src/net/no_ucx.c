@@ -11,7 +11,7 @@ tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mut
                       "libucx-dev)");
 }
 
-static _Noreturn void unreachable(void)
+static _Noreturn void ucx_is_unreachable(void)
 {
     __builtin_trap();
 }

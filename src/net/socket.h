@@ -44,8 +44,8 @@ int tutti_socket_connect(int fd, const struct tutti_socket_address *address);
 
 void tutti_socket_close(int fd);
 
-/* These go on from *done bytes, and never block. They return 0 once all `size` have moved, and else
- * EAGAIN or why the connection has failed, which is ECONNRESET for any kind of hang-up. */
+/* Push and pull go on from *done bytes, and never block. They return 0 once all `size` have moved,
+ * and else EAGAIN or why the connection has failed, which is ECONNRESET for any kind of hang-up. */
 int tutti_socket_push(int fd, const void *bytes, size_t size, size_t *done);
 int tutti_socket_pull(int fd, void *bytes, size_t size, size_t *done);
 
@@ -57,8 +57,8 @@ int tutti_socket_pull_file(int fd, void *bytes, size_t size, size_t *done, int *
 /* Whether the other host itself said that no process is there. */
 bool tutti_socket_is_hang_up(int errnum);
 
-/* These block until their limit, also on a socket that is not ours. `events` are poll()'s. A
- * hang-up is TUTTI_E_REMOTE. */
+/* Await, send and receive block until their limit, also on a socket that is not ours. `events` are
+ * poll()'s. A hang-up is TUTTI_E_REMOTE. */
 tutti_status tutti_socket_await(int fd, short events, const struct tutti_wait_limit *limit,
                                 tutti_error *err);
 tutti_status tutti_socket_send(int fd, const void *bytes, size_t size,

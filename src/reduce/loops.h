@@ -84,8 +84,12 @@ COMBINE(combine_f64, vec_f64, vec_f64)
 
 INLINE vec combine(tutti_type type, tutti_redop op, vec a, vec b)
 {
-    if (op >= TUTTI_AND)
-        return op == TUTTI_AND ? a & b : op == TUTTI_OR ? a | b : a ^ b;
+    if (op == TUTTI_AND)
+        return a & b;
+    if (op == TUTTI_OR)
+        return a | b;
+    if (op == TUTTI_XOR)
+        return a ^ b;
     switch (type) {
     case TUTTI_int8:
         return combine_i8(op, a, b);

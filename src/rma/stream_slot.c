@@ -46,7 +46,8 @@ struct stream_slot {
 
 static bool stream_slot_is_in_use(const struct stream_slot *slot)
 {
-    return slot->references > 1 || slot->control->calls_finished != slot->calls_queued;
+    return atomic_load(&slot->references) > 1 ||
+           atomic_load(&slot->control->calls_finished) != atomic_load(&slot->calls_queued);
 }
 
 /* ---- The progress thread's side ---- */
@@ -56,19 +57,19 @@ static bool stream_slot_advance(struct tutti_rma_transport *transport, struct st
     struct control *control = slot->control;
     bool moved = false;
     if (!slot->is_sending) {
-        if (!control->posted)
+        if (!atomic_load(&control->posted))
             return false;
-        control->posted = 0;
+        atomic_store(&control->posted, 0);
         slot->rma_op = (struct tutti_rma_op){.local = control->data, .local_stride = 1};
         memcpy(&slot->rma_op.request, control->request, sizeof(control->request));
         slot->is_sending = true;
     }
     if (!slot->rma_op.is_spent)
         moved = tutti_rma_transport_send(transport, &slot->rma_op, &slot->unanswered);
-    if (!slot->rma_op.is_spent || slot->unanswered)
+    if (!slot->rma_op.is_spent || atomic_load(&slot->unanswered))
         return moved;
     slot->is_sending = false;
-    control->answered = 1;
+    atomic_store(&control->answered, 1);
     return true;
 }
 
@@ -86,7 +87,7 @@ bool tutti_stream_slots_advance(struct tutti_stream_slots *slots, bool *in_use)
 
 static void stream_slot_drop(void *slot)
 {
-    if (--((struct stream_slot *)slot)->references == 0)
+    if ((atomic_fetch_sub(&((struct stream_slot *)slot)->references, 1) - 1) == 0)
         free(slot);
 }
 
@@ -131,7 +132,7 @@ static struct stream_slot *stream_slots_find(struct tutti_stream_slots *slots,
 
 static cu_result stream_slot_tie(struct stream_slot *slot, cu_graph graph)
 {
-    slot->references++;
+    atomic_fetch_add(&slot->references, 1);
     return tutti_graph_tie(graph, slot, stream_slot_drop);
 }
 
@@ -155,8 +156,8 @@ static cu_result stream_slot_acquire(struct tutti_stream_slots *slots,
         return result;
     (*out)->owner = owner;
     if (!capturing)
-        (*out)->calls_queued++;
-    else if ((*out)->references == 1)
+        atomic_fetch_add(&(*out)->calls_queued, 1);
+    else if (atomic_load(&(*out)->references) == 1)
         result = stream_slot_tie(*out, graph);
     tutti_rma_transport_wake(slots->transport);
     return result;
@@ -212,7 +213,8 @@ tutti_status tutti_stream_slots_queue(struct tutti_stream_slots *slots, cu_strea
     }
     if (!result && !slot->owner.capture)
         result = tutti_cu.stream_mem_ops(
-            scope.queue.stream, 1, &FLAG_OP(slot, WRITE, calls_finished, slot->calls_queued), 0);
+            scope.queue.stream, 1,
+            &FLAG_OP(slot, WRITE, calls_finished, atomic_load(&slot->calls_queued)), 0);
     return tutti_gpu_scope_end(&scope, result, scope.from_host, err);
 }
 

@@ -138,7 +138,7 @@ static void transport_send_part(struct tutti_rma_transport *self, const struct t
     self->slots[slot] = (struct slot){*part, unanswered};
     self->slots_taken |= UINT64_C(1) << slot;
     self->bytes_unanswered += bytes;
-    ++*unanswered;
+    atomic_fetch_add(unanswered, 1);
     struct out_packet *out_packet = out_packet_create(self, &part->request, puts ? bytes : 0);
     if (!out_packet)
         return;
@@ -186,7 +186,7 @@ static bool transport_take_answer(struct tutti_rma_transport *self, const struct
         memcpy(part->local, packet->data, bytes);
     self->slots_taken &= ~(UINT64_C(1) << number);
     self->bytes_unanswered -= tutti_rma_request_bytes(&part->request);
-    --*self->slots[number].unanswered;
+    atomic_fetch_sub(self->slots[number].unanswered, 1);
     return true;
 }
 

@@ -36,7 +36,7 @@ void tutti_wait_scope_connect(struct tutti_wait_scope *scope, struct tutti_wait_
 
 void tutti_wait_scope_rename(struct tutti_wait_scope *scope, const char *name);
 
-/* The same on every rank: "communicator 1a2b (name)". */
+/* A scope's name, which all of its ranks share: "communicator 1a2b (name)". */
 struct tutti_scope_title {
     char text[32 + TUTTI_NAME_BYTES];
 };

@@ -70,8 +70,8 @@ void tutti_shmem_strided(struct tutti_shmem_caller here, void *to, const void *f
                          int pe, bool puts)
 {
     const char *first = puts ? to : from, *lowest = first;
-    size_t bytes =
-        count ? tutti_shmem_span(&lowest, puts ? to_stride : from_stride, count, size) : 0;
+    ptrdiff_t remote_stride = puts ? to_stride : from_stride;
+    size_t bytes = count ? tutti_shmem_span(&lowest, remote_stride, count, size) : 0;
     access_transfer(
         here, first, lowest, bytes, pe,
         &(struct tutti_rma_transfer){

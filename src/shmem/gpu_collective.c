@@ -10,7 +10,8 @@ void shmem_gpu_launch(struct tutti_shmem_caller here, nvshmem_team_t team, struc
     shmem_launch(here.call, team, TUTTI_MEMORY_CUDA, op);
     shmem_gpu_scope_end(here.call, &scope, 0, scope.from_host);
     /* After a failure an engine lets the stream go on, with no result. */
-    if (scope.from_host && comm->failure_matters && tutti_node_status(&comm->node, &err))
+    if (scope.from_host && atomic_load(&comm->failure_matters) &&
+        tutti_node_status(&comm->node, &err))
         shmem_fail_with_team(here.call, team, &err);
 }
 

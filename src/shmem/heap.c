@@ -129,8 +129,11 @@ void shmem_place_heap(const char *call)
 
 void shmem_heap_close(void)
 {
-    for (struct block *hole; (hole = heap.holes); free(hole))
+    while (heap.holes) {
+        struct block *hole = heap.holes;
         heap.holes = hole->next;
+        free(hole);
+    }
     tdestroy(heap.used, free);
     memset(&heap, 0, sizeof(heap));
 }

@@ -72,7 +72,7 @@ bool shmem_device_error_is_set(void);
 void shmem_check_device_error(void);
 /* For a failure of one of the communicators. */
 _Noreturn void shmem_fail_with_team(const char *call, nvshmem_team_t team, const tutti_error *err);
-/* The same mistakes as a kernel can make. */
+/* Ends the job for a mistake of a kind that a kernel can make too. */
 _Noreturn void shmem_refuse(const char *call, enum tutti_shmem_event mistake, uint64_t number);
 /* For a thread that ends the process while the program may be anywhere. */
 void shmem_mark_background_thread(void);

@@ -17,7 +17,7 @@ void tuttiShmemAttach(struct tutti_shmem_module *module)
     pthread_mutex_lock(&lock);
     module->next = modules;
     modules = module;
-    some_are_behind = true;
+    atomic_store(&some_are_behind, true);
     pthread_mutex_unlock(&lock);
 }
 
@@ -64,14 +64,14 @@ static const char *modules_publish(const struct tutti_shmem_view *view)
                                      : module->publish(&current, NULL);
         module->published = true;
     }
-    some_are_behind = false;
+    atomic_store(&some_are_behind, false);
     pthread_mutex_unlock(&lock);
     return problem;
 }
 
 void shmem_modules_publish(const char *call, const struct tutti_shmem_view *view)
 {
-    const char *problem = view || some_are_behind ? modules_publish(view) : NULL;
+    const char *problem = view || atomic_load(&some_are_behind) ? modules_publish(view) : NULL;
     if (problem)
         tutti_shmem_fail(call, "prepare the program's kernels: %s", problem);
 }

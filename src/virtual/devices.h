@@ -28,7 +28,8 @@ extern struct virtual_devices virtual_devices;
  * selects now. The driver asks for it while it starts. */
 char *virtual_devices_select(void);
 
-/* These bracket a call that may start the driver, so that `tutti run` can tell when it hangs. */
+/* Begin and end enclose a call that may start the driver, so that `tutti run` can tell when it
+ * hangs. */
 void virtual_driver_start_begin(void);
 void virtual_driver_start_end(int result);
 

@@ -56,6 +56,6 @@ __attribute__((visibility("default"))) const struct tutti_virtual_gpus tuttiVirt
     .mem_alloc = mem_alloc,
     .mem_free = mem_free,
     .stream_blocks_other_devices = stream_blocks_other_devices,
-    .wait_begin = virtual_frees_hold,
-    .wait_end = virtual_frees_resume,
+    .frees_hold = virtual_frees_hold,
+    .frees_resume = virtual_frees_resume,
 };

@@ -11,7 +11,7 @@ bool virtual_job_exists(void);
  * process then has no GPU. */
 struct virtual_table *virtual_job_table(void);
 
-/* The same, without a word. */
+/* The job's table, or NULL. It prints nothing. */
 struct virtual_table *virtual_job_table_quietly(void);
 
 /* Prints a line on standard error, unless some process of the job has printed it already. */

@@ -15,7 +15,7 @@ uint64_t virtual_memory_product(uint64_t a, uint64_t b);
  * CUDA does. The caller then gives the object its handle, and adds it. */
 int virtual_allocate(struct virtual_call *call, const struct virtual_object *object);
 
-/* The same for a call that returns the handle through its first argument, and adds the object. With
+/* Charges for a call that returns a handle through its first argument, and adds the object. With
  * `in_context`, that ends with the current context. */
 int virtual_allocate_object(struct virtual_call *call, struct virtual_object object,
                             bool in_context);

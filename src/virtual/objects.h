@@ -39,7 +39,7 @@ struct virtual_object {
     struct virtual_object *next, *previous; /* those of its kind */
 };
 
-/* These take the lock themselves. */
+/* The functions from here on take the lock themselves. */
 
 /* Stores a copy, in place of any that overlaps it. If that fails, the object is refunded and from
  * then on counts as the calling thread's device's. */
@@ -56,7 +56,7 @@ uint64_t virtual_object_remove_any(enum virtual_object_kind kind, const void *co
 /* The device of the object that holds `handle`, or -1. */
 int virtual_object_device(enum virtual_object_kind kind, uint64_t handle);
 
-/* The same for an object that the driver says is on `card`. It gives some device of that card. */
+/* The device of an object that the driver says is on `card`, or else some device of that card. */
 int virtual_object_device_on(enum virtual_object_kind kind, uint64_t handle, int card);
 
 void virtual_object_refund(const struct virtual_object *object);

@@ -6,7 +6,7 @@
 
 #include "virtual/rules.h"
 
-/* Those with the same arguments in every release that has them. */
+/* The functions whose arguments are alike in every release that has them. */
 #define VIRTUAL_RUNTIME_FUNCTIONS(X)                                                            \
     WITH_PTSZ(X, cudaGetDriverEntryPoint, virtual_get_entry_point, BEFORE_START)                \
     WITH_PTSZ(X, cudaGetDriverEntryPointByVersion, virtual_get_entry_point, BEFORE_START)       \

@@ -63,8 +63,8 @@ tutti_status virtual_table_create(const struct virtual_layout *layout, struct vi
     return TUTTI_OK;
 }
 
-/* Returns NULL for a file that is no table. It is looked at before it is opened, since opening a
- * stranger's device or pipe could have an effect. */
+/* Returns NULL for a file that is no table. It is looked at before it is opened, since opening
+ * another program's device or pipe could have an effect. */
 static struct virtual_table *table_map(const char *path, uint64_t token)
 {
     struct virtual_table *table;

@@ -17,7 +17,7 @@ int virtual_device_wait(int device);
  * freed. */
 bool virtual_free_deferred(int device, bool may_wait);
 
-/* These bracket the queuing of work that may wait for a peer, and keep frees deferred meanwhile. */
+/* Frees are held, and so deferred, while work that may wait for a peer is being queued. */
 void virtual_frees_hold(void);
 void virtual_frees_resume(void);
 

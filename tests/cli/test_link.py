@@ -56,15 +56,15 @@ class Link(CommandTest):
         self.assertRegex(self.finding(report, "link-rate")["summary"], "0% of the nominal 400")
         self.finish(server, 1)
 
-    def test_strangers_are_dropped(self):
+    def test_clients_are_dropped(self):
         server, arguments = self.serve()
         for words, cause in (
             (b"GET / HTTP/1.1\r\n", "not tutti bench link"),
             (struct.pack("12sI", b"tutti-link", 2), "another release"),
             (struct.pack("12s4I", b"tutti-link", 1, 9, 1 << 31, 1), "greeting is damaged"),
         ):
-            with socket.create_connection(("127.0.0.1", int(arguments[-1]))) as stranger:
-                stranger.sendall(words.ljust(48, b"\0"))
+            with socket.create_connection(("127.0.0.1", int(arguments[-1]))) as client:
+                client.sendall(words.ljust(48, b"\0"))
                 self.assertIn(cause, server.stderr.readline())
         self.call(arguments)
         self.finish(server, 0)

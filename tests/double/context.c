@@ -75,7 +75,7 @@ cu_result require_init(void)
 {
     if (in_destructor)
         double_abort("a user object's destructor called the driver");
-    if (monopolised) {
+    if (atomic_load(&monopolised)) {
         pthread_mutex_lock(&monopoly);
         pthread_mutex_unlock(&monopoly);
     }
@@ -85,9 +85,9 @@ cu_result require_init(void)
 void monopolise_until(struct mark mark)
 {
     pthread_mutex_lock(&monopoly);
-    monopolised = true;
+    atomic_store(&monopolised, true);
     queue_wait(mark);
-    monopolised = false;
+    atomic_store(&monopolised, false);
     pthread_mutex_unlock(&monopoly);
 }
 
@@ -105,7 +105,7 @@ cu_result require_context(void)
         return result;
     if (!current)
         return TEST_CUDA_ERROR_INVALID_CONTEXT;
-    return current->references ? 0 : TEST_CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    return atomic_load(&current->references) ? 0 : TEST_CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 cu_result require_unsafe(void)
@@ -133,7 +133,7 @@ int doubleFailCall(int nth)
 
 cu_result or_injected(cu_result result)
 {
-    int left = result ? 0 : calls_until_failure;
+    int left = result ? 0 : atomic_load(&calls_until_failure);
     while (left && !atomic_compare_exchange_weak(&calls_until_failure, &left, left - 1))
         continue;
     return left == 1 ? TUTTI_CUDA_ERROR_OUT_OF_MEMORY : result;
@@ -141,15 +141,15 @@ cu_result or_injected(cu_result result)
 
 int doubleLiveObjects(void)
 {
-    int count = live_objects;
+    int count = atomic_load(&live_objects);
     for (int device = 0; device < MOST_DEVICES; device++)
-        count += primaries[device].references;
+        count += atomic_load(&primaries[device].references);
     return count;
 }
 
 void count_objects(int change)
 {
-    live_objects += change;
+    atomic_fetch_add(&live_objects, change);
 }
 
 int current_device(void)
@@ -170,17 +170,17 @@ cu_context primary_context(int device)
 
 bool context_is_live(cu_context context)
 {
-    return context && context->references;
+    return context && atomic_load(&context->references);
 }
 
 int clock_speed(void)
 {
-    return speed;
+    return atomic_load(&speed);
 }
 
 void clock_start(void)
 {
-    speed = double_setting("CUDA_DOUBLE_CLOCK_SPEED", 1, 1, 1000);
+    atomic_store(&speed, double_setting("CUDA_DOUBLE_CLOCK_SPEED", 1, 1, 1000));
 }
 
 cu_result cuGetErrorString(cu_result result, const char **text)
@@ -215,7 +215,7 @@ cu_result cuDevicePrimaryCtxRetain(cu_context *context, int device)
     cu_result result = or_injected(require_device(device));
     if (!result) {
         pthread_once(&threads_started, start_threads);
-        primaries[device].references++;
+        atomic_fetch_add(&primaries[device].references, 1);
         *context = &primaries[device];
     }
     return result;
@@ -224,7 +224,7 @@ cu_result cuDevicePrimaryCtxRetain(cu_context *context, int device)
 cu_result cuDevicePrimaryCtxRelease_v2(int device)
 {
     cu_result result = require_device(device);
-    if (!result && primaries[device].references-- == 0)
+    if (!result && atomic_fetch_sub(&primaries[device].references, 1) == 0)
         double_abort("the context of GPU %d was released more often than retained", device);
     return result;
 }
@@ -238,7 +238,7 @@ cu_result cuCtxGetCurrent(cu_context *context)
 cu_result cuCtxSetCurrent(cu_context context)
 {
     cu_result result = require_init();
-    if (!result && context && !context->references)
+    if (!result && context && !atomic_load(&context->references))
         return TEST_CUDA_ERROR_INVALID_CONTEXT;
     if (!result)
         current = context;
@@ -291,7 +291,7 @@ cu_result cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
 {
     cu_result result = require_device(device);
     *flags = 0;
-    *active = !result && primaries[device].references > 0;
+    *active = !result && atomic_load(&primaries[device].references) > 0;
     return result;
 }
 

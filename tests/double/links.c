@@ -64,5 +64,5 @@ cu_result cuCtxEnablePeerAccess(cu_context peer, unsigned flags)
 
 bool link_is_enabled(int from, int to)
 {
-    return enabled[from][to];
+    return atomic_load(&enabled[from][to]);
 }

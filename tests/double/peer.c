@@ -53,12 +53,12 @@ static _Atomic uint64_t *word_at(uint64_t address)
 /* These are sequentially consistent, so the double can't show that a fence is missing. */
 static uint64_t peer_load(uint64_t address)
 {
-    return *word_at(address);
+    return atomic_load(word_at(address));
 }
 
 static void peer_store(uint64_t address, uint64_t value)
 {
-    *word_at(address) = value;
+    atomic_store(word_at(address), value);
 }
 
 static uint64_t peer_acquire(uint64_t address, bool one_gpu)

@@ -46,9 +46,9 @@ def expect(condition, complaint):
         complaints.append(complaint)
 
 
-def watch(patience=1):
+def watch(factor=1):
     """Restarts the watchdog, which needs neither the interpreter's lock nor the main thread."""
-    faulthandler.dump_traceback_later(patience * OPTIONS.seconds, exit=True)
+    faulthandler.dump_traceback_later(factor * OPTIONS.seconds, exit=True)
 
 
 def tutti_is_loaded():
@@ -87,4 +87,4 @@ def run_checks():
 
 
 faulthandler.enable()
-watch(patience=3)  # the first import may read gigabytes from a cold disk
+watch(factor=3)  # the first import may read gigabytes from a cold disk

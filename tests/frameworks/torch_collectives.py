@@ -18,7 +18,7 @@ from support import (
     gpu_check,
 )
 from torch.distributed import ReduceOp
-from torch_support import COUNT, expect_equal, poison, put, stacked, values
+from torch_support import COUNT, expect_equal, put, stacked, unwritten, values
 
 REALS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 NUMBERS = [*REALS, torch.int8, torch.uint8, torch.int32, torch.int64]
@@ -80,7 +80,7 @@ def reduce():
 @check
 def reduce_scatter():
     for op, tensor, wanted in reductions(SOME, WORLD * COUNT):
-        of_tensor, of_list = poison(COUNT, tensor.dtype), poison(COUNT, tensor.dtype)
+        of_tensor, of_list = unwritten(COUNT, tensor.dtype), unwritten(COUNT, tensor.dtype)
         dist.reduce_scatter_tensor(of_tensor, tensor.clone(), op)
         dist.reduce_scatter(of_list, list(tensor.chunk(WORLD)), op)
         expect_equal(of_tensor, wanted.chunk(WORLD)[RANK], f"{op} of a tensor")
@@ -98,7 +98,7 @@ def broadcast():
 @check
 def all_gather():
     for dtype in SOME:
-        whole, pieces = poison(WORLD * COUNT, dtype), [poison(COUNT, dtype) for _ in RANKS]
+        whole, pieces = unwritten(WORLD * COUNT, dtype), [unwritten(COUNT, dtype) for _ in RANKS]
         dist.all_gather_into_tensor(whole, put(values(RANK), dtype))
         dist.all_gather(pieces, put(values(RANK), dtype))
         expect_equal(whole, stacked(), "into a tensor")
@@ -108,7 +108,7 @@ def all_gather():
 @gpu_check
 def uneven_lists():
     sizes = [5 + 11 * rank for rank in RANKS]
-    pieces, share = [poison(size) for size in sizes], poison(sizes[RANK])
+    pieces, share = [unwritten(size) for size in sizes], unwritten(sizes[RANK])
     dist.all_gather(pieces, put(values(RANK, sizes[RANK])))
     dist.reduce_scatter(share, [put(values(RANK, size)) for size in sizes])
     expect_equal(torch.cat(pieces), torch.cat(list(map(values, RANKS, sizes))), "all_gather")
@@ -118,11 +118,11 @@ def uneven_lists():
 @check
 def gather_and_scatter():
     for root in (0, LAST):
-        pieces = [poison(COUNT) for _ in RANKS] if RANK == root else None
+        pieces = [unwritten(COUNT) for _ in RANKS] if RANK == root else None
         dist.gather(put(values(RANK)), pieces, root)
         if pieces:
             expect_equal(torch.cat(pieces), stacked(), "gather")
-        share = poison(COUNT)
+        share = unwritten(COUNT)
         dist.scatter(share, list(put(stacked(salt=1))) if RANK == root else None, root)
         expect_equal(share, values(RANK, salt=1), "scatter")
 
@@ -139,7 +139,7 @@ def exchange(size_of):
 def all_to_all():
     sent, wanted = exchange(lambda *_: COUNT)
     for dtype in SOME:
-        whole = poison(WORLD * COUNT, dtype)
+        whole = unwritten(WORLD * COUNT, dtype)
         dist.all_to_all_single(whole, put(torch.cat(sent), dtype))
         expect_equal(whole, torch.cat(wanted), "of a tensor")
 
@@ -147,7 +147,7 @@ def all_to_all():
 @gpu_check
 def all_to_all_lists():
     sent, wanted = exchange(lambda source, target: COUNT + source)
-    pieces = [poison(len(piece)) for piece in wanted]
+    pieces = [unwritten(len(piece)) for piece in wanted]
     dist.all_to_all(pieces, [put(piece) for piece in sent])
     expect_equal(torch.cat(pieces), torch.cat(wanted), "of lists")
 
@@ -155,7 +155,7 @@ def all_to_all_lists():
 @check
 def all_to_all_uneven():
     sent, wanted = exchange(lambda source, target: (source + 2 * target) % 3 * 101)
-    whole = poison(sum(map(len, wanted)))
+    whole = unwritten(sum(map(len, wanted)))
     dist.all_to_all_single(whole, put(torch.cat(sent)), [*map(len, wanted)], [*map(len, sent)])
     expect_equal(whole, torch.cat(wanted), "with empty pieces")
 
@@ -163,7 +163,7 @@ def all_to_all_uneven():
 @check
 def asynchronous():
     sums = [put(values(RANK, salt=salt)) for salt in range(16)]
-    whole, share, copy = poison(WORLD * COUNT), poison(COUNT), put(values(RANK))
+    whole, share, copy = unwritten(WORLD * COUNT), unwritten(COUNT), put(values(RANK))
     works = [dist.all_reduce(tensor, async_op=True) for tensor in sums] + [
         dist.all_gather_into_tensor(whole, put(values(RANK)), async_op=True),
         dist.reduce_scatter_tensor(share, put(values(RANK, WORLD * COUNT)), async_op=True),
@@ -189,8 +189,8 @@ def coalesce(collective, *columns):
 def coalesced():
     inputs = [stacked(WORLD * count) for count in (1, 50, COUNT)]
     tensors = [put(rows[RANK]) for rows in inputs]
-    wholes = [poison(rows.numel()) for rows in inputs]
-    shares = [poison(len(tensor) // WORLD) for tensor in tensors]
+    wholes = [unwritten(rows.numel()) for rows in inputs]
+    shares = [unwritten(len(tensor) // WORLD) for tensor in tensors]
     coalesce(dist.all_gather_into_tensor, wholes, tensors)
     coalesce(dist.reduce_scatter_tensor, shares, tensors)
     coalesce(dist.all_reduce, tensors)
@@ -215,7 +215,7 @@ def ring(send, receive):
 
 @check
 def send_and_recv():
-    sent, first, second = put(values(RANK)), poison(COUNT), poison(COUNT)
+    sent, first, second = put(values(RANK)), unwritten(COUNT), unwritten(COUNT)
     ring(lambda: dist.send(sent, NEXT), lambda: dist.recv(first, PREVIOUS))
     for work in ring(lambda: dist.isend(sent, NEXT), lambda: dist.irecv(second, PREVIOUS)):
         work.wait()
@@ -226,7 +226,7 @@ def send_and_recv():
 @check
 def batch_isend_irecv():
     sent, wanted = exchange(lambda source, target: COUNT + source + 2 * target)
-    received = {peer: poison(len(wanted[peer])) for peer in RANKS if peer != RANK}
+    received = {peer: unwritten(len(wanted[peer])) for peer in RANKS if peer != RANK}
     operations = [dist.P2POp(dist.irecv, tensor, peer) for peer, tensor in received.items()]
     operations += [dist.P2POp(dist.isend, put(sent[peer]), peer) for peer in received]
     for work in dist.batch_isend_irecv(operations):

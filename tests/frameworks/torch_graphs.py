@@ -5,7 +5,7 @@ import types
 import torch
 import torch.distributed as dist
 from support import NEXT, OPTIONS, PREVIOUS, RANK, WORLD, check
-from torch_support import COUNT, expect_equal, poison, put, stacked
+from torch_support import COUNT, expect_equal, put, stacked, unwritten
 
 SIZE = WORLD * COUNT
 
@@ -40,7 +40,7 @@ def replay(step, source, result, wanted):
 
 @check
 def graph_of_collectives():
-    source, result = poison(SIZE), poison(SIZE)
+    source, result = unwritten(SIZE), unwritten(SIZE)
 
     def step():
         doubled, share = 2 * source, source.new_empty(COUNT)  # from the graph's own pool
@@ -54,7 +54,7 @@ def graph_of_collectives():
 
 @check
 def graph_of_transfers():
-    source, result = poison(SIZE), poison(SIZE)
+    source, result = unwritten(SIZE), unwritten(SIZE)
 
     def step():
         ring = [dist.P2POp(dist.isend, source, NEXT), dist.P2POp(dist.irecv, result, PREVIOUS)]

@@ -34,7 +34,7 @@ def put(tensor, dtype=torch.float32):
     return tensor.to(dtype, copy=True).to(DEVICE)
 
 
-def poison(count, dtype=torch.float32):
+def unwritten(count, dtype=torch.float32):
     return put(torch.full((count,), 99), dtype)
 
 

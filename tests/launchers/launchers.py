@@ -25,7 +25,7 @@ from pathlib import Path
 NAMES = ["tutti", "torchrun", "mpirun", "mpiexec", "srun-pmix", "srun-pmi2", "srun-none"]
 # Open MPI 4.1's mpirun now and then crashes or hangs if a job ends while a rank is in a fence.
 SAFE_IN_A_FENCE = ["mpiexec", "srun-pmix"]
-PATIENCE = 120  # seconds until a job counts as hung
+TIME_LIMIT = 120  # seconds until a job counts as hung
 SEARCH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
 
 OPEN_MPI = {
@@ -153,7 +153,7 @@ class Slurm:
         return subprocess.run(line, env=self.env, capture_output=True, text=True).stdout.split()
 
     def wait_for(self, condition):
-        deadline = time.monotonic() + PATIENCE / 4
+        deadline = time.monotonic() + TIME_LIMIT / 4
         while not condition():
             if time.monotonic() > deadline or any(d.poll() is not None for d in self.daemons):
                 log = (self.folder / "log").read_text()
@@ -231,7 +231,7 @@ def start(line, env=None, cwd=None):
 def finish(process):
     with process:
         try:
-            out, err = process.communicate(timeout=PATIENCE)
+            out, err = process.communicate(timeout=TIME_LIMIT)
         finally:
             stop(process)
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)

@@ -105,7 +105,7 @@ static void external_events(struct bench *bench)
 
 static void note_destruction(void *flag)
 {
-    *(atomic_bool *)flag = true; /* it publishes nothing */
+    atomic_store((atomic_bool *)flag, true); /* it publishes nothing */
 }
 
 /* An object lives while there is a graph, an executable or a launch. */
@@ -116,7 +116,7 @@ static void user_object(struct bench *bench)
     cu_object object;
     cu_graph graph;
     int status;
-    destroyed = false;
+    atomic_store(&destroyed, false);
     graph_begin(bench->origin);
     gate_block(gate, bench->origin);
     require_cu(tutti_cu.capture_info(bench->origin, &status, NULL, &graph, NULL, NULL));
@@ -128,10 +128,10 @@ static void user_object(struct bench *bench)
     graph_launch(exec, bench->origin);
     graph_destroy(exec);
     usleep(20000);
-    require(!destroyed, "the object did not outlast the launch");
+    require(!atomic_load(&destroyed), "the object did not outlast the launch");
     gate_open(gate);
     stream_wait(bench->origin);
-    require_within(TUTTI_SECOND, destroyed, "the object was never destroyed");
+    require_within(TUTTI_SECOND, atomic_load(&destroyed), "the object was never destroyed");
     gate_destroy(gate);
 }
 

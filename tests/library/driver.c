@@ -99,7 +99,7 @@ static void *free_buffer(void *buffer)
 {
     gpu_enter();
     buffer_free(buffer);
-    freed = true;
+    atomic_store(&freed, true);
     return NULL;
 }
 
@@ -120,7 +120,7 @@ static void blocked_stream(struct tester *tester)
     require(tutti_cu.stream_query(second) == TUTTI_CUDA_ERROR_NOT_READY, "the waiter went on");
     require(!pthread_create(&thread, NULL, free_buffer, &buffer), "can't start a thread");
     usleep(50000);
-    require(!freed, "cuMemFree did not wait");
+    require(!atomic_load(&freed), "cuMemFree did not wait");
     gate_open(gate);
     pthread_join(thread, NULL);
     stream_wait(second);
@@ -189,7 +189,7 @@ static void full_stream(struct tester *tester)
     require(!pthread_create(&thread, NULL, open_soon, &gate), "can't start a thread");
     for (int i = 0; i < 100; i++)
         gate_block(gate, stream);
-    require(*gate.open, "a blocked stream took 1,100 calls");
+    require(atomic_load(gate.open), "a blocked stream took 1,100 calls");
     pthread_join(thread, NULL);
     stream_wait(stream);
     stream_destroy(stream);

@@ -1,5 +1,5 @@
-/* Init that goes wrong. Posing as another release, or as a stranger, takes knowledge of the wire
- * format, and that is all that this file uses of the library's insides. */
+/* Init that goes wrong. Posing as another release, or as a client without the secret, takes
+ * knowledge of the wire format, and that is all that this file uses of the library's insides. */
 #include "scenario.h"
 
 #include "control/rendezvous.h"
@@ -181,16 +181,16 @@ static void say_garbage(ncclUniqueId id, int round)
     opening.greeting.secret[round % 2] ^= UINT64_C(1) << round % 64;
     require(write(connection, round % 3 == 1 ? (void *)&opening : noise, size) >= 0, "can't send");
     shutdown(connection, SHUT_WR);
-    require(read(connection, noise, sizeof(noise)) <= 0, "a stranger got an answer");
+    require(read(connection, noise, sizeof(noise)) <= 0, "an unauthenticated client got an answer");
     close(connection);
 }
 
 /* There are more silent clients than the rendezvous server has room for. */
-static void strangers(struct tester *tester)
+static void unauthenticated(struct tester *tester)
 {
     ncclUniqueId id = tester_share_id(tester, 0);
     int silent[300], count = 0;
-    tester_doing("call the rendezvous server as a stranger");
+    tester_doing("call the rendezvous server without the secret");
     for (; tester->index == 1 && count < (int)COUNT_OF(silent); count++) {
         connect_to_server(id, &silent[count]);
         if (count % 5 == 0)
@@ -211,7 +211,7 @@ const struct scenario rendezvous_scenarios[] = {
     {"differing_sizes", differing_sizes, ON_ALL, "2p 2t", .flags = JOB_UNCONNECTED},
     {"differing_releases", differing_releases, ON_HOST, "1p", .flags = JOB_UNCONNECTED},
     {"stale_id", stale_id, ON_ALL, "2p 2t", .flags = JOB_UNCONNECTED},
-    {"strangers", strangers, ON_HOST, "3p", "TEST_DELAY_PERCENT=20",
+    {"unauthenticated", unauthenticated, ON_HOST, "3p", "TEST_DELAY_PERCENT=20",
      .flags = JOB_ALONE | JOB_ONE_HOST},
     {"death", death, ON_CPU, "4p", "NCCL_DEBUG=INFO", JOB_ALONE, 1},
     {"death_of_the_ids_maker", death, ON_CPU, "4p", "NCCL_DEBUG=INFO", JOB_ALONE, 0},

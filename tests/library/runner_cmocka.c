@@ -7,13 +7,13 @@
 
 #include <cmocka.h>
 
-static size_t *tally;
+static size_t *counts;
 
 static void run_job(void **job)
 {
     const char *why;
     enum verdict verdict = world_run(*job, &why);
-    tally[verdict]++;
+    counts[verdict]++;
     if (verdict == PASSED)
         return;
     printf("%s\n", why);
@@ -28,6 +28,6 @@ void runner_run(struct test *tests, size_t count, size_t verdicts[VERDICT_COUNT]
     for (size_t i = 0; i < count; i++)
         units[i] = (struct CMUnitTest){
             .name = tests[i].name, .test_func = run_job, .initial_state = &tests[i].job};
-    tally = verdicts;
+    counts = verdicts;
     verdicts[FAILED] = _cmocka_run_group_tests("library", units, count, NULL, NULL);
 }

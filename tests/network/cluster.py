@@ -11,7 +11,7 @@ from pathlib import Path
 
 BUILD = Path(os.environ["TEST_BUILD"]).resolve()
 NAMESPACES = int(os.environ.get("TEST_NAMESPACES", 0))
-PATIENCE = 90  # seconds until a rank counts as hung
+TIME_LIMIT = 90  # seconds until a rank counts as hung
 SEARCH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
 MPIRUN_BETWEEN_HOSTS = {
     "OMPI_MCA_plm": "rsh",
@@ -64,7 +64,7 @@ class Rank:
         return bool(select.select([self.process.stdout], [], [], seconds)[0])
 
     def answer(self):
-        if not self.has_answered(PATIENCE):
+        if not self.has_answered(TIME_LIMIT):
             raise AssertionError(f"a rank hangs: {self.log()}")
         return self.process.stdout.readline().decode().strip()
 

@@ -11,7 +11,7 @@ import time
 import unittest
 from pathlib import Path
 
-from cluster import NAMESPACES, PATIENCE, Rank, all_do, begin_init, connect, cut_off, ip, on, tool
+from cluster import NAMESPACES, TIME_LIMIT, Rank, all_do, begin_init, connect, cut_off, ip, on, tool
 
 needs_namespaces = unittest.skipUnless(NAMESPACES, "no network namespaces can be made here")
 BRIEF = {"TUTTI_NET_SILENCE_SECONDS": "2"}
@@ -50,7 +50,7 @@ class Meeting(HostsTest):
             ip(f"-n host0 link set end-{name} up")
             ip(f"-n host0 link set {name} up")
             line = [tool("ip"), "-n", "host0", "link", "show", name]
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIME_LIMIT
             while b"state UP" not in subprocess.check_output(line):
                 self.assertLess(time.monotonic(), deadline)
         cases = {
@@ -135,11 +135,11 @@ class Meeting(HostsTest):
         """More silent callers than there are seats, and some that talk nonsense."""
         noise = random.Random(port)
         for size in [0] * 300 + [1, 24, 72, 5000] * 5:
-            caller = socket.create_connection((address, port), timeout=PATIENCE)
+            caller = socket.create_connection((address, port), timeout=TIME_LIMIT)
             self.addCleanup(caller.close)
             caller.sendall(noise.randbytes(size))
 
-    def test_strangers_at_the_id(self):
+    def test_unauthenticated_clients_at_the_id(self):
         address, port, unique = self.address_of_the_id()
         self.pester(address, port)
         ranks = [self.rank(1), self.rank(2)]
@@ -196,13 +196,13 @@ class Failures(HostsTest):
         self.assertEqual(ranks[0].do("threads"), "1")
         ranks[0].do("send 1 0 20")
         ranks[0].tell("exit")
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIME_LIMIT
         while ranks[0].do("threads") != "0":  # a thread is listed for a moment after its join
             self.assertLess(time.monotonic(), deadline)
         ranks[1].do("recv 0 0 20")
         ranks[0].do("destroy")
         ranks[0].process.stdin.close()
-        self.assertEqual((ranks[0].process.wait(PATIENCE), ranks[0].log()), (0, ""))
+        self.assertEqual((ranks[0].process.wait(TIME_LIMIT), ranks[0].log()), (0, ""))
 
     def test_late_exit_handler_gets_an_error(self):
         for before in "state", "sum 8 1":
@@ -225,7 +225,7 @@ class Failures(HostsTest):
         ranks[1].stop()
         ranks[0].tell("sum 8 1")
         self.assertFalse(ranks[0].has_answered(4))
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIME_LIMIT
         while "for rank 1; rank 1 does not answer, and may be stopped" not in ranks[0].log():
             self.assertLess(time.monotonic(), deadline, ranks[0].log())
             time.sleep(0.05)

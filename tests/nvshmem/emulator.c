@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -95,7 +96,7 @@ void kernels_prepare(void)
 static void *run_thread(void *number)
 {
     thread_number = (unsigned)(uintptr_t)number;
-    kernel.outcome |= dispatch(kernel.call);
+    atomic_fetch_or(&kernel.outcome, dispatch(kernel.call));
     return NULL;
 }
 
@@ -108,7 +109,7 @@ uint64_t perform_in_kernel(const struct call *call)
     kernel.end = call->form == THREAD                  ? 1
                  : call->form == WARP && !kernel.first ? TUTTI_SHMEM_WARP_THREADS
                                                        : BLOCK_THREADS;
-    kernel.outcome = 0;
+    atomic_store(&kernel.outcome, 0);
     pthread_barrier_init(&kernel.barrier, NULL, kernel.end - kernel.first);
     for (uintptr_t i = kernel.first; i < kernel.end; i++) {
         if (pthread_create(&threads[i], NULL, run_thread, (void *)i))
@@ -117,5 +118,5 @@ uint64_t perform_in_kernel(const struct call *call)
     for (unsigned i = kernel.first; i < kernel.end; i++)
         pthread_join(threads[i], NULL);
     pthread_barrier_destroy(&kernel.barrier);
-    return kernel.outcome;
+    return atomic_load(&kernel.outcome);
 }

@@ -11,7 +11,7 @@ import unittest
 from pathlib import Path
 
 from doubles import gather_doubles
-from support import BENCHMARKS, BUILD, PATIENCE, environment
+from support import BENCHMARKS, BUILD, TIME_LIMIT, environment
 
 ROOT = Path(__file__).resolve().parents[2]
 CMAKE = os.environ["TEST_CMAKE"]
@@ -82,7 +82,12 @@ class Install(unittest.TestCase):
     @classmethod
     def output(cls, *command, **variables):
         env = environment(HOME=cls.folder, PATH=f"{cls.folder}:{os.environ['PATH']}", **variables)
-        options = {"cwd": cls.folder, "env": env, "stdin": subprocess.DEVNULL, "timeout": PATIENCE}
+        options = {
+            "cwd": cls.folder,
+            "env": env,
+            "stdin": subprocess.DEVNULL,
+            "timeout": TIME_LIMIT,
+        }
         run = subprocess.run(command, capture_output=True, text=True, check=False, **options)
         assert run.returncode == 0, f"{command}\n{run.stdout}\n{run.stderr}"
         return run.stdout

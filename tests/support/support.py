@@ -22,7 +22,7 @@ LIBRARY = BUILD / "lib/tutti/libnccl.so.2"
 FAKE_NCCL = BUILD / "tests/support/fake_nccl/libnccl.so.2"
 FAKE_NVIDIA_NCCL = BUILD / "tests/support/fake_nvidia_nccl/libnccl.so.2"
 DOUBLE = BUILD / "tests/double"
-PATIENCE = 60  # seconds until a test counts as hung
+TIME_LIMIT = 60  # seconds until a test counts as hung
 IDLE = "while :; do sleep 0.02; done"
 
 EXCHANGES = ["alltoall", "sendrecv"]
@@ -68,7 +68,7 @@ def environment(gpus=0, **variables):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIME_LIMIT
     while not condition():
         if time.monotonic() > deadline:
             raise AssertionError("a condition never came true")
@@ -138,7 +138,7 @@ class CommandTest(FolderTest):
         return process
 
     def finish(self, process, status, stdin=""):
-        out, err = process.communicate(stdin, timeout=PATIENCE)
+        out, err = process.communicate(stdin, timeout=TIME_LIMIT)
         self.assertEqual(process.returncode, status, f"\n{out}\n{err}")
         return subprocess.CompletedProcess(process.args, status, out, err)
 

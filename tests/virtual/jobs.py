@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from support import BUILD, DOUBLE, LIBRARY, PATIENCE, CommandTest
+from support import BUILD, DOUBLE, LIBRARY, TIME_LIMIT, CommandTest
 
 PROGRAMS = BUILD / "tests/virtual"
 MACHINE = DOUBLE / "machine"
@@ -56,7 +56,7 @@ class JobTest(CommandTest):
 
     def ask(self, pid, *command, **variables):
         process = self.join(pid, *command, **variables)
-        out, err = process.communicate(timeout=PATIENCE)
+        out, err = process.communicate(timeout=TIME_LIMIT)
         self.assertEqual(process.returncode, 0, err)
         return out
 

@@ -75,7 +75,11 @@ static double nominal_of(const struct side *a, const struct side *b)
     bool stated = a->stated_gbps > 0 || b->stated_gbps > 0;
     double x = stated ? a->stated_gbps : a->port.nominal_gbps;
     double y = stated ? b->stated_gbps : b->port.nominal_gbps;
-    return x > 0 && y > 0 ? fmin(x, y) : x > 0 ? x : y > 0 ? y : -1;
+    if (x > 0 && y > 0)
+        return fmin(x, y);
+    if (x > 0)
+        return x;
+    return y > 0 ? y : -1;
 }
 
 static tutti_status measure(struct link_session *session, struct side *own, json_t *report,
@@ -130,7 +134,7 @@ static void blame_link(json_t *f, const struct link_session *session, const tutt
               "NCCL_SOCKET_IFNAME, and allow all TCP ports between them, since UCX takes its own.");
 }
 
-static tutti_status run(void *argument, char **operands, json_t *report, tutti_error *err)
+static tutti_status link_run(void *argument, char **operands, json_t *report, tutti_error *err)
 {
     struct options *options = argument;
     struct link_session session = {.is_client = operands[0]};
@@ -172,7 +176,7 @@ int bench_link(int argc, char **argv)
         "Measures the link between two hosts through UCX, as the library would use it, and judges\n"
         "it against the port's nominal rate. NCCL_SOCKET_IFNAME, NCCL_IB_DISABLE and NCCL_IB_HCA\n"
         "choose the ports.\n",
-        flags, run};
+        flags, link_run};
     struct options options = {0};
     return tutti_diagnose(&command, argc, argv, &options, &options.output);
 }

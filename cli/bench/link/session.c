@@ -55,7 +55,7 @@ void link_close(struct link_session *session)
     hang_up(session);
 }
 
-static tutti_status lost(int errnum, tutti_error *err)
+static tutti_status session_fail_as_lost(int errnum, tutti_error *err)
 {
     if (errnum == ECONNRESET)
         return tutti_fail(err, TUTTI_E_REMOTE, 0, "the other side hung up");
@@ -63,29 +63,29 @@ static tutti_status lost(int errnum, tutti_error *err)
 }
 
 /* UCX goes on meanwhile, since the other side may still be waiting for it. */
-static tutti_status swap(struct link_session *session, const void *own, size_t own_size,
-                         void *theirs, size_t their_size, int64_t timeout, tutti_error *err)
+static tutti_status session_swap(struct link_session *session, const void *own, size_t own_size,
+                                 void *theirs, size_t their_size, int64_t timeout, tutti_error *err)
 {
     int64_t deadline = tutti_now() + timeout;
     for (size_t sent = 0, received = 0; tutti_now() < deadline;) {
         int pushed = tutti_socket_push(session->control, own, own_size, &sent);
         if (pushed && pushed != EAGAIN)
-            return lost(pushed, err);
+            return session_fail_as_lost(pushed, err);
         int pulled = tutti_socket_pull(session->control, theirs, their_size, &received);
         if (pulled && pulled != EAGAIN)
-            return lost(pulled, err);
+            return session_fail_as_lost(pulled, err);
         if (!pushed && !pulled)
             return TUTTI_OK;
         if (!tutti_ucx_progress(session->ucx))
             poll(&(struct pollfd){.fd = session->control, .events = pulled ? POLLIN : 0}, 1, 1);
     }
-    return lost(ETIMEDOUT, err);
+    return session_fail_as_lost(ETIMEDOUT, err);
 }
 
 tutti_status link_swap(struct link_session *session, const void *own, void *theirs, size_t size,
                        tutti_error *err)
 {
-    return swap(session, own, size, theirs, size, STALL_TIME, err);
+    return session_swap(session, own, size, theirs, size, STALL_TIME, err);
 }
 
 static tutti_status check_greeting(const struct greeting *greeting, bool from_client,
@@ -103,7 +103,7 @@ static tutti_status check_greeting(const struct greeting *greeting, bool from_cl
     return TUTTI_OK;
 }
 
-static tutti_status greet(struct link_session *session, tutti_error *err)
+static tutti_status session_greet(struct link_session *session, tutti_error *err)
 {
     static char address[LONGEST_ADDRESS];
     size_t size;
@@ -111,9 +111,9 @@ static tutti_status greet(struct link_session *session, tutti_error *err)
     struct greeting own = {MAGIC, VERSION, size, session->plan, session->interface.address};
     struct greeting theirs = {0};
     int64_t timeout = session->is_client ? STALL_TIME : GREETING_TIME;
-    if (swap(session, &own, sizeof(own), &theirs, sizeof(theirs), timeout, err) ||
+    if (session_swap(session, &own, sizeof(own), &theirs, sizeof(theirs), timeout, err) ||
         check_greeting(&theirs, !session->is_client, err) ||
-        swap(session, own_address, size, address, theirs.address_bytes, timeout, err))
+        session_swap(session, own_address, size, address, theirs.address_bytes, timeout, err))
         return err->status;
     session->other = theirs.address;
     session->other.port = 0;
@@ -125,21 +125,22 @@ static tutti_status greet(struct link_session *session, tutti_error *err)
     return err->status;
 }
 
-static tutti_status await_client(struct link_session *session, int listener, int seconds,
+static tutti_status await_client(struct link_session *session, int listen_fd, int seconds,
                                  tutti_error *err)
 {
-    for (int64_t deadline = tutti_now() + seconds * TUTTI_SECOND;
-         !seconds || tutti_now() < deadline; hang_up(session)) {
-        poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 250);
-        if (tutti_socket_accept(listener, SILENCE_SECONDS, &session->control, err))
+    int64_t deadline = tutti_now() + seconds * TUTTI_SECOND;
+    while (!seconds || tutti_now() < deadline) {
+        poll(&(struct pollfd){.fd = listen_fd, .events = POLLIN}, 1, 250);
+        if (tutti_socket_accept(listen_fd, SILENCE_SECONDS, &session->control, err))
             return err->status;
         if (session->control < 0)
             continue;
-        if (!greet(session, err))
+        if (!session_greet(session, err))
             return TUTTI_OK;
         if (session->other.version) /* it was a client, and UCX can't reach it */
             return err->status;
-        tutti_say("dropped a caller: %s", err->text);
+        tutti_say("dropped a client: %s", err->text);
+        hang_up(session);
     }
     return tutti_fail(err, TUTTI_E_REMOTE, 0, "nobody called in %d s", seconds);
 }
@@ -148,19 +149,19 @@ tutti_status link_serve(struct link_session *session, int port, int seconds, tut
 {
     struct tutti_interface interface = session->interface;
     struct tutti_endpoint where;
-    int listener;
+    int listen_fd;
     interface.address.port = port;
-    if (tutti_socket_listen_tcp(&interface, &where, &listener, err))
+    if (tutti_socket_listen_tcp(&interface, &where, &listen_fd, err))
         return err->status;
     tutti_say("waiting on %s; on the other host, run: tutti bench link %s --port %d",
               interface.name, tutti_endpoint_print(&session->interface.address).text, where.port);
-    tutti_status status = await_client(session, listener, seconds, err);
-    tutti_socket_close(listener);
+    tutti_status status = await_client(session, listen_fd, seconds, err);
+    tutti_socket_close(listen_fd);
     return status;
 }
 
-static tutti_status dial(struct link_session *session, const struct addrinfo *address, int port,
-                         tutti_error *err)
+static tutti_status session_dial(struct link_session *session, const struct addrinfo *address,
+                                 int port, tutti_error *err)
 {
     struct tutti_endpoint to = tutti_endpoint_pack(address->ai_addr);
     to.port = port;
@@ -170,8 +171,8 @@ static tutti_status dial(struct link_session *session, const struct addrinfo *ad
     tutti_status status = tutti_socket_open(&there, SILENCE_SECONDS, &session->control, err);
     const int errnum = status ? 0 : tutti_socket_connect(session->control, &there);
     if (errnum)
-        status = lost(errnum, err);
-    if (!status && !greet(session, err))
+        status = session_fail_as_lost(errnum, err);
+    if (!status && !session_greet(session, err))
         return TUTTI_OK;
     hang_up(session);
     return tutti_error_prefix(err, "call %s", tutti_endpoint_print(&to).text);
@@ -186,7 +187,7 @@ tutti_status link_call(struct link_session *session, const char *host, int port,
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "look up '%s': %s", host, gai_strerror(result));
     for (const struct addrinfo *at = list; at && status && !session->other.version;
          at = at->ai_next)
-        status = dial(session, at, port, err);
+        status = session_dial(session, at, port, err);
     freeaddrinfo(list);
     return status;
 }
@@ -197,7 +198,7 @@ static tutti_status check_control(const struct link_session *session, tutti_erro
     if (poll(&(struct pollfd){.fd = session->control, .events = POLLRDHUP}, 1, 0) <= 0)
         return TUTTI_OK;
     getsockopt(session->control, SOL_SOCKET, SO_ERROR, &errnum, &(socklen_t){sizeof(errnum)});
-    return lost(errnum ? errnum : ECONNRESET, err);
+    return session_fail_as_lost(errnum ? errnum : ECONNRESET, err);
 }
 
 tutti_status link_await(struct link_session *session, const struct tutti_transfer *transfer,

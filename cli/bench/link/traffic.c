@@ -46,7 +46,7 @@ static int compare_times(const void *a, const void *b)
 }
 
 /* Half the median round trip. A word of 0 is the last. */
-static tutti_status ping(struct traffic *t, double *latency_us, tutti_error *err)
+static tutti_status traffic_ping(struct traffic *t, double *latency_us, tutti_error *err)
 {
     int64_t end = INT64_MAX;
     int count = -WARM_ROUNDS;
@@ -66,7 +66,7 @@ static tutti_status ping(struct traffic *t, double *latency_us, tutti_error *err
     return TUTTI_OK;
 }
 
-static tutti_status pong(struct traffic *t, tutti_error *err)
+static tutti_status traffic_pong(struct traffic *t, tutti_error *err)
 {
     do {
         if (receive_word(t, err) || send_word(t, t->word, err))
@@ -118,7 +118,7 @@ static tutti_status receive_stream(struct traffic *t, tutti_error *err)
 }
 
 /* The first stream is short and untimed: it registers memory and opens TCP's window. */
-static tutti_status give(struct traffic *t, double *gbps, tutti_error *err)
+static tutti_status traffic_send(struct traffic *t, double *gbps, tutti_error *err)
 {
     if (send_stream(t, 0, err) || receive_word(t, err))
         return err->status;
@@ -129,7 +129,7 @@ static tutti_status give(struct traffic *t, double *gbps, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status take(struct traffic *t, uint64_t *wrong, tutti_error *err)
+static tutti_status traffic_receive(struct traffic *t, uint64_t *wrong, tutti_error *err)
 {
     size_t size = t->session->plan.message_bytes;
     if (receive_stream(t, err))
@@ -143,15 +143,16 @@ static tutti_status take(struct traffic *t, uint64_t *wrong, tutti_error *err)
     return TUTTI_OK;
 }
 
-static tutti_status run(struct traffic *t, struct link_figures *figures, tutti_error *err)
+static tutti_status traffic_run(struct traffic *t, struct link_figures *figures, tutti_error *err)
 {
     for (size_t i = 0; i < t->session->plan.message_bytes; i++)
         t->pattern[i] = (char)(bench_hash(i, 0) | 1);
     if (t->session->is_client
-            ? ping(t, &figures->latency_us, err) || give(t, &figures->sent_gbps, err) ||
-                  take(t, &figures->wrong_bytes, err)
-            : pong(t, err) || take(t, &figures->wrong_bytes, err) ||
-                  give(t, &figures->sent_gbps, err))
+            ? traffic_ping(t, &figures->latency_us, err) ||
+                  traffic_send(t, &figures->sent_gbps, err) ||
+                  traffic_receive(t, &figures->wrong_bytes, err)
+            : traffic_pong(t, err) || traffic_receive(t, &figures->wrong_bytes, err) ||
+                  traffic_send(t, &figures->sent_gbps, err))
         return err->status;
     return TUTTI_OK;
 }
@@ -165,7 +166,7 @@ tutti_status link_measure(struct link_session *session, struct link_figures *fig
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate %zu bytes", (1 + WINDOW) * size);
     struct traffic traffic = {.session = session, .pattern = buffers, .landing = buffers + size};
     *figures = (struct link_figures){0};
-    tutti_status status = run(&traffic, figures, err);
+    tutti_status status = traffic_run(&traffic, figures, err);
     if (status)
         link_close(session);
     free(buffers);

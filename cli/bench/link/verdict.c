@@ -27,9 +27,11 @@ static void judge_rate(json_t *f, const json_t *report)
                    slower);
         return;
     }
-    tutti_verdict verdict = slower >= HEALTHY * nominal   ? TUTTI_PASS
-                            : slower >= BROKEN * expected ? TUTTI_WARN
-                                                          : TUTTI_FAIL;
+    tutti_verdict verdict = TUTTI_FAIL;
+    if (slower >= HEALTHY * nominal)
+        verdict = TUTTI_PASS;
+    else if (slower >= BROKEN * expected)
+        verdict = TUTTI_WARN;
     tutti_note(f, verdict, "the slower direction carries %.3g Gbit/s, %.0f%% of the nominal %g",
                slower, 100 * slower / nominal, nominal);
     if (verdict == TUTTI_PASS)

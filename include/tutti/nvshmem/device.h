@@ -270,9 +270,11 @@ TUTTI_SHMEM_INLINE uint64_t tutti_shmem_watch(struct tutti_shmem_caller here,
     tutti_shmem_view_of(here);
     tutti_shmem_require(here, (unsigned)condition->cmp <= NVSHMEM_CMP_GE,
                         TUTTI_SHMEM_BAD_COMPARISON, (uint64_t)condition->cmp);
-    for (unsigned polls = 0; !tutti_shmem_look(condition, &scan); tutti_shmem_pause(&polls)) {
+    unsigned polls = 0;
+    while (!tutti_shmem_look(condition, &scan)) {
         if (!waits)
             return scan.result;
+        tutti_shmem_pause(&polls);
     }
     tutti_shmem_fence_all(); /* pairs with the writer's, before it changed the variable */
     return scan.result;

@@ -22,24 +22,26 @@ TUTTI_SHMEM_INLINE void tutti_shmem_fence_all(void)
 #define TUTTI_SHMEM_GET(T, at) __atomic_load_n((const T *)(at), __ATOMIC_ACQUIRE)
 #define TUTTI_SHMEM_SET(T, at, value) __atomic_store_n((T *)(at), (T)(value), __ATOMIC_RELEASE)
 #define TUTTI_SHMEM_UPDATE(gpu, cpu, at, value) __atomic_##cpu(at, value, __ATOMIC_ACQ_REL)
-#define TUTTI_SHMEM_EXCHANGE_IF(at, expected, value) \
-    __sync_val_compare_and_swap(at, expected, value)
+#define TUTTI_SHMEM_EXCHANGE_IF(at, expected, value)                                             \
+    (__atomic_compare_exchange_n(at, &(expected), value, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST), \
+     expected)
 typedef struct __attribute__((aligned(16), may_alias)) {
     uint64_t halves[2];
 } tutti_shmem_quad;
 
 TUTTI_SHMEM_INLINE void tutti_shmem_fence_all(void)
 {
-    __sync_synchronize();
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 #endif
 
 TUTTI_SHMEM_INLINE uint64_t tutti_shmem_load(const void *at, unsigned size)
 {
-    return size == 8   ? TUTTI_SHMEM_GET(uint64_t, at)
-           : size == 4 ? TUTTI_SHMEM_GET(uint32_t, at)
-           : size == 2 ? TUTTI_SHMEM_GET(uint16_t, at)
-                       : TUTTI_SHMEM_GET(uint8_t, at);
+    if (size == 8)
+        return TUTTI_SHMEM_GET(uint64_t, at);
+    if (size == 4)
+        return TUTTI_SHMEM_GET(uint32_t, at);
+    return size == 2 ? TUTTI_SHMEM_GET(uint16_t, at) : TUTTI_SHMEM_GET(uint8_t, at);
 }
 
 TUTTI_SHMEM_INLINE void tutti_shmem_store(void *at, unsigned size, uint64_t value)

@@ -57,13 +57,18 @@ tutti_shmem_reduce_integer(const struct tutti_shmem_reduction *reduction, size_t
         uint64_t next = tutti_shmem_element(reduction, place, offset);
         bool less = tutti_shmem_ordinal(next, reduction->size, reduction->kind) <
                     tutti_shmem_ordinal(kept, reduction->size, reduction->kind);
-        kept = op == TUTTI_SHMEM_ADD             ? kept + next
-               : op == TUTTI_SHMEM_PROD          ? kept * next
-               : op == TUTTI_SHMEM_AND           ? kept & next
-               : op == TUTTI_SHMEM_OR            ? kept | next
-               : op == TUTTI_SHMEM_XOR           ? kept ^ next
-               : less == (op == TUTTI_SHMEM_MIN) ? next
-                                                 : kept;
+        if (op == TUTTI_SHMEM_ADD)
+            kept = kept + next;
+        else if (op == TUTTI_SHMEM_PROD)
+            kept = kept * next;
+        else if (op == TUTTI_SHMEM_AND)
+            kept = kept & next;
+        else if (op == TUTTI_SHMEM_OR)
+            kept = kept | next;
+        else if (op == TUTTI_SHMEM_XOR)
+            kept = kept ^ next;
+        else if (less == (op == TUTTI_SHMEM_MIN))
+            kept = next;
     }
     return kept;
 }
@@ -99,10 +104,13 @@ TUTTI_SHMEM_INLINE void tutti_shmem_run_reduction(struct tutti_shmem_worker work
     const int end = reduction->to_all ? reduction->team.size : first + 1;
     for (size_t i = worker.index; i < reduction->count; i += worker.count) {
         const size_t offset = i * reduction->size;
-        uint64_t result = reduction->kind < TUTTI_SHMEM_REAL
-                              ? tutti_shmem_reduce_integer(reduction, offset)
-                          : reduction->size == 8 ? tutti_shmem_reduce_double(reduction, offset)
-                                                 : tutti_shmem_reduce_float(reduction, offset);
+        uint64_t result;
+        if (reduction->kind < TUTTI_SHMEM_REAL)
+            result = tutti_shmem_reduce_integer(reduction, offset);
+        else if (reduction->size == 8)
+            result = tutti_shmem_reduce_double(reduction, offset);
+        else
+            result = tutti_shmem_reduce_float(reduction, offset);
         TUTTI_SHMEM_ROLLED
         for (int place = first; place < end; place++) {
             char *part = reduction->dest->at[tutti_shmem_member(&reduction->team, place)];

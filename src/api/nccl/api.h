@@ -26,7 +26,7 @@ static inline ncclResult_t tutti_api_result(const char *function, tutti_status s
                                                  : (ncclResult_t)status;
 }
 
-/* The same for a call that may be part of a group, which a failure spoils. */
+/* The result of a call that may be part of a group, which a failure spoils. */
 static inline ncclResult_t tutti_api_grouped_result(const char *function, tutti_status status,
                                                     const tutti_error *err)
 {

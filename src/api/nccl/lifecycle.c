@@ -92,7 +92,7 @@ static tutti_status check_flags(int flags, int known, tutti_error *err)
 /* What is in progress may be just what the program wants to end, so only init must be over. */
 static tutti_status begin_revoking(struct tutti_comm *comm, tutti_error *err)
 {
-    if (comm->state != TUTTI_COMM_READY)
+    if (atomic_load(&comm->state) != TUTTI_COMM_READY)
         return tutti_comm_require_idle(comm, err);
     tutti_comm_revoke(comm);
     return TUTTI_OK;
@@ -114,7 +114,7 @@ static tutti_status prepare_revoke(struct tutti_async_call *async_call,
     async_call->run = tutti_async_drain;
     if (check_flags(request->flags, NCCL_REVOKE_DEFAULT, err))
         return TUTTI_E_ARGUMENT;
-    if (async_call->comm->revoked || async_call->comm->finalized)
+    if (atomic_load(&async_call->comm->revoked) || atomic_load(&async_call->comm->finalized))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the communicator has already been revoked or finalized");
     return begin_revoking(async_call->comm, err);

@@ -53,7 +53,7 @@ UNIMPLEMENTED(ncclSignal)
 UNIMPLEMENTED(ncclWaitSignal)
 UNIMPLEMENTED(ncclWinGetUserPtr)
 
-/* These two have no way to return an error. */
+/* The calls from here on have no way to return an error. */
 TUTTI_API(int, ncclLLA2ACalcSlots, (void))
 {
     unimplemented_refuse("ncclLLA2ACalcSlots");

@@ -13,11 +13,11 @@ static void collective_begin(struct net_engine *self, const struct tutti_op *op)
     struct net_rank_area *area = &self->shared->rank_areas[self->base.node->rank];
     uint64_t words[2], scalar = tutti_op_host_scalar(op);
     memcpy(words, &op->call, sizeof(words));
-    area->seq = 0;
-    area->call[0] = words[0];
-    area->call[1] = words[1];
+    atomic_store(&area->seq, 0);
+    atomic_store(&area->call[0], words[0]);
+    atomic_store(&area->call[1], words[1]);
     area->scalar = scalar;
-    area->seq = op->seq;
+    atomic_store(&area->seq, op->seq);
     self->op = op;
     self->plan = net_plan_make(self->rank_map, &op->call, self->limits);
     self->tag = tutti_hash_pair(words[0], words[1]) >> (64 - HASH_BITS);
@@ -109,9 +109,9 @@ static void take_slices(const struct net_engine *self, struct net_chunk chunk)
 {
     const struct tutti_op *op = self->op;
     const bool arrived = net_plan_needs_slices(&self->plan, self->rank_map->host);
-    const char *from = !arrived && op->send
-                           ? op->send + chunk.offset
-                           : net_area(self, chunk.round, arrived ? NET_RESULT : NET_OUT);
+    const char *from = net_area(self, chunk.round, arrived ? NET_RESULT : NET_OUT);
+    if (!arrived && op->send)
+        from = op->send + chunk.offset;
     if (!(arrived && net_writes_in_place(self)) && from != op->recv + chunk.offset)
         memcpy(op->recv + chunk.offset, from, chunk.bytes);
 }
@@ -142,7 +142,7 @@ tutti_step net_collective_step(struct net_engine *self, const struct tutti_op *o
         self->op = NULL;
         return TUTTI_STEP_DONE;
     }
-    return moved                        ? TUTTI_STEP_MOVED
-           : net_has_active_round(self) ? TUTTI_STEP_POLLING
-                                        : TUTTI_STEP_BLOCKED;
+    if (moved)
+        return TUTTI_STEP_MOVED;
+    return net_has_active_round(self) ? TUTTI_STEP_POLLING : TUTTI_STEP_BLOCKED;
 }

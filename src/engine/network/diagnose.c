@@ -105,10 +105,10 @@ static size_t op_headers_read_local(const struct net_engine *self, struct net_op
     for (int rank = 0; rank < ranks; rank++) {
         const struct net_rank_area *area = &self->shared->rank_areas[rank];
         uint64_t words[3];
-        words[0] = area->seq;
-        words[1] = area->call[0];
-        words[2] = area->call[1];
-        if (words[0] != area->seq)
+        words[0] = atomic_load(&area->seq);
+        words[1] = atomic_load(&area->call[0]);
+        words[2] = atomic_load(&area->call[1]);
+        if (words[0] != atomic_load(&area->seq))
             words[0] = 0;
         memcpy(&headers[rank], words, sizeof(words));
     }

@@ -164,7 +164,7 @@ bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t t
               const void *data, size_t bytes, bool confirmed, struct net_transfer *transfer);
 void net_receive(struct net_engine *self, int peer, net_traffic traffic, uint64_t tag, void *data,
                  size_t bytes, struct net_transfer *transfer);
-/* The first that is not done, or NULL. */
+/* The oldest round that is not done, or NULL. */
 const struct net_transfer *net_unfinished(const struct net_transfer *transfers, int count);
 void net_flush_and_disconnect(struct net_engine *self);
 void net_disconnect(struct net_engine *self);

@@ -68,5 +68,7 @@ tutti_step net_pair_step(struct net_engine *self, struct net_lane *lane, struct 
     moved |= (op->call.kind == TUTTI_SEND ? step_send : step_receive)(self, pair, op);
     bool done = op->phase == PAYLOAD && !net_unfinished(pair->transfers, 2);
     pair->op = done ? NULL : op;
-    return done ? TUTTI_STEP_DONE : moved ? TUTTI_STEP_MOVED : TUTTI_STEP_POLLING;
+    if (done)
+        return TUTTI_STEP_DONE;
+    return moved ? TUTTI_STEP_MOVED : TUTTI_STEP_POLLING;
 }

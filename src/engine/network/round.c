@@ -272,8 +272,9 @@ static bool round_is_published(const struct net_engine *self, uint64_t round)
                                *own = &rank_areas[self->base.node->rank];
     for (const struct net_rank_area *area = rank_areas; area < rank_areas + self->base.node->size;
          area++) {
-        if (!tutti_has_reached(&area->published, round + 1) || area->call[0] != own->call[0] ||
-            area->call[1] != own->call[1])
+        if (!tutti_has_reached(&area->published, round + 1) ||
+            atomic_load(&area->call[0]) != atomic_load(&own->call[0]) ||
+            atomic_load(&area->call[1]) != atomic_load(&own->call[1]))
             return false;
     }
     return true;

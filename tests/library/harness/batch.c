@@ -14,7 +14,7 @@ enum {
 
 enum {
     LINE = 64, /* also the least length of a guard */
-    POISON = 0xa5,
+    UNWRITTEN_BYTE = 0xa5,
     MOST_CALLS = 2048,
 };
 
@@ -226,7 +226,7 @@ static void write_images(const struct batch *batch, struct member *member)
     const struct place *places = member->places;
     int ranks = batch->tester->ranks, rank = member->rank;
     for (struct arena *arena = member->arena; arena < member->arena + ARENAS; arena++)
-        memset(arena->image.base, POISON, arena->used);
+        memset(arena->image.base, UNWRITTEN_BYTE, arena->used);
     for (size_t i = 0; i < batch->length; i++) {
         if (call_has_source(&calls[i], rank))
             call_write_input(&calls[i], ranks, rank,

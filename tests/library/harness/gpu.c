@@ -32,7 +32,7 @@ static bool is_set_to(const char *variable, const char *word)
 
 static int gpus_in_use(void)
 {
-    return is_set_to("TEST_GPUS", "all") && gpu_count ? gpu_count : 1;
+    return is_set_to("TEST_GPUS", "all") && atomic_load(&gpu_count) ? atomic_load(&gpu_count) : 1;
 }
 
 static int job_ranks(void)
@@ -138,7 +138,7 @@ static void start(void)
 #undef X
     int count;
     require_cu(tutti_cu.device_count(&count));
-    gpu_count = count < MOST_GPUS ? count : MOST_GPUS;
+    atomic_store(&gpu_count, count < MOST_GPUS ? count : MOST_GPUS);
 }
 
 static void use(int device)
@@ -146,12 +146,12 @@ static void use(int device)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     cu_context context;
     pthread_mutex_lock(&lock);
-    if (!contexts[device]) {
+    if (!atomic_load(&contexts[device])) {
         require_cu(tutti_cu.primary_retain(&context, device));
-        contexts[device] = context;
+        atomic_store(&contexts[device], context);
     }
     pthread_mutex_unlock(&lock);
-    require_cu(tutti_cu.context_set(contexts[device]));
+    require_cu(tutti_cu.context_set(atomic_load(&contexts[device])));
 }
 
 int gpu_current(void)

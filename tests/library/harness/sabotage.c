@@ -26,7 +26,7 @@ bool sabotage_long_send(bool tear)
 
 static bool is_chosen(const void *caller)
 {
-    int left = calls_until_failure;
+    int left = atomic_load(&calls_until_failure);
     Dl_info object;
     if (!left || !dladdr(caller, &object) || !strstr(object.dli_fname, "libnccl"))
         return false;
@@ -38,12 +38,12 @@ static bool is_chosen(const void *caller)
 /* All of them take and return only integers and pointers, so one signature passes any on. */
 typedef long function(long, long, long, long, long, long);
 
-#define PASS_ON(name, ...)                                     \
-    __extension__({                                            \
-        static function *_Atomic next; /* publishes nothing */ \
-        if (!next)                                             \
-            next = (function *)dlsym(RTLD_NEXT, #name);        \
-        next(__VA_ARGS__);                                     \
+#define PASS_ON(name, ...)                                            \
+    __extension__({                                                   \
+        static function *_Atomic next; /* publishes nothing */        \
+        if (!atomic_load(&next))                                      \
+            atomic_store(&next, (function *)dlsym(RTLD_NEXT, #name)); \
+        atomic_load (&next)(__VA_ARGS__);                             \
     })
 
 #define INTERPOSE(name, failure, errnum)                                  \

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
-from job import LAST, PATIENCE, PREVIOUS, RANK, RANKS, RankTest, sample
+from job import LAST, TIME_LIMIT, PREVIOUS, RANK, RANKS, RankTest, sample
 from tutti._work import Lane, Work
 
 MOMENT = timedelta(seconds=0.2)
@@ -72,7 +72,7 @@ class Faults(RankTest):
         start = time.monotonic()
         with self.fails(causes.get(RANK, "|".join(causes.values()))):
             dist.new_group(timeout=timedelta(seconds=1))
-        self.assertLess(time.monotonic() - start, PATIENCE.seconds / 2)
+        self.assertLess(time.monotonic() - start, TIME_LIMIT.seconds / 2)
         if RANK != LAST:
             dist.barrier()
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 RANKS = range(SIZE)
 NEXT, PREVIOUS, LAST = (RANK + 1) % SIZE, (RANK - 1) % SIZE, SIZE - 1
-PATIENCE = timedelta(seconds=120)
+TIME_LIMIT = timedelta(seconds=120)
 
 
 def sample(rank, shape=(5, 3), dtype=torch.float32):
@@ -32,8 +32,8 @@ class RankTest(unittest.TestCase):
 
 
 def main(module=None):
-    faulthandler.dump_traceback_later(4 * PATIENCE.seconds, exit=True)
-    dist.init_process_group("tutti", timeout=PATIENCE)
+    faulthandler.dump_traceback_later(4 * TIME_LIMIT.seconds, exit=True)
+    dist.init_process_group("tutti", timeout=TIME_LIMIT)
     result = unittest.main(module, failfast=True, exit=False).result
     if not result.wasSuccessful() or not result.testsRun:
         raise SystemExit(1)

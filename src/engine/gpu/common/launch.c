@@ -6,8 +6,9 @@
 int cuda_ordinal_for(const struct tutti_op *op)
 {
     int ordinal = tutti_device_current();
-    return ordinal >= 0 ? ordinal
-                        : tutti_cuda_allocation((uintptr_t)(op->send ? op->send : op->recv)).device;
+    if (ordinal >= 0)
+        return ordinal;
+    return tutti_cuda_allocation((uintptr_t)(op->send ? op->send : op->recv)).device;
 }
 
 static cu_result need_event(cu_event *event)

@@ -12,12 +12,12 @@ static struct cuda_resources *all_resources;
 void cuda_unmap_lock_enter(void)
 {
     pthread_rwlock_rdlock(&unmap_lock);
-    tutti_program_wait_begin();
+    tutti_program_frees_hold();
 }
 
 void cuda_unmap_lock_leave(void)
 {
-    tutti_program_wait_end();
+    tutti_program_frees_resume();
     pthread_rwlock_unlock(&unmap_lock);
 }
 
@@ -114,7 +114,7 @@ static bool any_wait_is_pending(enum cuda_reclaim depth)
 {
     for (const struct cuda_resources *resources = all_resources; resources;
          resources = resources->next) {
-        if ((resources->captures && depth == CUDA_RECLAIM_IDLY) ||
+        if ((atomic_load(&resources->captures) && depth == CUDA_RECLAIM_IDLY) ||
             resources->ops->is_waiting(resources))
             return true;
     }
@@ -133,7 +133,9 @@ static bool anything_to_reclaim(void)
 
 static void resources_reclaim_all(bool all_mappings)
 {
-    for (struct cuda_resources **link = &all_resources, *resources; (resources = *link);) {
+    struct cuda_resources **link = &all_resources;
+    while (*link) {
+        struct cuda_resources *resources = *link;
         if (is_unreferenced(resources)) {
             *link = resources->next;
             resources_destroy(resources);

@@ -22,7 +22,7 @@ struct cuda_resources {
     struct cuda_resources *next;
 };
 
-/* These are called one at a time. */
+/* An engine's part in a resource set. Its functions are called one at a time. */
 struct cuda_resources_ops {
     bool common; /* to the ranks of one communicator, process and GPU; otherwise each has its own */
     /* Adds a rank to the resource set, which is zeroed if it is new. */

@@ -7,16 +7,17 @@
 
 static void share_retire(struct cuda_export_table *export_table, unsigned index)
 {
-    export_table->ids[index] = 0;
-    export_table->retirements++;
+    atomic_store(&export_table->ids[index], 0);
+    atomic_fetch_add(&export_table->retirements, 1);
 }
 
 static void retire_freed(struct cuda_exports *exports)
 {
     struct cuda_export_table *export_table = exports->export_table;
     for (unsigned i = 0; i < exports->used; i++) {
-        if (export_table->ids[i] &&
-            tutti_cuda_allocation(exports->entries[i].base).id != export_table->ids[i])
+        if (atomic_load(&export_table->ids[i]) &&
+            tutti_cuda_allocation(exports->entries[i].base).id !=
+                atomic_load(&export_table->ids[i]))
             share_retire(export_table, i);
     }
 }
@@ -77,7 +78,7 @@ static bool add_export(struct cuda_exports *exports, const struct tutti_allocati
         return false;
     exports->used += *index == exports->used;
     exports->entries[*index] = made;
-    exports->export_table->ids[*index] = allocation->id;
+    atomic_store(&exports->export_table->ids[*index], allocation->id);
     return true;
 }
 
@@ -154,7 +155,8 @@ bool cuda_imports_have_changed(const struct cuda_imports *imports)
 {
     for (int rank = 0; rank < imports->ranks; rank++) {
         if (imports->from[rank].by_index &&
-            imports->from[rank].retirements_seen != imports->export_tables[rank].retirements)
+            imports->from[rank].retirements_seen !=
+                atomic_load(&imports->export_tables[rank].retirements))
             return true;
     }
     return false;
@@ -171,10 +173,14 @@ static void close_first(struct cuda_import **link)
 void cuda_imports_close(struct cuda_imports *imports, bool live_too)
 {
     for (int rank = 0; rank < imports->ranks; rank++)
-        imports->from[rank].retirements_seen = imports->export_tables[rank].retirements;
-    for (struct cuda_import **link = &imports->all, *import; (import = *link);) {
+        imports->from[rank].retirements_seen =
+            atomic_load(&imports->export_tables[rank].retirements);
+    struct cuda_import **link = &imports->all;
+    while (*link) {
+        struct cuda_import *import = *link;
         struct cuda_import **indexed = &imports->from[import->owner].by_index[import->export_index];
-        bool live = imports->export_tables[import->owner].ids[import->export_index] == import->id;
+        bool live = atomic_load(&imports->export_tables[import->owner].ids[import->export_index]) ==
+                    import->id;
         if (import->kept || (live && (import->lasting || (!live_too && *indexed == import)))) {
             link = &import->next;
             continue;

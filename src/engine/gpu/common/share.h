@@ -44,7 +44,7 @@ struct cuda_exports {
     struct cuda_export entries[CUDA_EXPORTS];
 };
 
-/* Both of these start zeroed. */
+/* The exports and their table start zeroed. */
 void cuda_exports_open(struct cuda_exports *exports, struct cuda_export_table *export_table);
 /* Withdraws them all. */
 void cuda_exports_close(struct cuda_exports *exports);

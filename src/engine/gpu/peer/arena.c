@@ -153,9 +153,11 @@ bool peer_is_waiting(const struct cuda_resources *base)
     const struct peer_resources *resources = (const struct peer_resources *)base;
     if (!resources->report)
         return false;
-    bool waiting = resources->issued != *peer_word(&resources->report->finished);
-    for (int lane = 0; base->captures && lane < tutti_lane_count(base->imports.ranks); lane++)
-        waiting |= *peer_word(&resources->report->lanes[lane].missing) != 0;
+    bool waiting =
+        atomic_load(&resources->issued) != atomic_load(peer_word(&resources->report->finished));
+    for (int lane = 0; atomic_load(&base->captures) && lane < tutti_lane_count(base->imports.ranks);
+         lane++)
+        waiting |= atomic_load(peer_word(&resources->report->lanes[lane].missing)) != 0;
     return waiting;
 }
 
@@ -200,7 +202,7 @@ static tutti_status import_arena(struct peer_engine *self, int rank, tutti_error
 static tutti_status arena_map(struct peer_engine *self, int rank, tutti_error *err)
 {
     const struct peer_rank_shared *entry = &self->rank_shared[rank];
-    const uint32_t state = entry->state;
+    const uint32_t state = atomic_load(&entry->state);
     if (state == PEER_UNABLE) {
         *err = entry->inability;
         return tutti_error_prefix(err, "set up the GPU of %s", tutti_rank_name(rank).text);
@@ -213,7 +215,7 @@ static tutti_status arena_map(struct peer_engine *self, int rank, tutti_error *e
         (!self->base.launch.capture_id || tutti_node_is_same_process(self->base.node, rank)))
         return TUTTI_OK;
     tutti_status status = import_arena(self, rank, err);
-    return status && entry->state == PEER_CLOSED ? TUTTI_IN_PROGRESS : status;
+    return status && atomic_load(&entry->state) == PEER_CLOSED ? TUTTI_IN_PROGRESS : status;
 }
 
 /* A stale mapping goes once its owner's CUDA worker has seen that the memory is freed. */

@@ -33,7 +33,7 @@ static tutti_status engine_set_up(struct peer_engine *self, tutti_error *err)
     self->holders = tutti_sys_alloc(sizeof(*self->holders), err);
     if (!self->holders)
         return TUTTI_E_SYSTEM;
-    *self->holders = 1;
+    atomic_store(self->holders, 1);
     tutti_status status = peer_resources_join(self, err);
     if (status)
         return status;
@@ -63,7 +63,7 @@ static tutti_status engine_open(const struct tutti_engine_setup *setup, struct t
     /* All is set up now, so that no call waits for a peer's program. An error is left for the first
      * operation on the GPU, of any rank. */
     struct peer_rank_shared *entry = &self->rank_shared[self->rank];
-    entry->state = engine_set_up(self, &entry->inability) ? PEER_UNABLE : PEER_READY;
+    atomic_store(&entry->state, engine_set_up(self, &entry->inability) ? PEER_UNABLE : PEER_READY);
 
     *out = &self->base.engine;
     return TUTTI_OK;
@@ -105,14 +105,14 @@ static void engine_close(struct tutti_engine *engine)
     struct peer_rank_shared *entry = &self->rank_shared[self->rank];
 
     /* Kernels may still be queued, and they will find nobody to release them later. */
-    if (entry->state == PEER_READY)
-        entry->state = PEER_CLOSED;
+    if (atomic_load(&entry->state) == PEER_READY)
+        atomic_store(&entry->state, PEER_CLOSED);
     peer_release(self);
 
     cuda_engine_unbind(&self->base);
     cuda_exports_close(&self->exports);
     if (self->resources)
-        self->resources->base.captures = 0;
+        atomic_store(&self->resources->base.captures, 0);
     if (self->holders)
         peer_drop_holder(self->holders);
     free(self->entries);

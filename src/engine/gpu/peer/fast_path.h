@@ -22,11 +22,12 @@ PEER_CODE bool peer_soon_agrees(const struct peer_block *b, unsigned member, uin
     const uint64_t post = peer_post(b, b->member, member),
                    header = peer_header(b, b->member, member);
     uint64_t flag;
+    unsigned polls = 0;
     PEER_ROLLED
-    for (unsigned polls = 0; (flag = peer_acquire(post, b->plan->geometry.one_gpu)) / 2 < b->round;
-         peer_pause(false)) {
+    while ((flag = peer_acquire(post, b->plan->geometry.one_gpu)) / 2 < b->round) {
         if (++polls == PEER_POLLS_PER_LOOK)
             return false;
+        peer_pause(false);
     }
     const uint64_t first = peer_load(PEER_FIELD(header, header, signature[0]));
     const uint64_t second = peer_load(PEER_FIELD(header, header, signature[1]));

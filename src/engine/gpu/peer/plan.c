@@ -149,14 +149,14 @@ static cu_result hand_over_entries(struct peer_engine *self)
 
 void peer_drop_holder(void *holders)
 {
-    if (--*(_Atomic int *)holders == 0)
+    if ((atomic_fetch_sub((_Atomic int *)holders, 1) - 1) == 0)
         free(holders);
 }
 
 static tutti_status tie_to_graph(struct peer_engine *self, tutti_error *err)
 {
-    ++*self->holders;
-    self->resources->base.captures = 1;
+    atomic_fetch_add(self->holders, 1);
+    atomic_store(&self->resources->base.captures, 1);
     return cuda_launch_tie(&self->base.launch, self->holders, peer_drop_holder, err);
 }
 
@@ -172,7 +172,7 @@ static tutti_status plan_launch(struct peer_engine *self, tutti_error *err)
         cuda_order_event_wait(&resources->order_event, &self->base.launch, err))
         return TUTTI_E_CUDA;
     self->order_event_awaited = true;
-    plan->seq = captured ? 0 : ++resources->issued;
+    plan->seq = captured ? 0 : (atomic_fetch_add(&resources->issued, 1) + 1);
     plan->fast_path_share = fast_path_share(self);
     cu_result result = hand_over_entries(self);
     if (!result)
@@ -180,7 +180,7 @@ static tutti_status plan_launch(struct peer_engine *self, tutti_error *err)
             resources->base.device, TUTTI_KERNEL_PEER, blocks, TUTTI_PEER_THREADS,
             self->base.launch.stream, plan);
     if (result && !captured)
-        resources->issued--;
+        atomic_fetch_sub(&resources->issued, 1);
     return tutti_cu_check(result, "launch a kernel", err);
 }
 
@@ -204,7 +204,8 @@ tutti_step peer_queue(struct tutti_engine *engine)
     const struct peer_resources *resources = self->resources;
     tutti_error err;
     if (!self->base.launch.capture_id &&
-        resources->issued - *peer_word(&resources->report->finished) >= LAUNCHES_AHEAD)
+        atomic_load(&resources->issued) - atomic_load(peer_word(&resources->report->finished)) >=
+            LAUNCHES_AHEAD)
         return TUTTI_STEP_POLLING;
     if (self->obstructed_since && !cuda_reclaim(CUDA_RECLAIM_ALL))
         self->obstructed_since = 0; /* time in which nothing can be closed does not count */

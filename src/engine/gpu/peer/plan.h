@@ -55,7 +55,7 @@ union tutti_peer_entry {
     struct tutti_peer_view views[TUTTI_PEER_VIEWS_PER_ENTRY];
 };
 
-/* The same on all ranks. */
+/* All ranks have equal geometries. */
 struct tutti_peer_geometry {
     uint32_t ranks;
     uint32_t one_gpu;             /* so fences need not reach further */

@@ -3,7 +3,8 @@
 
 static struct cuda_op_signature read_signature(const uint64_t *words)
 {
-    return (struct cuda_op_signature){{*peer_word(&words[0]), *peer_word(&words[1])}};
+    return (struct cuda_op_signature){
+        {atomic_load(peer_word(&words[0])), atomic_load(peer_word(&words[1]))}};
 }
 
 static void fail_if_differing(struct peer_engine *self, int lane)
@@ -12,7 +13,7 @@ static void fail_if_differing(struct peer_engine *self, int lane)
     const int pair[] = {peer_member_rank(self, lane, 0), peer_member_rank(self, lane, 1)};
     struct cuda_op_signature signatures[TUTTI_PEER_RANKS];
     tutti_error err;
-    if (!*peer_word(&report->differs))
+    if (!atomic_load(peer_word(&report->differs)))
         return;
     for (int member = 0; member < peer_members(self, lane); member++)
         signatures[member] = read_signature(report->signatures[member]);
@@ -25,7 +26,7 @@ static void read_report(struct peer_engine *self)
     tutti_error err;
     for (int lane = 0; lane < tutti_lane_count(self->size); lane++)
         fail_if_differing(self, lane);
-    if (!*peer_word(&self->resources->report->gave_up))
+    if (!atomic_load(peer_word(&self->resources->report->gave_up)))
         return;
     tutti_error_set(&err, TUTTI_E_TIMEOUT, 0,
                     "the kernel of %s gave up waiting while all ranks were stopped",
@@ -43,18 +44,18 @@ void peer_release(struct peer_engine *self)
     }
     for (int rank = 0; rank < self->size; rank++) {
         if (rank == self->rank || release >> rank & 1)
-            *peer_word(&peer_report_of(self, rank)->release) |= release;
+            atomic_fetch_or(peer_word(&peer_report_of(self, rank)->release), release);
     }
 }
 
 /* In this order, since tie_to_graph() may run meanwhile. */
 static void count_graphs(struct peer_engine *self)
 {
-    if (*self->holders > 1)
+    if (atomic_load(self->holders) > 1)
         return;
-    self->resources->base.captures = 0;
-    if (*self->holders > 1)
-        self->resources->base.captures = 1;
+    atomic_store(&self->resources->base.captures, 0);
+    if (atomic_load(self->holders) > 1)
+        atomic_store(&self->resources->base.captures, 1);
 }
 
 bool peer_poll(struct tutti_engine *engine, bool hurry)
@@ -63,11 +64,11 @@ bool peer_poll(struct tutti_engine *engine, bool hurry)
     if (!cuda_engine_is_bound(&self->base))
         return false;
     for (int rank = 0; rank < self->size; rank++)
-        ++*peer_word(&peer_report_of(self, rank)->pulse);
+        atomic_fetch_add(peer_word(&peer_report_of(self, rank)->pulse), 1);
     if (!tutti_node_failed(engine->node))
         read_report(self);
     const bool due = cuda_engine_release_is_due(&self->base, hurry);
-    const uint64_t finished = *peer_word(&self->resources->report->finished);
+    const uint64_t finished = atomic_load(peer_word(&self->resources->report->finished));
     if (due)
         peer_release(self);
     count_graphs(self);
@@ -92,7 +93,8 @@ static bool lane_find_stall(struct cuda_engine *engine, int lane, struct tutti_s
 {
     struct peer_engine *self = (struct peer_engine *)engine;
     const struct tutti_peer_lane_report *report = &self->resources->report->lanes[lane];
-    const uint64_t looks = *peer_word(&report->looks), missing = *peer_word(&report->missing);
+    const uint64_t looks = atomic_load(peer_word(&report->looks)),
+                   missing = atomic_load(peer_word(&report->missing));
     if (!missing) {
         self->left_earlier = 0;
         return false;

@@ -36,7 +36,7 @@
 
 #include "engine/gpu/peer/rounds.h"
 
-/* The first two write to the first `targets` of the work. */
+/* peer_reduce() and peer_broadcast() write to the first `targets` of the work. */
 PEER_CODE void peer_reduce(const struct peer_work *work, unsigned sources, uint64_t bytes,
                            unsigned type, unsigned redop);
 PEER_CODE void peer_broadcast(const struct peer_work *work, uint64_t bytes);

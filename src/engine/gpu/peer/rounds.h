@@ -60,7 +60,9 @@ PEER_CODE uint64_t peer_share(uint64_t bytes, unsigned parts)
 
 PEER_CODE unsigned peer_rank_of(const struct peer_block *b, unsigned member)
 {
-    return !b->lane ? member : member == b->member ? b->plan->rank : (b->lane - 1) / 2;
+    if (!b->lane)
+        return member;
+    return member == b->member ? b->plan->rank : (b->lane - 1) / 2;
 }
 
 PEER_CODE uint64_t peer_control(const struct peer_block *b)
@@ -311,7 +313,9 @@ PEER_CODE_APART enum peer_verdict peer_agree(struct peer_block *b)
     differs = peer_any(differs);
     if (differs && peer_thread() == 0)
         peer_report_mismatch(b);
-    return differs ? PEER_FAILED : hidden ? PEER_AGREED : PEER_ALL_IN_VIEW;
+    if (differs)
+        return PEER_FAILED;
+    return hidden ? PEER_AGREED : PEER_ALL_IN_VIEW;
 }
 
 #endif

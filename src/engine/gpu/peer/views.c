@@ -12,16 +12,16 @@ static void views_offer(struct peer_engine *self, const struct cuda_buffer *buff
 {
     struct peer_rank_shared *entry = &self->rank_shared[self->rank];
     struct peer_offer *own = &entry->offers[buffer->export_index];
-    if (own->id != buffer->id) {
-        own->id = 0;
-        own->wanted = 0;
+    if (atomic_load(&own->id) != buffer->id) {
+        atomic_store(&own->id, 0);
+        atomic_store(&own->wanted, 0);
         own->buffer = *buffer;
-        own->id = buffer->id;
+        atomic_store(&own->id, buffer->id);
     }
-    if ((own->wanted & wanted) == wanted)
+    if ((atomic_load(&own->wanted) & wanted) == wanted)
         return;
-    own->wanted |= wanted;
-    entry->offer_count++;
+    atomic_fetch_or(&own->wanted, wanted);
+    atomic_fetch_add(&entry->offer_count, 1);
     self->offered_at[buffer->export_index] = tutti_now();
 }
 
@@ -61,7 +61,7 @@ static enum peer_visibility views_show(struct peer_engine *self, int lane, const
         const struct peer_mapping *mapping =
             &self->rank_shared[rank].mappings[self->rank][buffer.export_index];
         const bool mapped = elsewhere >> rank & 1;
-        if (mapped && mapping->id != buffer.id)
+        if (mapped && atomic_load(&mapping->id) != buffer.id)
             return tutti_now() - self->offered_at[buffer.export_index] < offer_timeout
                        ? PEER_SOON
                        : PEER_HIDDEN;
@@ -89,10 +89,11 @@ static void map_offer(struct peer_engine *self, int owner, unsigned index)
 {
     const struct peer_offer *offered = &self->rank_shared[owner].offers[index];
     struct peer_mapping *mapping = &self->rank_shared[self->rank].mappings[owner][index];
-    const uint64_t id = offered->id;
+    const uint64_t id = atomic_load(&offered->id);
     tutti_error ignored;
-    if (!id || id == mapping->id || !(offered->wanted >> self->rank & 1) ||
-        id != peer_export_tables(self)[owner].ids[index])
+    if (!id || id == atomic_load(&mapping->id) ||
+        !(atomic_load(&offered->wanted) >> self->rank & 1) ||
+        id != atomic_load(&peer_export_tables(self)[owner].ids[index]))
         return;
     struct cuda_buffer buffer = offered->buffer;
     if (atomic_fetch_add((_Atomic uint64_t *)&offered->id, 0) != id) /* orders the copy before it */
@@ -101,7 +102,7 @@ static void map_offer(struct peer_engine *self, int owner, unsigned index)
     if (cuda_import(&self->resources->base.imports, owner, &buffer, true, &mapping->base, &ignored))
         self->mapping_failed = true;
     else
-        mapping->id = id;
+        atomic_store(&mapping->id, id);
 }
 
 void peer_map_offers(struct peer_engine *self, bool retry)
@@ -110,7 +111,7 @@ void peer_map_offers(struct peer_engine *self, bool retry)
     retry &= self->mapping_failed;
     self->mapping_failed &= !retry;
     for (int owner = 0; owner < self->size; owner++) {
-        const uint64_t offer_count = self->rank_shared[owner].offer_count;
+        const uint64_t offer_count = atomic_load(&self->rank_shared[owner].offer_count);
         if ((offer_count == self->offers_seen[owner] && !retry) ||
             tutti_node_is_same_process(self->base.node, owner))
             continue;

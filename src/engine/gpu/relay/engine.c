@@ -43,7 +43,7 @@ static tutti_status engine_open_inner(struct relay_engine *self, tutti_error *er
 
     tutti_status status = self->inner_ops->open(&setup, &inner, err);
     if (!status)
-        self->inner = inner;
+        atomic_store(&self->inner, inner);
     return status;
 }
 
@@ -83,11 +83,11 @@ static tutti_status engine_bind(struct relay_engine *self, const struct tutti_op
             tutti_sys_alloc(node->rank_map.size * sizeof(*self->all_signatures), err);
     if (!self->all_signatures)
         return TUTTI_E_SYSTEM;
-    tutti_status status = self->inner ? TUTTI_OK : engine_open_inner(self, err);
-    if (!status && !self->resources)
+    tutti_status status = atomic_load(&self->inner) ? TUTTI_OK : engine_open_inner(self, err);
+    if (!status && !relay_resources_of(self))
         status = relay_resources_join(self, err);
     if (!status && !cuda_engine_is_bound(&self->base))
-        status = cuda_engine_bind(&self->base, &self->resources->base, NULL, err);
+        status = cuda_engine_bind(&self->base, &relay_resources_of(self)->base, NULL, err);
     return status ? status : relay_proxy_start(self, err);
 }
 
@@ -100,7 +100,7 @@ static void engine_start(struct tutti_op *op)
         self->host_waits = self->has_neighbours;
     if (!status) {
         self->host_waits |= tutti_wait_blocks_other_devices(self->base.ordinal, op->stream);
-        status = cuda_launch_start(&self->base.launch, op, self->resources->base.device,
+        status = cuda_launch_start(&self->base.launch, op, relay_resources_of(self)->base.device,
                                    !self->host_waits, &err);
     }
     if (status)
@@ -130,14 +130,16 @@ static void engine_finish(struct tutti_op *op)
 static bool engine_poll(struct tutti_engine *engine, bool hurry)
 {
     struct relay_engine *self = engine_of(engine);
-    if (self->inner)
-        self->inner->ops->poll(self->inner, hurry);
+    if (atomic_load(&self->inner))
+        atomic_load(&self->inner)->ops->poll(atomic_load(&self->inner), hurry);
     if (!cuda_engine_is_bound(&self->base))
         return false;
     const bool due = cuda_engine_release_is_due(&self->base, hurry);
-    self->proxy.release_is_due = due;
-    return cuda_engine_note_pending(&self->base, relay_is_waiting(&self->resources->base)) &&
-           !(due && cuda_engine_release_is_stuck(&self->base, self->proxy.copy_rounds_opened));
+    atomic_store(&self->proxy.release_is_due, due);
+    return cuda_engine_note_pending(&self->base,
+                                    relay_is_waiting(&relay_resources_of(self)->base)) &&
+           !(due && cuda_engine_release_is_stuck(&self->base,
+                                                 atomic_load(&self->proxy.copy_rounds_opened)));
 }
 
 static void find_missing(const struct relay_engine *self, int lane, struct tutti_stall *stall)
@@ -145,10 +147,11 @@ static void find_missing(const struct relay_engine *self, int lane, struct tutti
     const struct tutti_node *node = self->base.node;
     const int lanes = tutti_lane_count(node->size);
     const int their_lane = lane ? tutti_lane(stall->call.kind == TUTTI_SEND, node->rank) : 0;
-    const uint32_t own = self->reached[node->rank * lanes + lane];
+    const uint32_t own = atomic_load(&self->reached[node->rank * lanes + lane]);
     for (int rank = 0; rank < node->size; rank++)
-        stall->missing[rank] = (!lane || rank == stall->peer) &&
-                               (int32_t)(own - self->reached[rank * lanes + their_lane]) > 0;
+        stall->missing[rank] =
+            (!lane || rank == stall->peer) &&
+            (int32_t)(own - atomic_load(&self->reached[rank * lanes + their_lane])) > 0;
 }
 
 static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
@@ -167,12 +170,12 @@ static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *s
 static void engine_close(struct tutti_engine *engine)
 {
     struct relay_engine *self = engine_of(engine);
-    struct relay_resources *resources = self->resources;
+    struct relay_resources *resources = relay_resources_of(self);
 
     relay_proxy_stop(self);
     cuda_engine_unbind(&self->base);
-    if (self->inner)
-        self->inner->ops->close(self->inner);
+    if (atomic_load(&self->inner))
+        atomic_load(&self->inner)->ops->close(atomic_load(&self->inner));
 
     pthread_mutex_destroy(&self->lock);
     free(self->all_signatures);

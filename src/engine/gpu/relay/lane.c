@@ -29,8 +29,8 @@ static void start_inner(struct relay_engine *self, struct relay_lane *lane, stru
     lane->inner = op;
     lane->inner.call.number = ++lane->inner_calls;
     lane->inner.peer = lane->index ? lane->peer : op.call.root;
-    lane->inner.engine = self->inner;
-    self->inner->ops->start(&lane->inner);
+    lane->inner.engine = atomic_load(&self->inner);
+    atomic_load(&self->inner)->ops->start(&lane->inner);
 }
 
 static struct tutti_op words_op(tutti_kind kind, size_t signatures, const void *send, void *recv)
@@ -77,7 +77,8 @@ void relay_lane_begin(struct relay_engine *self, struct relay_lane *lane, const 
     lane->phase = RELAY_COMPARING;
     lane->steps_listed = lane->steps_passed = lane->pieces_done = 0;
     if (op && self->reached)
-        self->reached[node->rank * tutti_lane_count(node->size) + lane->index] = ++lane->ops_begun;
+        atomic_store(&self->reached[node->rank * tutti_lane_count(node->size) + lane->index],
+                     ++lane->ops_begun);
 }
 
 /* Piece p is loaded, and its slot for the result is emptied, by step p - 1. */
@@ -142,7 +143,7 @@ tutti_step relay_lane_advance(struct relay_engine *self, struct relay_lane *lane
 
 static void add_move(struct relay_engine *self, struct tutti_move move)
 {
-    struct relay_control *control = self->resources->control;
+    struct relay_control *control = relay_resources_of(self)->control;
     control->moves[control->copy_list.count++] = move;
 }
 

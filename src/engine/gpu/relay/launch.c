@@ -13,7 +13,7 @@ enum {
 
 static void drop_launch(void *launch)
 {
-    if (--((struct relay_launch *)launch)->references == 0)
+    if ((atomic_fetch_sub(&((struct relay_launch *)launch)->references, 1) - 1) == 0)
         free(launch);
 }
 
@@ -26,7 +26,7 @@ void relay_launch_retire(struct relay_engine *self, struct relay_launch *launch)
     *link = launch->next;
     pthread_mutex_unlock(&self->lock);
     if (launch->replayed)
-        self->resources->base.captures--;
+        atomic_fetch_sub(&relay_resources_of(self)->base.captures, 1);
     drop_launch(launch);
 }
 
@@ -56,7 +56,7 @@ static void link_and_count(struct relay_engine *self, struct relay_launch *launc
     }
     for (struct relay_op *op = launch->ops; op < launch->ops + launch->count; op++)
         op->lane->latest = NULL;
-    launch->copy_rounds = copy_rounds;
+    atomic_store(&launch->copy_rounds, copy_rounds);
     self->blocks = tutti_min(tutti_div_up(bytes, BYTES_PER_BLOCK), MOST_BLOCKS);
 }
 
@@ -81,7 +81,7 @@ static tutti_status launch_plan(struct relay_engine *self, struct relay_launch *
         }
     }
     launch->replayed = self->base.launch.capture_id;
-    launch->references = 2 + launch->replayed;
+    atomic_store(&launch->references, 2 + launch->replayed);
     link_and_count(self, launch);
     *out = launch;
     return TUTTI_OK;
@@ -92,9 +92,9 @@ static void launch_enlist(struct relay_engine *self, struct relay_launch *launch
 {
     cuda_unmap_lock_enter();
     if (launch->replayed)
-        self->resources->base.captures++;
+        atomic_fetch_add(&relay_resources_of(self)->base.captures, 1);
     else
-        self->resources->plain_launches++;
+        atomic_fetch_add(&relay_resources_of(self)->plain_launches, 1);
     cuda_unmap_lock_leave();
     pthread_mutex_lock(&self->lock);
     launch->next = self->launches;
@@ -117,11 +117,12 @@ static cu_mem_op flag_op(const struct relay_resources *resources, unsigned opera
 
 static tutti_status launch_announce(struct relay_engine *self, tutti_error *err)
 {
-    struct relay_resources *resources = self->resources;
+    struct relay_resources *resources = relay_resources_of(self);
     cu_mem_op ops[] = {
         FLAG_OP(resources, WRITE_VALUE_32, go, 0), FLAG_OP(resources, WRITE_VALUE_64, passed, 0),
         FLAG_OP(resources, WRITE_VALUE_64, copy_list.unanswered, (uintptr_t)self->queuing),
-        FLAG_OP(resources, WRITE_VALUE_64, plain_launches, resources->plain_launches)};
+        FLAG_OP(resources, WRITE_VALUE_64, plain_launches,
+                atomic_load(&resources->plain_launches))};
     const unsigned count = self->queuing->replayed ? 3 : 4;
     if (cuda_order_event_wait(&resources->order_event, &self->base.launch, err))
         return TUTTI_E_CUDA;
@@ -142,7 +143,7 @@ static tutti_status launch_begin(struct relay_engine *self, tutti_error *err)
     if (!status)
         status = launch_announce(self, err);
     if (status && !launch->replayed) { /* the proxy will never hear of it */
-        self->resources->plain_launches--;
+        atomic_fetch_sub(&relay_resources_of(self)->plain_launches, 1);
         relay_launch_retire(self, launch);
     }
     return status;
@@ -152,7 +153,7 @@ static tutti_status launch_begin(struct relay_engine *self, tutti_error *err)
  * replayed with no proxy left. */
 static tutti_status queue_copy_round(struct relay_engine *self, tutti_error *err)
 {
-    const struct relay_resources *resources = self->resources;
+    const struct relay_resources *resources = relay_resources_of(self);
     const uint64_t copy_round = self->queued;
     cu_stream stream = self->base.launch.stream;
     cu_mem_op wait = FLAG_OP(resources, WAIT_VALUE_64, go, copy_round + 1);
@@ -175,7 +176,8 @@ static tutti_status queue_copy_round(struct relay_engine *self, tutti_error *err
 
 static bool may_queue_copy_round(const struct relay_engine *self)
 {
-    int64_t ahead = (int64_t)(self->copy_rounds_queued - self->proxy.copy_rounds_opened);
+    int64_t ahead =
+        (int64_t)(self->copy_rounds_queued - atomic_load(&self->proxy.copy_rounds_opened));
     return self->queuing->replayed || ahead < (self->host_waits ? 0 : COPY_ROUNDS_AHEAD);
 }
 
@@ -185,7 +187,8 @@ tutti_step relay_launch_queue(struct relay_engine *self)
     tutti_error err;
     if (!self->queuing && launch_begin(self, &err))
         return tutti_step_fail(self->base.node, &err);
-    for (; self->queued < self->queuing->copy_rounds; self->queued++, result = TUTTI_STEP_MOVED) {
+    for (; self->queued < atomic_load(&self->queuing->copy_rounds);
+         self->queued++, result = TUTTI_STEP_MOVED) {
         if (!may_queue_copy_round(self))
             return result;
         if (queue_copy_round(self, &err))
@@ -199,12 +202,12 @@ tutti_status relay_launch_end(struct relay_engine *self, tutti_error *err)
 {
     const bool order_event_awaited = self->order_event_awaited;
     if (self->queuing) {
-        self->queuing->copy_rounds = self->queued;
+        atomic_store(&self->queuing->copy_rounds, self->queued);
         drop_launch(self->queuing);
     }
     self->queuing = NULL;
     self->order_event_awaited = false;
-    return order_event_awaited
-               ? cuda_order_event_record(&self->resources->order_event, &self->base.launch, err)
-               : TUTTI_OK;
+    return order_event_awaited ? cuda_order_event_record(&relay_resources_of(self)->order_event,
+                                                         &self->base.launch, err)
+                               : TUTTI_OK;
 }

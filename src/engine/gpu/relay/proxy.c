@@ -12,14 +12,15 @@ static const int64_t reaping_period = 100 * TUTTI_MS;
 static bool proxy_answer(struct relay_engine *self)
 {
     struct relay_proxy *proxy = &self->proxy;
-    _Atomic uint64_t *unanswered = relay_unanswered(self->resources->control);
-    if (!*unanswered)
+    _Atomic uint64_t *unanswered = relay_unanswered(relay_resources_of(self)->control);
+    if (!atomic_load(unanswered))
         return false;
     pthread_mutex_lock(&self->lock);
-    struct relay_launch *launch = proxy->launch = (struct relay_launch *)(uintptr_t)*unanswered;
+    struct relay_launch *launch = (struct relay_launch *)(uintptr_t)atomic_load(unanswered);
+    proxy->launch = launch;
     pthread_mutex_unlock(&self->lock);
-    self->resources->in_launch = true;
-    *unanswered = 0;
+    atomic_store(&relay_resources_of(self)->in_launch, true);
+    atomic_store(unanswered, 0);
     proxy->opened = proxy->spoilt = 0;
     proxy->all_opened = false;
     proxy->lanes = NULL;
@@ -48,8 +49,8 @@ static bool advance_lanes(struct relay_engine *self)
     return moved;
 }
 
-/* Both of these return whether the copy list is worth a copy round, and set *last if it needs no
- * more. */
+/* The functions that fill the copy list return whether it is worth a copy round, and set *last if
+ * it needs no more. */
 static bool proxy_list_steps(struct relay_engine *self, bool *last)
 {
     bool any = false;
@@ -64,11 +65,11 @@ static bool proxy_list_steps(struct relay_engine *self, bool *last)
 static bool proxy_list_nans(struct relay_engine *self, bool *last)
 {
     struct relay_proxy *proxy = &self->proxy;
-    struct relay_control *control = self->resources->control;
-    if (!proxy->release_is_due)
+    struct relay_control *control = relay_resources_of(self)->control;
+    if (!atomic_load(&proxy->release_is_due))
         return false;
     for (; proxy->spoilt < proxy->launch->count &&
-           control->copy_list.count < relay_most_moves(self->resources);
+           control->copy_list.count < relay_most_moves(relay_resources_of(self));
          proxy->spoilt++) {
         const struct relay_op *op = &proxy->launch->ops[proxy->spoilt];
         if (op->recv && op->lane->op && op->lane->op <= op)
@@ -82,16 +83,17 @@ static bool proxy_list_nans(struct relay_engine *self, bool *last)
 static bool open_copy_round(struct relay_engine *self)
 {
     struct relay_proxy *proxy = &self->proxy;
-    struct relay_control *control = self->resources->control;
+    struct relay_control *control = relay_resources_of(self)->control;
     bool last = true;
     control->copy_list.count = 0;
     if (!(proxy->broken ? proxy_list_nans : proxy_list_steps)(self, &last))
         return false;
     control->copy_list.copy_round = proxy->opened++;
     proxy->all_opened = last;
-    control->go = last ? ALL_COPY_ROUNDS : proxy->opened;
+    atomic_store(&control->go, last ? ALL_COPY_ROUNDS : proxy->opened);
     if (!proxy->launch->replayed)
-        proxy->copy_rounds_opened += last ? proxy->launch->copy_rounds - proxy->opened + 1 : 1;
+        atomic_fetch_add(&proxy->copy_rounds_opened,
+                         last ? atomic_load(&proxy->launch->copy_rounds) - proxy->opened + 1 : 1);
     tutti_node_wake(self->base.node); /* for a calling thread that waits to queue more */
     return true;
 }
@@ -100,7 +102,7 @@ static void end_launch(struct relay_engine *self)
 {
     struct relay_launch *launch = self->proxy.launch;
     self->proxy.launch = NULL;
-    self->resources->in_launch = false;
+    atomic_store(&relay_resources_of(self)->in_launch, false);
     if (!launch->replayed)
         relay_launch_retire(self, launch);
 }
@@ -110,12 +112,13 @@ static void end_launch(struct relay_engine *self)
 static bool end_cut_short(struct relay_engine *self)
 {
     struct relay_proxy *proxy = &self->proxy;
-    struct relay_control *control = self->resources->control;
+    struct relay_control *control = relay_resources_of(self)->control;
     proxy->broken = true;
     advance_lanes(self);
-    if (!*relay_unanswered(control) && proxy->opened <= proxy->launch->copy_rounds) {
+    if (!atomic_load(relay_unanswered(control)) &&
+        proxy->opened <= atomic_load(&proxy->launch->copy_rounds)) {
         control->copy_list.copy_round = ALL_COPY_ROUNDS;
-        control->go = ALL_COPY_ROUNDS;
+        atomic_store(&control->go, ALL_COPY_ROUNDS);
     }
     end_launch(self);
     return true;
@@ -125,14 +128,14 @@ static bool end_cut_short(struct relay_engine *self)
 static bool advance_launch(struct relay_engine *self)
 {
     struct relay_proxy *proxy = &self->proxy;
-    struct relay_control *control = self->resources->control;
-    const uint64_t passed = control->passed;
-    const bool overtaken = *relay_unanswered(control);
+    struct relay_control *control = relay_resources_of(self)->control;
+    const uint64_t passed = atomic_load(&control->passed);
+    const bool overtaken = atomic_load(relay_unanswered(control));
     if (proxy->all_opened && (passed >= proxy->opened || overtaken)) {
         end_launch(self);
         return true;
     }
-    if (passed >= proxy->launch->copy_rounds || overtaken)
+    if (passed >= atomic_load(&proxy->launch->copy_rounds) || overtaken)
         return end_cut_short(self);
     const bool stream_waits = !proxy->all_opened && passed == proxy->opened;
     for (struct relay_lane *lane = proxy->lanes; lane && stream_waits; lane = lane->next)
@@ -145,7 +148,7 @@ static struct relay_launch *find_orphan(struct relay_engine *self)
 {
     pthread_mutex_lock(&self->lock);
     struct relay_launch *launch = self->launches;
-    while (launch && !(launch->replayed && launch->references == 1))
+    while (launch && !(launch->replayed && atomic_load(&launch->references) == 1))
         launch = launch->next;
     pthread_mutex_unlock(&self->lock);
     return launch;
@@ -157,7 +160,8 @@ static void proxy_reap(struct relay_engine *self)
     if (tutti_now() < self->proxy.next_reaping)
         return;
     for (struct relay_launch *launch;
-         (launch = find_orphan(self)) && !*relay_unanswered(self->resources->control);)
+         (launch = find_orphan(self)) &&
+         !atomic_load(relay_unanswered(relay_resources_of(self)->control));)
         relay_launch_retire(self, launch);
     self->proxy.next_reaping = tutti_now() + reaping_period;
 }
@@ -184,24 +188,24 @@ static void give_up(struct relay_engine *self)
     tutti_error_set(&err, TUTTI_E_USAGE, 0, "%s destroyed its communicator during a replay",
                     tutti_rank_name(self->base.node->rank_map.rank).text);
     tutti_node_fail(self->base.node, &err);
-    self->proxy.release_is_due = true;
+    atomic_store(&self->proxy.release_is_due, true);
 }
 
 static void proxy_run(void *arg)
 {
     struct relay_engine *self = arg;
     struct relay_proxy *proxy = &self->proxy;
-    const struct relay_resources *resources = self->resources;
+    const struct relay_resources *resources = relay_resources_of(self);
     struct tutti_backoff backoff = {0};
 
     for (;;) {
         const bool is_stopping = tutti_worker_is_stopping(&proxy->thread);
-        if (is_stopping && (!proxy->launch || self->base.worker.context_is_lost))
+        if (is_stopping && (!proxy->launch || atomic_load(&self->base.worker.context_is_lost)))
             break;
         if (is_stopping && !proxy->all_opened)
             give_up(self);
         bool moved = proxy->launch ? advance_launch(self) : proxy_answer(self);
-        bool idle = !relay_is_waiting(&resources->base) && !resources->base.captures;
+        bool idle = !relay_is_waiting(&resources->base) && !atomic_load(&resources->base.captures);
         if (moved || idle)
             backoff = (struct tutti_backoff){0};
         show_stall(self, backoff.nap);
@@ -227,8 +231,8 @@ void relay_proxy_stop(struct relay_engine *self)
         return;
 
     tutti_worker_stop(&self->proxy.thread);
-    self->resources->control->go |= FOR_GOOD;
-    self->resources->closed = true;
+    atomic_fetch_or(&relay_resources_of(self)->control->go, FOR_GOOD);
+    atomic_store(&relay_resources_of(self)->closed, true);
     while (self->launches)
         relay_launch_retire(self, self->launches);
 }

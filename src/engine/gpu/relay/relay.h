@@ -89,7 +89,7 @@ struct relay_resources {
     cu_address device_control;
     struct cuda_order_event order_event;
     cu_event joint;
-    /* These guard no data. */
+    /* The atomics here guard no data. */
     _Atomic uint64_t plain_launches; /* that have been queued */
     atomic_bool in_launch, closed;
     int lane_count;
@@ -98,7 +98,7 @@ struct relay_resources {
 
 struct relay_proxy {
     struct tutti_worker thread;
-    /* These guard no data. */
+    /* The atomics here guard no data. */
     atomic_bool release_is_due;
     _Atomic uint64_t copy_rounds_opened; /* in plain launches */
     /* Its own. */
@@ -135,6 +135,12 @@ struct relay_engine {
     struct cuda_op_signature stalled;
     struct relay_proxy proxy;
 };
+
+/* NULL until the engine is bound. Pairs with the store in resources.c, which publishes them. */
+static inline struct relay_resources *relay_resources_of(const struct relay_engine *self)
+{
+    return atomic_load(&self->resources);
+}
 
 /* The stream writes the launch's address there. */
 static inline _Atomic uint64_t *relay_unanswered(struct relay_control *control)

@@ -46,7 +46,7 @@ static size_t slot_bytes(const struct tutti_node *node, bool is_pair)
 tutti_status relay_lane_of(struct relay_engine *self, const struct tutti_op *op,
                            struct relay_lane **out, tutti_error *err)
 {
-    struct relay_resources *resources = self->resources;
+    struct relay_resources *resources = relay_resources_of(self);
     const int index = tutti_op_lane(op);
     void *memory = NULL;
     if ((*out = resources->lanes[index]))
@@ -78,7 +78,7 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     if (status)
         return status;
     self->base.launch.joint = &resources->joint;
-    self->resources = resources;
+    atomic_store(&self->resources, resources);
     return TUTTI_OK;
 }
 
@@ -86,9 +86,11 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
 bool relay_is_waiting(const struct cuda_resources *base)
 {
     const struct relay_resources *resources = (const struct relay_resources *)base;
-    return resources->control && (resources->plain_launches != resources->control->plain_launches ||
-                                  (!resources->closed && (*relay_unanswered(resources->control) ||
-                                                          resources->in_launch)));
+    return resources->control && (atomic_load(&resources->plain_launches) !=
+                                      atomic_load(&resources->control->plain_launches) ||
+                                  (!atomic_load(&resources->closed) &&
+                                   (atomic_load(relay_unanswered(resources->control)) ||
+                                    atomic_load(&resources->in_launch))));
 }
 
 static void resources_release(struct cuda_resources *base)

@@ -8,7 +8,7 @@ static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *er
         self->spare_captures = capture->next;
         return capture;
     }
-    if (self->resources->rank_shared[self->rank].replay_flags_used == most) {
+    if (atomic_load(&gpu_resources_of(self)->rank_shared[self->rank].replay_flags_used) == most) {
         tutti_error_set(
             err, TUTTI_E_SYSTEM, 0,
             "a rank's live graphs hold %u operations of this communicator, which is the "
@@ -19,7 +19,8 @@ static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *er
     capture = tutti_sys_alloc(sizeof(*capture), err);
     if (capture)
         capture->record.replay =
-            1 + self->rank * most + self->resources->rank_shared[self->rank].replay_flags_used++;
+            1 + self->rank * most +
+            atomic_fetch_add(&gpu_resources_of(self)->rank_shared[self->rank].replay_flags_used, 1);
     return capture;
 }
 
@@ -27,10 +28,10 @@ static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *er
 static void prepare_flags(const struct gpu_engine *self, const struct tutti_op *op,
                           const struct gpu_record *record)
 {
-    struct gpu_replay_flags *flags = gpu_replay_of(self->resources, record);
+    struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), record);
     uint64_t routes = 1 + self->size * self->size;
-    flags->done = 0;
-    flags->inside = (op->seq * routes + gpu_lane_of(self, op)->route_index) << 32;
+    atomic_store(&flags->done, 0);
+    atomic_store(&flags->inside, (op->seq * routes + gpu_lane_of(self, op)->route_index) << 32);
 }
 
 tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
@@ -46,7 +47,7 @@ tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
         *capture =
             (struct gpu_capture){2, tutti_op_lane(op), *record, lane->unawaited, self->captures};
         self->captures = op->state = capture;
-        self->resources->base.captures++;
+        atomic_fetch_add(&gpu_resources_of(self)->base.captures, 1);
         prepare_flags(self, op, record);
     }
     pthread_mutex_unlock(&self->lock);
@@ -58,7 +59,7 @@ tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
 
 static struct gpu_replay_flags *own_flags(const struct gpu_engine *self, const struct tutti_op *op)
 {
-    return gpu_replay_of(self->resources, &((struct gpu_capture *)op->state)->record);
+    return gpu_replay_of(gpu_resources_of(self), &((struct gpu_capture *)op->state)->record);
 }
 
 /* Pairs with the load in gpu_has_passed(). */
@@ -75,7 +76,7 @@ static tutti_status set_ready(struct gpu_engine *self, const struct tutti_op *op
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     struct gpu_batch batch;
-    gpu_batch_begin(&batch, self->resources);
+    gpu_batch_begin(&batch, gpu_resources_of(self));
     if (!op->cursor)
         gpu_batch_set(&batch, &own_flags(self, op)->inside, true);
     gpu_batch_set(&batch, &own_flags(self, op)->ready, true);
@@ -90,7 +91,7 @@ static tutti_status await_done(struct gpu_engine *self, const struct tutti_op *o
 {
     struct gpu_replay_flags *flags = own_flags(self, op);
     struct gpu_batch batch;
-    gpu_batch_begin(&batch, self->resources);
+    gpu_batch_begin(&batch, gpu_resources_of(self));
     gpu_batch_await_set(&batch, &flags->done);
     if (last)
         gpu_batch_set(&batch, &flags->inside, false);
@@ -106,8 +107,8 @@ static tutti_status leave_copy_queue(struct gpu_engine *self, tutti_error *err)
     if (!self->may_follow_copy || !self->base.node->has_siblings)
         return TUTTI_OK;
     self->may_follow_copy = false;
-    return tutti_cu_check(tutti_device_run(self->resources->base.device, TUTTI_KERNEL_EMPTY, 1, 1,
-                                           self->base.launch.stream, NULL),
+    return tutti_cu_check(tutti_device_run(gpu_resources_of(self)->base.device, TUTTI_KERNEL_EMPTY,
+                                           1, 1, self->base.launch.stream, NULL),
                           "launch a kernel", err);
 }
 
@@ -164,12 +165,12 @@ static void add_own_part(struct gpu_engine *self, const struct tutti_op *op, boo
     const struct gpu_capture *follows = ((struct gpu_capture *)op->state)->follows;
     struct gpu_replay_flags *flags = own_flags(self, op);
     if (after) {
-        flags->done |= GPU_ALWAYS_DONE; /* the graph's launch publishes it */
+        atomic_fetch_or(&flags->done, GPU_ALWAYS_DONE); /* the graph's launch publishes it */
         gpu_batch_await_set(batch, &flags->done);
     }
     gpu_batch_set(batch, &flags->inside, !after);
     if (!after && follows)
-        gpu_batch_await_set(batch, &gpu_replay_of(self->resources, &follows->record)->done);
+        gpu_batch_await_set(batch, &gpu_replay_of(gpu_resources_of(self), &follows->record)->done);
 }
 
 tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op *op, bool after,
@@ -178,12 +179,12 @@ tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op 
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     const bool outermost = after ? last : !op->cursor;
     struct gpu_batch batch;
-    gpu_batch_begin(&batch, self->resources);
+    gpu_batch_begin(&batch, gpu_resources_of(self));
     if (outermost)
         add_own_part(self, op, after, &batch);
     for (int member = 0; member < lane->members; member++) {
         const struct gpu_record *record = &gpu_slot_of(lane, op->seq)->records[member];
-        struct gpu_replay_flags *flags = gpu_replay_of(self->resources, record);
+        struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), record);
         if (member == lane->member || !(outermost || gpu_is_staged(record)))
             continue;
         if (after) {

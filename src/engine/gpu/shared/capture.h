@@ -35,7 +35,7 @@ struct gpu_capture {
 static inline struct gpu_replay_flags *gpu_replay_of(const struct gpu_resources *resources,
                                                      const struct gpu_record *record)
 {
-    return &resources->replay_flags[record->replay];
+    return &atomic_load(&resources->replay_flags)[record->replay];
 }
 
 /* Where a member in another process leaves a copy of its device scalar. */

@@ -42,9 +42,10 @@ static tutti_status engine_bind(struct gpu_engine *self, const struct tutti_op *
 {
     if (self->base.ordinal < 0)
         self->base.ordinal = cuda_ordinal_for(op);
-    tutti_status status = self->resources ? TUTTI_OK : gpu_resources_join(self, err);
+    tutti_status status = gpu_resources_of(self) ? TUTTI_OK : gpu_resources_join(self, err);
     return status ? status
-                  : cuda_engine_bind(&self->base, &self->resources->base, engine_run_tasks, err);
+                  : cuda_engine_bind(&self->base, &gpu_resources_of(self)->base, engine_run_tasks,
+                                     err);
 }
 
 static tutti_status engine_enlist(struct gpu_engine *self, struct tutti_op *op, tutti_error *err)
@@ -67,9 +68,9 @@ static void engine_start(struct tutti_op *op)
     tutti_status status =
         cuda_engine_is_bound(&self->base) ? TUTTI_OK : engine_bind(self, op, &err);
     if (!status) {
-        struct tutti_saved_context before = tutti_device_enter(self->resources->base.device);
+        struct tutti_saved_context before = tutti_device_enter(gpu_resources_of(self)->base.device);
         status = engine_enlist(self, op, &err);
-        tutti_device_leave(self->resources->base.device, before);
+        tutti_device_leave(gpu_resources_of(self)->base.device, before);
     }
     if (status)
         tutti_node_fail(self->base.node, &err);
@@ -91,18 +92,18 @@ static tutti_step engine_step(struct tutti_op *op)
         return may_queue_wait(self, op) ? TUTTI_STEP_DONE : TUTTI_STEP_BLOCKED;
     if (tutti_node_failed(self->base.node))
         return TUTTI_STEP_FAILED;
-    struct tutti_saved_context before = tutti_device_enter(self->resources->base.device);
+    struct tutti_saved_context before = tutti_device_enter(gpu_resources_of(self)->base.device);
     tutti_step result = self->base.launch.capture_id && op->phase == GPU_FEEDING
                             ? gpu_capture_stage(self, op)
                             : steps[op->phase](self, op);
-    tutti_device_leave(self->resources->base.device, before);
+    tutti_device_leave(gpu_resources_of(self)->base.device, before);
     return result;
 }
 
 static tutti_status await_event(struct gpu_engine *self, const struct gpu_lane *lane,
                                 tutti_error *err)
 {
-    struct gpu_resources *resources = self->resources;
+    struct gpu_resources *resources = gpu_resources_of(self);
     pthread_mutex_lock(&resources->base.lock);
     tutti_status status =
         cuda_event_wait(resources->done[lane->route_index], self->base.launch.stream, err);
@@ -114,7 +115,7 @@ static tutti_status await_flag(struct gpu_engine *self, struct tutti_op *op, tut
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     struct gpu_batch batch;
-    gpu_batch_begin(&batch, self->resources);
+    gpu_batch_begin(&batch, gpu_resources_of(self));
     gpu_batch_wait(&batch, gpu_flag_of(lane, op->seq, GPU_DONE, lane->member),
                    gpu_flag_value(op->seq, GPU_ALL_CHUNKS));
     tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
@@ -161,13 +162,13 @@ static void engine_finish(struct tutti_op *last)
     if (last != self->base.launch.last)
         return;
     gpu_pace(self, last);
-    struct tutti_saved_context before = tutti_device_enter(self->resources->base.device);
+    struct tutti_saved_context before = tutti_device_enter(gpu_resources_of(self)->base.device);
     if (!self->base.launch.capture_id)
         await_all(self);
     if ((self->base.launch.capture_id && gpu_capture_finish(self, &err)) ||
         cuda_launch_fan_out(&self->base.launch, &err))
         tutti_node_fail(self->base.node, &err);
-    tutti_device_leave(self->resources->base.device, before);
+    tutti_device_leave(gpu_resources_of(self)->base.device, before);
     self->base.launch.first = self->base.launch.last = NULL;
     gpu_pace_leave(self);
 }
@@ -203,7 +204,7 @@ static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *s
 static void engine_close(struct tutti_engine *engine)
 {
     struct gpu_engine *self = engine_of(engine);
-    struct gpu_resources *resources = self->resources;
+    struct gpu_resources *resources = gpu_resources_of(self);
 
     gpu_nan_fill_close(self);
     cuda_engine_unbind(&self->base);

@@ -252,6 +252,16 @@ static tutti_status run_in_graph(const struct execution *exec, struct tutti_plan
     return gpu_capture_bracket(exec->engine, exec->op, true, exec->last, err);
 }
 
+static tutti_status exec_queue_kernel(const struct execution *exec, struct tutti_plan *plan,
+                                      tutti_error *err)
+{
+    if (exec->captured)
+        return run_in_graph(exec, plan, err);
+    if (exec->lane->in_process)
+        return run_by_events(exec, plan, err);
+    return run_by_flags(exec, plan, err);
+}
+
 static tutti_status exec_run(struct execution *exec, tutti_error *err)
 {
     struct tutti_plan plan;
@@ -264,9 +274,7 @@ static tutti_status exec_run(struct execution *exec, tutti_error *err)
     if (!status)
         status = gpu_work_stream(exec->engine, exec->op, &exec->stream, err);
     if (!status)
-        status = (exec->captured     ? run_in_graph
-                  : lane->in_process ? run_by_events
-                                     : run_by_flags)(exec, &plan, err);
+        status = exec_queue_kernel(exec, &plan, err);
     if (status || !exec->last)
         return status;
     lane->executed = exec->op->seq;
@@ -302,7 +310,7 @@ static tutti_status run_locked(struct execution *exec, tutti_error *err)
 tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op)
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
-    struct execution exec = {self,     self->resources,
+    struct execution exec = {self,     gpu_resources_of(self),
                              lane,     gpu_slot_of(lane, op->seq),
                              .op = op, .captured = self->base.launch.capture_id};
     tutti_error err;

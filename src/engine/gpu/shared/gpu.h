@@ -168,8 +168,8 @@ struct gpu_nan_fill {
 struct gpu_engine {
     struct cuda_engine base;
     int rank, size;
-    _Atomic(struct gpu_resources *)
-        resources;          /* set once, with the lanes; read by the rank's own thread */
+    /* Set once, with the lanes. */
+    _Atomic(struct gpu_resources *) resources;
     struct gpu_lane *lanes; /* the resource set's */
     bool ready_recorded;    /* in the launch */
     bool host_waits;        /* for the kernel to be queued, before its stream does */
@@ -186,6 +186,12 @@ struct gpu_engine {
     struct gpu_nan_fill nan_fill;
     struct cuda_exports exports;
 };
+
+/* NULL until the engine is bound. Pairs with the store in resources.c, which publishes them. */
+static inline struct gpu_resources *gpu_resources_of(const struct gpu_engine *self)
+{
+    return atomic_load(&self->resources);
+}
 
 enum gpu_phase {
     GPU_UNPOSTED,
@@ -237,8 +243,10 @@ static inline _Atomic uint64_t *gpu_chunk_flag(const struct gpu_lane *lane, uint
 static inline cu_address gpu_flag_address(const struct gpu_resources *resources,
                                           _Atomic uint64_t *flag)
 {
-    if (resources->replay_flags && (char *)flag >= (char *)resources->replay_flags)
-        return resources->device_replay_flags + ((char *)flag - (char *)resources->replay_flags);
+    if (atomic_load(&resources->replay_flags) &&
+        (char *)flag >= (char *)atomic_load(&resources->replay_flags))
+        return resources->device_replay_flags +
+               ((char *)flag - (char *)atomic_load(&resources->replay_flags));
     return resources->device_flags + ((char *)flag - resources->flags);
 }
 

@@ -35,7 +35,7 @@ static void write_one(struct gpu_engine *self, _Atomic uint64_t *flag, cu_stream
 {
     struct gpu_batch batch;
     tutti_error ignored;
-    gpu_batch_begin(&batch, self->resources);
+    gpu_batch_begin(&batch, gpu_resources_of(self));
     gpu_batch_write(&batch, flag, 1);
     gpu_batch_queue(&batch, stream, &ignored);
 }
@@ -46,9 +46,9 @@ static void write_one(struct gpu_engine *self, _Atomic uint64_t *flag, cu_stream
 static cu_stream find_free_stream(struct gpu_engine *self)
 {
     const struct gpu_nan_fill *nan_fill = &self->nan_fill;
-    for (int64_t timeout = trial_limit; nan_fill->task == SEARCHING; timeout *= 2) {
-        for (int i = 0; i < TUTTI_SPARE_STREAMS && nan_fill->task == SEARCHING; i++) {
-            cu_stream stream = self->resources->base.device->spare_streams[i];
+    for (int64_t timeout = trial_limit; atomic_load(&nan_fill->task) == SEARCHING; timeout *= 2) {
+        for (int i = 0; i < TUTTI_SPARE_STREAMS && atomic_load(&nan_fill->task) == SEARCHING; i++) {
+            cu_stream stream = gpu_resources_of(self)->base.device->spare_streams[i];
             write_one(self, nan_fill->task_cancel, stream);
             if (stream_await_idle(self, stream, timeout))
                 return stream;
@@ -71,16 +71,16 @@ static void nan_fill_on_spare_stream(struct gpu_engine *self)
         }
         stream_await_idle(self, stream, fill_limit);
     }
-    nan_fill->task = NO_TASK;
+    atomic_store(&nan_fill->task, NO_TASK);
     tutti_sys_futex_wake(&nan_fill->task);
 }
 
 void gpu_nan_fill_serve(struct gpu_engine *self)
 {
-    if (self->nan_fill.task)
+    if (atomic_load(&self->nan_fill.task))
         nan_fill_on_spare_stream(self);
-    else if (self->base.worker.work_is_queued && tutti_node_failed(self->base.node))
-        tutti_device_ping(self->resources->base.device);
+    else if (atomic_load(&self->base.worker.work_is_queued) && tutti_node_failed(self->base.node))
+        tutti_device_ping(gpu_resources_of(self)->base.device);
 }
 
 /* Returns whether the worker has done it. The limit counts from when the worker gets to it, unless
@@ -111,8 +111,8 @@ static bool nan_fill_ask_worker(struct gpu_engine *self, bool has_other_way)
 
 static tutti_status nan_fill_start_helper(struct gpu_engine *self, tutti_error *err)
 {
-    const struct tutti_gpu_helper_options options = {.gpu = self->resources->base.device->uuid,
-                                                     .timeout = 10 * TUTTI_SECOND};
+    const struct tutti_gpu_helper_options options = {
+        .gpu = gpu_resources_of(self)->base.device->uuid, .timeout = 10 * TUTTI_SECOND};
     struct tutti_gpu_helper *helper = &self->nan_fill.helper;
 
     return helper->pid ? TUTTI_OK : tutti_gpu_helper_open(helper, &options, err);
@@ -212,7 +212,7 @@ bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
 
     /* Holding up the service thread is better than leaving output that looks valid. */
     nan_fill->has_thread =
-        !tutti_sys_thread(&nan_fill->thread, "tutti-fill", nan_fill_run, self, &ignored);
+        !tutti_sys_thread(&nan_fill->thread, "tutti-nan-fill", nan_fill_run, self, &ignored);
     if (!nan_fill->has_thread)
         nan_fill_run(self);
     return false;

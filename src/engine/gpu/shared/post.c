@@ -51,7 +51,7 @@ static tutti_status offer_scalar(struct gpu_engine *self, const struct tutti_op 
                                  tutti_error *err)
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
-    cu_address flag = gpu_scalar_address(self->resources, lane, op->seq, lane->member);
+    cu_address flag = gpu_scalar_address(gpu_resources_of(self), lane, op->seq, lane->member);
     self->may_follow_copy = true;
     return tutti_cu_check(tutti_cu.copy_async(flag, op->scalar, tutti_types[op->call.type].size,
                                               self->base.launch.stream),

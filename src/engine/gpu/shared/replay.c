@@ -25,23 +25,23 @@ static const int64_t stream_allowance = 40 * TUTTI_MS;
 
 void gpu_capture_drop(void *capture)
 {
-    if (--((struct gpu_capture *)capture)->references == 0)
+    if ((atomic_fetch_sub(&((struct gpu_capture *)capture)->references, 1) - 1) == 0)
         free(capture);
 }
 
 static struct gpu_replay_flags *flags_of(const struct gpu_resources *resources, int rank)
 {
-    return resources->replay_flags + 1 + rank * gpu_replays_per_rank(resources->size);
+    return atomic_load(&resources->replay_flags) + 1 + rank * gpu_replays_per_rank(resources->size);
 }
 
 static struct gpu_replay_flags *end_of(const struct gpu_resources *resources, int rank)
 {
-    return flags_of(resources, rank) + resources->rank_shared[rank].replay_flags_used;
+    return flags_of(resources, rank) + atomic_load(&resources->rank_shared[rank].replay_flags_used);
 }
 
 static bool is_waiting(const struct gpu_replay_flags *flags)
 {
-    return flags->inside & LOW_HALF && !(flags->done & FOR_GOOD);
+    return atomic_load(&flags->inside) & LOW_HALF && !(atomic_load(&flags->done) & FOR_GOOD);
 }
 
 bool gpu_replay_is_waiting(const struct gpu_resources *resources)
@@ -60,16 +60,18 @@ bool gpu_replay_is_waiting(const struct gpu_resources *resources)
 static bool reap_and_look(struct gpu_engine *self)
 {
     bool waiting = false;
-    for (struct gpu_capture **link = &self->captures, *capture; (capture = *link);) {
-        if (capture->references > 1) {
-            waiting |= is_waiting(gpu_replay_of(self->resources, &capture->record));
+    struct gpu_capture **link = &self->captures;
+    while (*link) {
+        struct gpu_capture *capture = *link;
+        if (atomic_load(&capture->references) > 1) {
+            waiting |= is_waiting(gpu_replay_of(gpu_resources_of(self), &capture->record));
             link = &capture->next;
             continue;
         }
         *link = capture->next;
         capture->next = self->spare_captures;
         self->spare_captures = capture;
-        self->resources->base.captures--;
+        atomic_fetch_sub(&gpu_resources_of(self)->base.captures, 1);
     }
     return waiting;
 }
@@ -77,15 +79,15 @@ static bool reap_and_look(struct gpu_engine *self)
 /* A flag that an executor has set stands for a true result, and is left alone. */
 static void replay_hold(_Atomic uint64_t *done)
 {
-    uint64_t value = *done;
+    uint64_t value = atomic_load(done);
     if (value == 0 || value == GPU_ALWAYS_DONE)
         atomic_compare_exchange_strong(done, &value, value | HELD);
 }
 
 static void open_for_good(_Atomic uint64_t *done)
 {
-    *done |= FOR_GOOD;
-    *done &= ~HELD;
+    atomic_fetch_or(done, FOR_GOOD);
+    atomic_fetch_and(done, ~HELD);
 }
 
 /* In this order, so that a stream whose kernel did nothing finds its flag held. */
@@ -96,28 +98,28 @@ static void replay_cancel(struct gpu_resources *resources)
              flags < end_of(resources, rank); flags++)
             replay_hold(&flags->done);
     }
-    resources->replay_flags[0].ready = 1;
+    atomic_store(&atomic_load(&resources->replay_flags)[0].ready, 1);
     for (int rank = 0; rank < resources->size; rank++) {
         for (struct gpu_replay_flags *flags = flags_of(resources, rank);
              flags < end_of(resources, rank); flags++)
-            flags->ready |= FOR_GOOD;
+            atomic_fetch_or(&flags->ready, FOR_GOOD);
     }
 }
 
 static void replay_release(struct gpu_engine *self)
 {
     if (!self->replays_cancelled) {
-        replay_cancel(self->resources);
+        replay_cancel(gpu_resources_of(self));
         self->replay_released = self->replays_cancelled = tutti_now();
     }
     if (tutti_now() - self->replays_cancelled < kernel_allowance)
         return;
     for (const struct gpu_capture *capture = self->captures; capture; capture = capture->next) {
-        struct gpu_replay_flags *flags = gpu_replay_of(self->resources, &capture->record);
+        struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), &capture->record);
         replay_hold(&flags->done);
-        if (flags->done & HELD && flags->inside & LOW_HALF &&
+        if (atomic_load(&flags->done) & HELD && atomic_load(&flags->inside) & LOW_HALF &&
             gpu_nan_fill(self, &self->lanes[capture->lane], &capture->record,
-                         &self->resources->replay_flags[0].ready)) {
+                         &atomic_load(&gpu_resources_of(self)->replay_flags)[0].ready)) {
             open_for_good(&flags->done);
             self->replay_released = tutti_now();
         }
@@ -140,7 +142,7 @@ static bool is_inside(const struct gpu_resources *resources, int rank, uint64_t 
 {
     for (struct gpu_replay_flags *flags = flags_of(resources, rank);
          flags < end_of(resources, rank); flags++) {
-        uint64_t inside = flags->inside;
+        uint64_t inside = atomic_load(&flags->inside);
         if (inside >> 32 == operation && inside & LOW_HALF)
             return true;
     }
@@ -149,43 +151,46 @@ static bool is_inside(const struct gpu_resources *resources, int rank, uint64_t 
 
 static bool has_stood_still(struct gpu_replay_flags *flags)
 {
-    uint64_t inside = flags->inside;
+    uint64_t inside = atomic_load(&flags->inside);
     if ((inside & LOW_HALF) == 1)
         atomic_compare_exchange_strong(&flags->inside, &(uint64_t){inside}, inside | SEEN);
-    return inside & SEEN && flags->done != 1;
+    return inside & SEEN && atomic_load(&flags->done) != 1;
 }
 
 bool gpu_replays_find_stall(struct gpu_engine *self, struct tutti_stall *stall)
 {
     const struct gpu_capture *found = NULL;
     for (const struct gpu_capture *capture = self->captures; capture; capture = capture->next) {
-        if (has_stood_still(gpu_replay_of(self->resources, &capture->record)))
+        if (has_stood_still(gpu_replay_of(gpu_resources_of(self), &capture->record)))
             found = capture;
     }
     if (!found)
         return false;
     const struct gpu_lane *lane = &self->lanes[found->lane];
-    const struct gpu_replay_flags *flags = gpu_replay_of(self->resources, &found->record);
+    const struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), &found->record);
     *stall = (struct tutti_stall){found->record.call, lane->pair[!lane->member], .replayed = true};
     for (int member = 0; member < lane->members; member++) {
         int rank = gpu_rank_of(lane, member);
-        stall->missing[rank] = !is_inside(self->resources, rank, flags->inside >> 32);
+        stall->missing[rank] =
+            !is_inside(gpu_resources_of(self), rank, atomic_load(&flags->inside) >> 32);
     }
     /* Once more, since a peer may be missing only because the operation has just ended. The stream
      * clears these two in the opposite order. */
-    return flags->done != 1 && flags->inside & SEEN;
+    return atomic_load(&flags->done) != 1 && atomic_load(&flags->inside) & SEEN;
 }
 
 void gpu_replays_close(struct gpu_engine *self)
 {
-    for (struct gpu_capture *capture; (capture = self->captures);) {
+    while (self->captures) {
+        struct gpu_capture *capture = self->captures;
         if (self->replays_cancelled)
-            open_for_good(&gpu_replay_of(self->resources, &capture->record)->done);
+            open_for_good(&gpu_replay_of(gpu_resources_of(self), &capture->record)->done);
         self->captures = capture->next;
-        self->resources->base.captures--;
+        atomic_fetch_sub(&gpu_resources_of(self)->base.captures, 1);
         gpu_capture_drop(capture);
     }
-    for (struct gpu_capture *capture; (capture = self->spare_captures);) {
+    while (self->spare_captures) {
+        struct gpu_capture *capture = self->spare_captures;
         self->spare_captures = capture->next;
         free(capture);
     }

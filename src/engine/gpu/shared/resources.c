@@ -27,22 +27,22 @@ static void resources_release(struct cuda_resources *base)
         cuda_event_destroy(resources->done[route]);
     if (resources->flags)
         tutti_cu.host_unregister(resources->flags);
-    if (resources->replay_flags)
-        tutti_cu.host_unregister(resources->replay_flags);
+    if (atomic_load(&resources->replay_flags))
+        tutti_cu.host_unregister(atomic_load(&resources->replay_flags));
     free(resources->done);
 }
 
 tutti_status gpu_resources_prepare_capture(struct gpu_engine *self, tutti_error *err)
 {
-    struct gpu_resources *resources = self->resources;
+    struct gpu_resources *resources = gpu_resources_of(self);
     char *flags = self->base.shared + gpu_flags_bytes(self->size);
     tutti_status status = TUTTI_OK;
     pthread_mutex_lock(&resources->base.lock);
-    if (!resources->replay_flags) {
+    if (!atomic_load(&resources->replay_flags)) {
         status = cuda_resources_register(&resources->base, flags, gpu_replay_bytes(self->size),
                                          &resources->device_replay_flags, err);
         if (!status)
-            resources->replay_flags = (struct gpu_replay_flags *)flags;
+            atomic_store(&resources->replay_flags, (struct gpu_replay_flags *)flags);
     }
     pthread_mutex_unlock(&resources->base.lock);
     return status;
@@ -83,14 +83,14 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     resources->rank_shared[self->rank].uuid = base->device->uuid;
     resources->ranks[self->rank].lanes = self->lanes = lanes;
     self->base.launch.joint = &resources->ranks[self->rank].joint;
-    self->resources = resources;
+    atomic_store(&self->resources, resources);
     return TUTTI_OK;
 }
 
 static bool is_waiting(const struct cuda_resources *base)
 {
     const struct gpu_resources *resources = (const struct gpu_resources *)base;
-    if (base->captures && gpu_replay_is_waiting(resources))
+    if (atomic_load(&base->captures) && gpu_replay_is_waiting(resources))
         return true;
     for (int rank = 0; rank < resources->size; rank++) {
         const struct gpu_lane *lanes = resources->ranks[rank].lanes;

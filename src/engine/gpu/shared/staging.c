@@ -18,7 +18,7 @@ size_t gpu_chunk_bytes(const struct gpu_lane *lane, const struct tutti_call *cal
 tutti_status gpu_staging_offer(struct gpu_engine *self, const struct gpu_lane *lane, bool target,
                                struct cuda_buffer *buffer, tutti_error *err)
 {
-    cu_address *staging = &self->resources->ranks[self->rank].staging;
+    cu_address *staging = &gpu_resources_of(self)->ranks[self->rank].staging;
     size_t bytes = self->base.node->agreed->value[TUTTI_SET_GPU_STAGING_BYTES];
     cu_result result = *staging ? 0 : tutti_cu.mem_alloc(staging, bytes);
     if (result)
@@ -41,7 +41,7 @@ static tutti_status staging_copy(struct gpu_engine *self, cu_address to, cu_addr
     struct tutti_plan plan = {.bytes = bytes, .members = 1, .member = {{from, to, 0}}};
     const struct tutti_kernel_run how = {TUTTI_TYPE_COUNT, .jobs = 1,
                                          .stream = self->base.launch.stream};
-    return tutti_device_launch(self->resources->base.device, &how, &plan, err);
+    return tutti_device_launch(gpu_resources_of(self)->base.device, &how, &plan, err);
 }
 
 tutti_status gpu_copy_chunk(struct gpu_engine *self, const struct tutti_op *op, uint64_t chunk,

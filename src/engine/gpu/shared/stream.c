@@ -52,7 +52,7 @@ tutti_status gpu_write_ready(struct gpu_engine *self, const struct tutti_op *op,
 {
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     struct gpu_batch batch;
-    gpu_batch_begin(&batch, self->resources);
+    gpu_batch_begin(&batch, gpu_resources_of(self));
     gpu_batch_write(&batch, gpu_flag_of(lane, op->seq, GPU_READY, lane->member),
                     gpu_flag_value(op->seq, chunks));
     return gpu_batch_queue(&batch, self->base.launch.stream, err);
@@ -63,8 +63,8 @@ tutti_status gpu_record_ready(struct gpu_engine *self, tutti_error *err)
     if (self->ready_recorded)
         return TUTTI_OK;
     self->ready_recorded = true;
-    return cuda_event_record(&self->resources->ranks[self->rank].ready, self->base.launch.stream,
-                             err);
+    return cuda_event_record(&gpu_resources_of(self)->ranks[self->rank].ready,
+                             self->base.launch.stream, err);
 }
 
 tutti_status gpu_work_stream(struct gpu_engine *self, const struct tutti_op *op, cu_stream *stream,
@@ -80,5 +80,5 @@ tutti_status gpu_work_stream(struct gpu_engine *self, const struct tutti_op *op,
     if (tutti_cu_check(result, "create a stream", err) || gpu_record_ready(self, err))
         return TUTTI_E_CUDA;
     *stream = lane->side;
-    return cuda_event_wait(self->resources->ranks[self->rank].ready, *stream, err);
+    return cuda_event_wait(gpu_resources_of(self)->ranks[self->rank].ready, *stream, err);
 }
