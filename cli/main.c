@@ -47,6 +47,7 @@ static void print_settings(void)
 {
     puts("The library reads these environment variables. Numbers take K, M or G for powers of "
          "1024.");
+
     for (int i = 0; i < TUTTI_SETTING_COUNT; i++) {
         const struct tutti_setting *row = &tutti_setting_table[i];
         printf("\n%s=%s (default %s)\n    ", row->name, row->words ? row->words : "NUMBER",
@@ -75,12 +76,14 @@ static int command_help(int argc, char **argv)
         tutti_say("help takes one topic: a command, or \"settings\"");
         return TUTTI_EXIT_USAGE;
     }
+
     if (argc < 2 || is_help_flag(argv[1]))
         print_commands(stdout);
     else if (!strcmp(argv[1], "settings"))
         print_settings();
     else
         return command_dispatch(2, (char *[]){argv[1], "--help", NULL});
+
     return TUTTI_EXIT_OK;
 }
 

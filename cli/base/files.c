@@ -18,6 +18,7 @@ const char *tutti_read_open(int fd, size_t most, size_t *size)
     char *buffer = NULL;
     size_t used = 0, room = 0;
     ssize_t got;
+
     do {
         if (used == room) { /* most files have one line, and those of /sys tell no size */
             room = room ? 4 * room : FIRST_READ;
@@ -26,6 +27,7 @@ const char *tutti_read_open(int fd, size_t most, size_t *size)
         }
         got = pread(fd, buffer + used, room - used, used);
     } while (got > 0 && (used += got) < most);
+
     const char *bytes = got < 0 ? NULL : tutti_slice(buffer, used);
     free(buffer);
     if (size)
@@ -42,9 +44,11 @@ const char *tutti_read_bytes(const char *path, size_t *size)
         errno = S_ISDIR(file.st_mode) ? EISDIR : EINVAL;
         return NULL;
     }
+
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return NULL;
+
     const char *bytes = tutti_read_open(fd, TUTTI_LARGEST_READ, size);
     close(fd);
     return bytes;
@@ -72,11 +76,13 @@ const char **tutti_glob(const char *folder, const char *pattern)
     for (char *out = literal; *folder; *out++ = *folder++)
         if (strchr("\\*?[{},", *folder))
             *out++ = '\\';
+
     glob_t found = {0};
     glob(tutti_text("%s/%s", literal, pattern), GLOB_BRACE | GLOB_NOSORT, NULL, &found);
     const char **paths = tutti_pool((found.gl_pathc + 1) * sizeof(*paths));
     for (size_t i = 0; i < found.gl_pathc; i++)
         paths[i] = tutti_text("%s", found.gl_pathv[i]);
+
     qsort(paths, found.gl_pathc, sizeof(*paths), natural_order);
     globfree(&found);
     return paths;
@@ -116,6 +122,7 @@ const char *tutti_which(const char *name)
 {
     if (strchr(name, '/'))
         return is_program(name) ? name : NULL;
+
     for (TUTTI_WORDS(folder, tutti_split(getenv("PATH"), ":"))) {
         const char *path = tutti_text("%s/%s", folder, name);
         if (is_program(path))

@@ -46,6 +46,7 @@ static tutti_status store_number(const struct tutti_flag *flag, const char *text
         return tutti_fail(
             err, TUTTI_E_ARGUMENT, 0, "must be %s from %" PRId64 " to %" PRId64 ", not '%s'",
             bytes ? "a size, such as 64K or 1G," : "a number", flag->smallest, largest, text);
+
     if (bytes)
         *(size_t *)member = value;
     else
@@ -92,6 +93,7 @@ static tutti_status flags_store(const struct tutti_flag *flag, const char *text,
     case TUTTI_FLAG_REFUSED:
         break;
     }
+
     if (flag->fallback && !strcmp(text, flag->fallback))
         return TUTTI_OK;
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "not supported");
@@ -145,6 +147,7 @@ tutti_status tutti_flags_parse(const struct tutti_flag *flags, int argc, char **
         if (flags[i].fallback && flags_store(&flags[i], flags[i].fallback, values, err))
             return flags_blame(&flags[i], err);
     }
+
     optind = opterr = 0;
     for (int code; (code = getopt_long(argc, argv, letters, names, NULL)) != -1;) {
         const struct tutti_flag *flag = flags_find(flags, code);
@@ -153,6 +156,7 @@ tutti_status tutti_flags_parse(const struct tutti_flag *flags, int argc, char **
         if (flags_store(flag, optarg, values, err))
             return flags_blame(flag, err);
     }
+
     *first_operand = optind;
     return TUTTI_OK;
 }
@@ -166,11 +170,13 @@ static void print_flag(const struct tutti_flag *flag)
         [TUTTI_FLAG_WORD] = "WORD",
     };
     tutti_error help = {0};
+
     tutti_error_append(&help, "%s%s", flag->help, flag->words ? ": " : "");
     if (flag->words)
         append_words(&help, flag->words);
     if (flag->fallback)
         tutti_error_append(&help, " (%s)", flag->fallback);
+
     int column = flag->letter ? printf("  -%c, ", flag->letter) : printf("%6s", "");
     column += printf("--%s %s", flag->name,
                      flag->placeholder ? flag->placeholder : placeholders[flag->kind]);

@@ -19,12 +19,14 @@ static size_t message_decode(const unsigned char *text, unsigned *point)
         length = 0;
     else
         length = 2 + (*text >= 0xe0) + (*text >= 0xf0);
+
     *point = length > 1 ? *text & (0xff >> length) : *text;
     for (size_t i = 1; i < length; i++) {
         if ((text[i] & 0xc0) != 0x80)
             return 0;
         *point = *point << 6 | (text[i] & 0x3f);
     }
+
     bool surrogate = *point >= 0xd800 && *point < 0xe000;
     return *point < smallest[length] || *point > 0x10ffff || surrogate ? 0 : length;
 }
@@ -50,6 +52,7 @@ size_t tutti_escape(char *escaped, const char *text, bool controls)
             next += length;
         }
     }
+
     *out = '\0';
     return out - escaped;
 }
@@ -61,6 +64,7 @@ void tutti_print_line(FILE *out, const char *format, ...)
     va_start(args, format);
     vsnprintf(raw, sizeof(raw), format, args);
     va_end(args);
+
     size_t used = tutti_escape(inert, raw, true);
     inert[used++] = '\n';
     fwrite(inert, 1, used, out); /* in one piece, since several processes may share `out` */
@@ -75,5 +79,6 @@ void tutti_print_wrapped(FILE *out, int indent, const char *text)
         column += fprintf(out, "%s%.*s", column > indent ? " " : "", length, text);
         text += length;
     }
+
     fputc('\n', out);
 }

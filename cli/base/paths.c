@@ -11,6 +11,7 @@ tutti_status tutti_own_file(const char *name, char path[PATH_MAX], tutti_error *
     char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "find this program through /proc/self/exe");
+
     const char *prefix = dirname(dirname(program));
     if (snprintf(path, PATH_MAX, "%s/lib/tutti/%s", prefix, name) >= PATH_MAX)
         return tutti_fail(err, TUTTI_E_SYSTEM, ENAMETOOLONG, "find Tutti's library");

@@ -81,6 +81,7 @@ const char **tutti_split(const char *text, const char *separators)
     size_t most = 2;
     for (const char *at = copy; (at = strpbrk(at, separators)); at++)
         most++;
+
     const char **pieces = tutti_pool(most * sizeof(*pieces));
     for (size_t i = 0; (pieces[i] = strtok_r(i ? NULL : copy, separators, &rest)); i++)
         continue;
@@ -132,6 +133,7 @@ const char *tutti_match(const char *text, const char *pattern)
 {
     if (!text)
         return NULL;
+
     int error;
     PCRE2_SIZE offset;
     pcre2_code *code = tutti_must(pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
@@ -143,6 +145,7 @@ const char *tutti_match(const char *text, const char *pattern)
         const PCRE2_SIZE *span = pcre2_get_ovector_pointer(data) + 2 * (groups - 1);
         found = tutti_slice(text + span[0], span[1] - span[0]);
     }
+
     pcre2_match_data_free(data);
     pcre2_code_free(code);
     return found;
@@ -198,9 +201,11 @@ const char *tutti_shell_word(const char *text)
     text = tutti_inert(text);
     if (tutti_match(text, "^[\\w@%+=:,./-]+$"))
         return text;
+
     char *word = tutti_pool(4 * strlen(text) + 3), *out = word;
     for (*out++ = '\''; *text; text++)
         out = *text == '\'' ? stpcpy(out, "'\\''") : mempcpy(out, text, 1);
+
     *out = '\'';
     return word;
 }

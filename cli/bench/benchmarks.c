@@ -20,14 +20,19 @@ static ncclResult_t call_exchange(const struct bench_call *c, size_t offset, int
     ncclResult_t result = library->ncclGroupStart();
     if (result)
         return result;
+
     if (to >= 0)
         result = library->ncclSend(input, c->count, c->type, to, c->comm, c->stream);
+
     for (int i = 0; to == EVERYBODY && i < c->ranks && !result; i++)
         result = library->ncclSend(input + i * block, c->count, c->type, i, c->comm, c->stream);
+
     if (from >= 0 && !result)
         result = library->ncclRecv(output, c->count, c->type, from, c->comm, c->stream);
+
     for (int i = 0; from == EVERYBODY && i < c->ranks && !result; i++)
         result = library->ncclRecv(output + i * block, c->count, c->type, i, c->comm, c->stream);
+
     ncclResult_t end = library->ncclGroupEnd();
     return result ? result : end;
 }

@@ -27,6 +27,7 @@ static char *alloc_buffer(struct bench_worker *worker, const struct bench_device
         bench_require_nccl(worker, worker->job->library.ncclMemAlloc(&buffer, size));
     else
         bench_require(worker, bench_device_alloc(device, size, &buffer, &worker->err));
+
     if (device->index == BENCH_HOST)
         memset(buffer, 0, size); /* or the pages would later count as the library's */
     bench_slot_advance(bench_slot_of(worker));
@@ -47,6 +48,7 @@ static void open_buffers(struct bench_worker *worker)
     const struct bench_options *options = &worker->job->options;
     if (!worker->slot) /* or the pages would later count as the library's */
         memset(worker->job->shared->results, 0, sizeof(worker->job->shared->results));
+
     for (int i = 0; i < worker->rank_count; i++) {
         struct bench_rank *rank = bench_select(worker, i);
         rank->send = alloc_buffer(worker, &rank->device, bench_buffer_size(options));
@@ -105,8 +107,10 @@ static void nccl_suite_leave(struct bench_worker *worker)
     for (int i = 0; i < worker->rank_count; i++)
         bench_require_nccl(
             worker, worker->job->library.ncclCommDestroy(bench_select(worker, i)->call.comm));
+
     bench_barrier_apart(worker); /* until here, a peer may have our buffers mapped */
     bench_worker_announce(worker, "freeing buffers");
+
     for (int i = 0; i < worker->rank_count; i++) {
         struct bench_rank *rank = bench_select(worker, i);
         free_buffer(worker, &rank->device, rank->send);
@@ -129,10 +133,12 @@ static double nccl_suite_combine(struct bench_worker *worker, double value, benc
         op = ncclMin;
     else if (how == BENCH_MOST)
         op = ncclMax;
+
     for (int i = 0; i < worker->rank_count; i++) {
         double own = i && op == ncclSum ? 0 : value;
         bench_copy(worker, i, worker->ranks[i].scratch, &own, sizeof(own));
     }
+
     call_together(worker, reduce_scratch, &op);
     bench_wait(worker);
     bench_copy(worker, 0, &value, worker->ranks[0].scratch, sizeof(value));
@@ -154,6 +160,7 @@ static void gather_facts(struct bench_worker *worker)
     for (int i = 0, rank = worker->first_rank; i < worker->rank_count; i++, rank++)
         bench_copy(worker, i, worker->ranks[i].scratch + rank * sizeof(*facts), &facts[rank],
                    sizeof(*facts));
+
     call_together(worker, gather_scratch, NULL);
     bench_wait(worker);
     if (!worker->slot)

@@ -41,6 +41,7 @@ static tutti_status read_side(struct side *side, json_t *report, tutti_error *er
 {
     if (tutti_paste_read_file(side->path, NULL, side->paste, err))
         return err->status;
+
     side->series = bench_series_of(tutti_get(side->paste, "runs"));
     if (!json_array_size(side->series))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
@@ -48,6 +49,7 @@ static tutti_status read_side(struct side *side, json_t *report, tutti_error *er
     if (tutti_get(side->paste, "left_out.runs"))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "%s holds more than %lld runs", side->path,
                           tutti_int(side->paste, "left_out.runs"));
+
     tutti_put_str(report, side->key, side->path);
     return TUTTI_OK;
 }
@@ -78,6 +80,7 @@ static json_t *compare_rows(const json_t *a, const json_t *b, struct speedups *s
             compare_half(tutti_add(tutti_array(row, "halves")), bench_row_half(own, i),
                          bench_row_half(*others, i), speedups);
     }
+
     return rows;
 }
 
@@ -86,6 +89,7 @@ static void compare_series(json_t *report, const json_t *a, const json_t *b, str
     struct speedups own = {0};
     const char *name = tutti_str(*tutti_str(a, "benchmark") ? a : b, "name");
     json_t *rows = compare_rows(a, b, &own);
+
     if (own.count) {
         json_t *comparison = tutti_add(tutti_array(report, "comparisons"));
         json_t *curves = tutti_curves_new(report, name);
@@ -102,6 +106,7 @@ static void compare_series(json_t *report, const json_t *a, const json_t *b, str
                                  all->count ? fmin(all->least, own.least) : own.least,
                                  fmax(all->most, own.most)};
     }
+
     json_decref(rows);
 }
 
@@ -124,9 +129,11 @@ static void pair_series(json_t *report, const struct side sides[2], struct speed
         compare_series(report, a, b, speedups);
         return;
     }
+
     json_t *by_name = tutti_must(json_object());
     for (TUTTI_EACH(series, sides[1].series, ""))
         json_object_set(by_name, tutti_str(series, "name"), series);
+
     for (TUTTI_EACH(series, sides[0].series, ""))
         if ((b = json_object_get(by_name, tutti_str(series, "name"))))
             compare_series(report, series, b, speedups);
@@ -148,6 +155,7 @@ static void judge_side(json_t *report, const struct side *side)
     bool wrong = false;
     for (TUTTI_EACH(run, side->paste, "runs"))
         wrong |= tutti_int(run, "wrong_rows") > 0 || tutti_yes(run, "out_of_bounds");
+
     if (wrong)
         tutti_note(tutti_finding_new(findings, "validation"), TUTTI_FAIL,
                    "%s (%s) has wrong results, so its times mean little", side->letter, side->path);
@@ -206,6 +214,7 @@ static void print_comparison(const json_t *comparison)
     printf("#%11s%*s  %*s\n", "", (int)sizeof(headings) - 1, tutti_str(halves[0], ""),
            (int)sizeof(headings) - 1, tutti_str(halves[1], ""));
     printf("#%11s%s  %s\n", "size", headings, headings);
+
     for (TUTTI_EACH(row, comparison, "rows")) {
         printf("%12lld", tutti_int(row, "size"));
         print_half(bench_row_half(row, 0));
@@ -230,10 +239,12 @@ static tutti_status results_compare(struct side sides[2], json_t *report, tutti_
     struct speedups speedups = {0};
     if (read_side(&sides[0], report, err) || read_side(&sides[1], report, err))
         return err->status;
+
     pair_series(report, sides, &speedups);
     if (!speedups.count)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "no row is in both: they need the same test, type, reduction and size");
+
     compare_judge(report, sides, &speedups);
     return TUTTI_OK;
 }
@@ -247,11 +258,13 @@ static tutti_status compare_run(void *argument, char **operands, json_t *report,
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "only one file can be standard input");
     if (tutti_output_check(output, NULL, 0, err))
         return err->status;
+
     struct side sides[] = {{"A", "a", operands[0], .paste = tutti_must(json_object())},
                            {"B", "b", operands[1], .paste = tutti_must(json_object())}};
     tutti_status status = results_compare(sides, report, err);
     if (!status && !output->json && !output->piped)
         print_tables(report);
+
     for (size_t i = 0; i < TUTTI_COUNT(sides); i++) {
         json_decref(sides[i].paste);
         json_decref(sides[i].series);

@@ -92,11 +92,13 @@ tutti_status bench_device_alloc(const struct bench_device *device, size_t size, 
     cu_address address = 0;
     if (device->index == BENCH_HOST)
         return alloc_pages(size, memory, err);
+
     /* In whole large pages, as frameworks allocate. */
     cu_result result = tutti_cu.mem_alloc(&address, tutti_round_up(size, TUTTI_CUDA_LARGE_PAGE));
     if (result == TUTTI_CUDA_ERROR_OUT_OF_MEMORY)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "GPU %d has no room for %zu more bytes; lower -e",
                           device->index, size);
+
     *memory = (void *)address;
     return tutti_cu_check(result, "allocate device memory", err);
 }
@@ -115,9 +117,11 @@ tutti_status bench_device_alloc_pinned(const struct bench_device *device, size_t
     size = (size + getpagesize() - 1) / getpagesize() * getpagesize();
     if (alloc_pages(size, memory, err))
         return err->status;
+
     memset(*memory, 0, size); /* or the pages would later count as the library's */
     if (device->index == BENCH_HOST)
         return TUTTI_OK;
+
     cu_result result = tutti_cu.host_register(*memory, size, TUTTI_CU_MEMHOSTREGISTER_PORTABLE);
     if (result)
         free(*memory);
@@ -161,9 +165,11 @@ static double sum_kilobytes(const char *path, const char *key)
     FILE *file = fopen(path, "re");
     if (!file)
         return NAN;
+
     while (fgets(line, sizeof(line), file))
         if (!strncmp(line, key, strlen(key)))
             bytes = (isnan(bytes) ? 0 : bytes) + 1024 * strtod(line + strlen(key), NULL);
+
     fclose(file);
     return bytes;
 }

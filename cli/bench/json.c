@@ -62,6 +62,7 @@ static json_t *devices_json(const struct bench_report *report)
             return NULL;
         }
     }
+
     return devices;
 }
 
@@ -69,6 +70,7 @@ static json_t *config_json(const struct bench_report *report)
 {
     const struct bench_options *o = report->options;
     bool by_factor = o->step_factor > 1;
+
     /* clang-format off */
     return json_pack("{si si si sI sI sI si si si si si si si si so}",
         "nprocs", o->processes,
@@ -94,6 +96,7 @@ static json_t *document_json(const struct bench_report *report)
 {
     const struct bench_library *library = report->library;
     const struct bench_setup *setup = &report->setup;
+
     /* clang-format off */
     return json_pack("{si si ss so s{ss ss? so} ss ss ss? si si ss? si ss? sf s{so so} so sO s{sI ss} s{sf}}",
         "schema", 1,
@@ -147,6 +150,7 @@ tutti_status bench_json_open(struct bench_report *report, tutti_error *err)
         return tutti_error_prefix(err, "-J");
     if (options->html_path && bench_page_check(options->html_path, err))
         return err->status;
+
     report->json = json_array();
     return report->json ? TUTTI_OK : out_of_memory(err);
 }
@@ -167,6 +171,7 @@ tutti_status bench_json_write(struct bench_report *report, tutti_error *err)
     tutti_status status = TUTTI_OK;
     json_t *document = document_json(report);
     char *text = json_dumps(document, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(7));
+
     if (!text)
         status = out_of_memory(err);
     else if (report->json_out &&
@@ -174,6 +179,7 @@ tutti_status bench_json_write(struct bench_report *report, tutti_error *err)
         status = tutti_fail(err, TUTTI_E_SYSTEM, errno, "write to standard output");
     else if (report->options->json_path)
         status = tutti_file_replace(report->options->json_path, text, err);
+
     if (!status && report->options->html_path)
         status = bench_page_write(report->options->html_path, document, err);
     free(text);

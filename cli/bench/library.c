@@ -53,6 +53,7 @@ static void *search_loader_folders(void)
             handle = load_unless_ours(path);
         }
     }
+
     free(list);
     return handle;
 }
@@ -65,11 +66,14 @@ static void *search_place(const char *variable, const char *pattern)
     glob_t found;
     if (!root)
         return NULL;
+
     snprintf(path, sizeof(path), "%s%s/" TUTTI_NCCL_SONAME, root, pattern);
     if (glob(path, 0, NULL, &found))
         return NULL;
+
     for (size_t i = 0; i < found.gl_pathc && !handle; i++)
         handle = load_unless_ours(found.gl_pathv[i]);
+
     globfree(&found);
     return handle;
 }
@@ -79,10 +83,13 @@ static tutti_status load_nvidia(void **handle, tutti_error *err)
     *handle = load_unless_ours(TUTTI_NCCL_SONAME);
     if (!*handle)
         *handle = search_loader_folders();
+
     for (size_t i = 0; i < sizeof(places) / sizeof(*places) && !*handle; i++)
         *handle = search_place(places[i].variable, places[i].pattern);
+
     if (*handle)
         return TUTTI_OK;
+
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                       "found no " TUTTI_NCCL_SONAME " of NVIDIA's that loads; put its folder in "
                       "LD_LIBRARY_PATH, or give its path to --lib");
@@ -93,10 +100,12 @@ static tutti_status load_named(const char *which, void **handle, tutti_error *er
     char path[PATH_MAX];
     if (!strcmp(which, "nvidia") || !strcmp(which, "nccl"))
         return load_nvidia(handle, err);
+
     if (strcmp(which, "tutti") != 0) /* without a slash, dlopen() would search */
         snprintf(path, sizeof(path), "%s%s", strchr(which, '/') ? "" : "./", which);
     else if (tutti_own_library(path, err))
         return TUTTI_E_SYSTEM;
+
     *handle = library_load(path);
     return *handle ? TUTTI_OK : tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--lib: %s", dlerror());
 }
@@ -108,15 +117,18 @@ tutti_status bench_library_open(struct bench_library *library, const char *which
         size_t offset;
         bool required;
     } calls[] = {
+
 #define X(name, required) {#name, offsetof(struct bench_library, name), required},
         BENCH_LIBRARY_CALLS(X)
 #undef X
     };
+
     struct link_map *map;
     void *handle = NULL;
     tutti_status status = load_named(which, &handle, err);
     if (status)
         return status;
+
     library->path = dlinfo(handle, RTLD_DI_LINKMAP, &map) ? which : map->l_name;
     for (size_t i = 0; i < sizeof(calls) / sizeof(*calls); i++) {
         void *address = dlsym(handle, calls[i].name);
@@ -126,6 +138,7 @@ tutti_status bench_library_open(struct bench_library *library, const char *which
                               calls[i].name);
         *(void **)((char *)library + calls[i].offset) = address;
     }
+
     library->release = library->tuttiGetVersion ? library->tuttiGetVersion() : NULL;
     /* NVIDIA's exports a twin of each call for profilers. */
     library->is_nvidia = !library->tuttiGetVersion && dlsym(handle, "pncclAllReduce");
@@ -137,6 +150,7 @@ tutti_status bench_library_check(const struct bench_library *library, ncclResult
 {
     if (!result)
         return TUTTI_OK;
+
     const char *cause = library->ncclGetLastError(NULL);
     tutti_status status = result <= ncclRemoteError ? (tutti_status)result : TUTTI_E_INTERNAL;
     tutti_error_set(err, status, 0, "%s", library->ncclGetErrorString(result));

@@ -31,6 +31,7 @@ static inline void issue_round(struct loop *loop)
     struct bench_worker *worker = loop->worker;
     if (loop->grouped)
         bench_require_nccl(worker, worker->job->library.ncclGroupStart());
+
     for (int k = 0; k < loop->operations; k++) {
         for (int i = 0; i < worker->rank_count; i++)
             bench_require_nccl(worker, loop->call(&worker->ranks[i].call, loop->offset));
@@ -38,6 +39,7 @@ static inline void issue_round(struct loop *loop)
         if (loop->offset > loop->last_offset)
             loop->offset = 0;
     }
+
     if (loop->grouped)
         bench_require_nccl(worker, worker->job->library.ncclGroupEnd());
     bench_slot_advance(loop->slot);
@@ -71,6 +73,7 @@ static int64_t run_rounds(struct loop loop, int rounds, int blocking)
             untimed += tutti_now();
         }
     }
+
     bench_wait(loop.worker);
     return tutti_now() - start - untimed;
 }
@@ -81,6 +84,7 @@ double bench_time(struct bench_worker *worker, size_t bytes)
     struct loop loop = loop_of(worker, options->aggregated, bytes);
     run_rounds(loop, options->warmups, BENCH_BACK_TO_BACK);
     bench_line_up(worker);
+
     double seconds =
         (double)run_rounds(loop, options->iterations, options->blocking) / TUTTI_SECOND;
     require_no_late_error(worker);
@@ -119,10 +123,12 @@ static void measure_prepare(struct bench_worker *worker, const struct bench_rank
     bool input_covers_output = in_place && benchmark->source != BENCH_FROM_EACH;
     struct bench_span input = {worker->validations, call->rank, 0,
                                call->count * bench_input_blocks(benchmark, call->ranks)};
+
     for (int i = 0; !input_covers_output && i < output_blocks(benchmark, call); i++)
         bench_require(worker, bench_pattern_write(&worker->pattern, &rank->device, BENCH_WRONG_BITS,
                                                   measure_origin(worker, call, i),
                                                   call->output + i * block_bytes, &worker->err));
+
     bench_require(worker, bench_pattern_write(&worker->pattern, &rank->device, BENCH_INPUT, input,
                                               call->input, &worker->err));
 }
@@ -144,10 +150,13 @@ static int64_t validate_once(struct bench_worker *worker, bool in_place)
 {
     uint64_t wrong = 0;
     worker->validations++;
+
     for (int i = 0; i < worker->rank_count; i++)
         measure_prepare(worker, bench_select(worker, i), in_place);
+
     run_rounds(loop_of(worker, 1, 0), 1, BENCH_BACK_TO_BACK);
     require_no_late_error(worker);
+
     for (int i = 0; i < worker->rank_count; i++)
         measure_check(worker, bench_select(worker, i), &wrong);
     return bench_count_wrong(worker, wrong);

@@ -72,6 +72,7 @@ static uint64_t validate_copy(struct bench_worker *worker, const struct operatio
     struct bench_span coming = {worker->validations, c->previous, 0, c->bytes};
     tutti_error *err = &worker->err;
     uint64_t wrong = 0;
+
     bench_require(worker,
                   bench_pattern_write(pattern, device, BENCH_WRONG_BITS, coming, c->dest, err));
     bench_require(worker, bench_pattern_write(pattern, device, BENCH_INPUT, own, c->source, err));
@@ -91,11 +92,14 @@ static uint64_t validate_atomic(struct bench_worker *worker, const struct operat
     uint64_t count = 0, steps = (uint64_t)c->pes * CONTENDED_ADDS,
              triangle = steps * (steps - 1) / 2;
     double fetched = 0;
+
     (void)operation;
     bench_copy(worker, 0, c->dest, &count, sizeof(count));
     bench_barrier(worker);
+
     for (int i = 0; i < CONTENDED_ADDS; i++)
         fetched += (double)add_one(c, 0);
+
     bench_shmem.nvshmem_quiet();
     fetched = bench_combine(worker, fetched, BENCH_TOTAL);
     bench_copy(worker, 0, &count, c->dest, sizeof(count));
@@ -119,6 +123,7 @@ static uint64_t validate_barrier(struct bench_worker *worker, const struct opera
         operation->call(c);
         wrong += bench_shmem.nvshmem_uint64_g((uint64_t *)c->dest, late) != word;
     }
+
     return wrong;
 }
 
@@ -147,6 +152,7 @@ static double run_rounds(struct bench_worker *worker, const struct operation *op
         operation->call(call);
         bench_slot_advance(slot);
     }
+
     bench_shmem.nvshmem_quiet();
     return (double)(tutti_now() - start) / TUTTI_SECOND;
 }
@@ -161,10 +167,12 @@ static struct bench_result one_sided_measure(struct bench_worker *worker,
                           call->bytes);
     run_rounds(worker, operation, call, options->warmups);
     bench_line_up(worker);
+
     double seconds = run_rounds(worker, operation, call, options->iterations);
     result.seconds = bench_combine(worker, seconds / options->iterations, options->average);
     result.algorithm_bandwidth = result.bus_bandwidth =
         bench_gigabytes(call->bytes, result.seconds);
+
     for (int round = 0; round < options->checks; round++) {
         worker->validations++;
         int64_t wrong = bench_count_wrong(worker, operation->validate(worker, operation, call));
@@ -202,13 +210,17 @@ void bench_one_sided_sweep(struct bench_worker *worker)
                         .dest = own->receive + options->unalign};
     struct bench_span all = {.rank = pe, .count = bench_buffer_size(options)};
     char *buffers[] = {own->send, own->receive};
+
     bench_worker_announce(worker, "preparing inputs");
     bench_pattern_compute(&worker->pattern, TUTTI_uint8, NULL, NULL);
+
     for (int i = 0; i < 2; i++) /* so that no timed round meets a fresh page */
         bench_require(worker, bench_pattern_write(&worker->pattern, &own->device, BENCH_INPUT, all,
                                                   buffers[i], &worker->err));
+
     bench_wait(worker);
     bench_barrier(worker);
+
     for (int64_t cycle = 0; !options->cycles || cycle < options->cycles; cycle++)
         sweep_sizes(worker, call);
 }

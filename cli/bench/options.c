@@ -105,10 +105,12 @@ static tutti_status find_benchmark(struct bench_options *options, const char *na
     options->benchmark = name ? bench_benchmark_named(name) : NULL;
     if (options->benchmark)
         return TUTTI_OK;
+
     if (name)
         tutti_error_set(err, TUTTI_E_ARGUMENT, 0, "there is no benchmark '%s'; there are", name);
     else
         tutti_error_set(err, TUTTI_E_ARGUMENT, 0, "name a benchmark:");
+
     for (const struct bench_benchmark *row = bench_benchmarks; row->name; row++)
         tutti_error_append(err, " %s", row->name);
     return TUTTI_E_ARGUMENT;
@@ -123,6 +125,7 @@ static tutti_status parse_root(struct bench_options *options, tutti_error *err)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "-r (--root): must be all or a rank from 0 to %d, not '%s'",
                           options->ranks - 1, options->root_text);
+
     options->root = root;
     return TUTTI_OK;
 }
@@ -158,6 +161,7 @@ tutti_status bench_options_finish(struct bench_options *options,
     if (launcher->size > TUTTI_MAX_WORLD / own)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "%d processes make %lld ranks; the most is %d",
                           launcher->size, (long long)launcher->size * own, TUTTI_MAX_WORLD);
+
     options->processes *= launcher->size;
     options->ranks = own * launcher->size;
     return parse_root(options, err);
@@ -185,6 +189,7 @@ uint64_t bench_options_hash(const struct bench_options *o)
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof(agreed) / sizeof(*agreed); i++)
         hash = tutti_hash_pair(hash, agreed[i]);
+
     return hash;
 }
 

@@ -47,12 +47,14 @@ tutti_status bench_page_write(const char *path, const json_t *document, tutti_er
     json_t *list = bench_series_of(runs);
     tutti_put_str(report, "subject", tutti_str(document, "benchmark"));
     page_judge(tutti_finding_new(tutti_get(report, "findings"), "validation"), document);
+
     for (TUTTI_EACH(series, list, "")) {
         json_t *curves = tutti_curves_new(report, tutti_str(series, "name"));
         if (tutti_len(report, "curves") == 1)
             page_describe(curves, document);
         bench_series_draw(curves, series, "");
     }
+
     tutti_status status = tutti_save(path, tutti_write_html, report, err);
     json_decref(list);
     json_decref(runs);

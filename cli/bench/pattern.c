@@ -49,6 +49,7 @@ tutti_status bench_pattern_open(struct bench_pattern *pattern, const struct benc
         .table_bytes =
             2 * segment_for(largest_bytes / sizeof(uint64_t) + 1, job_ranks) * sizeof(uint64_t),
     };
+
     size_t size = (BENCH_INPUT + rank_count) * pattern->table_bytes;
     if (device->index != BENCH_HOST)
         size += tutti_min(largest_bytes, READBACK_BYTES);
@@ -73,6 +74,7 @@ void bench_pattern_compute(struct bench_pattern *pattern, tutti_type type,
     pattern->element_size = size;
     pattern->segment = bench_pattern_length(pattern, type) / 2;
     pattern->tolerance = reduction ? bench_value_tolerance(reduction) : 0;
+
     for (size_t i = 0; i < 2 * pattern->segment; i++) {
         uint64_t expected = reduction ? results[i] : tutti_hash_pair(i, 0);
         memcpy(table_at(pattern, BENCH_EXPECTED) + i * size, &expected, size);
@@ -90,6 +92,7 @@ static const char *take_window(const struct bench_pattern *pattern, bench_conten
 {
     size_t segment = pattern->segment, inside = span->position % segment;
     size_t count = tutti_min(span->count, segment - inside);
+
     /* No two ranks get the same window, since the last rank's shift is less than a segment. */
     size_t stride =
         pattern->reduces ? 0 : segment / pattern_most(pattern->job_ranks, TUTTI_MAX_RANKS);
@@ -126,6 +129,7 @@ static uint64_t pattern_load(const char *element, size_t size)
         memcpy(&bits, element, 4);
     else
         memcpy(&bits, element, 8);
+
     return bits;
 }
 
@@ -143,6 +147,7 @@ static uint64_t count_wrong(const struct bench_pattern *pattern, struct bench_sp
             wrong += (a > b ? a - b : b - a) > pattern->tolerance;
         }
     }
+
     return wrong;
 }
 
@@ -156,6 +161,7 @@ tutti_status bench_pattern_check(const struct bench_pattern *pattern,
         *wrong += count_wrong(pattern, span, buffer);
         return TUTTI_OK;
     }
+
     for (size_t done = 0; done < span.count;) {
         struct bench_span part = span;
         part.position += done;
@@ -166,5 +172,6 @@ tutti_status bench_pattern_check(const struct bench_pattern *pattern,
         *wrong += count_wrong(pattern, part, readback);
         done += part.count;
     }
+
     return TUTTI_OK;
 }

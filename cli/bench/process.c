@@ -18,6 +18,7 @@ static void open_rank(struct bench_worker *worker, int i)
     int number = worker->first_rank + i;
     int on_host = bench_first_local_rank(job) + worker->slot * worker->rank_count + i;
     struct bench_rank_facts *facts = &job->shared->ranks[number];
+
     *rank = (struct bench_rank){0};
     *facts = (struct bench_rank_facts){.host = job->host, .pid = getpid()};
     gethostname(facts->hostname, sizeof(facts->hostname) - 1);
@@ -36,8 +37,10 @@ static void open_ranks(struct bench_worker *worker)
 {
     const struct bench_options *options = &worker->job->options;
     bench_worker_announce(worker, "setting up buffers");
+
     for (int i = 0; i < worker->rank_count; i++)
         open_rank(worker, i);
+
     if (worker->job->suite->open)
         worker->job->suite->open(worker);
     bench_require(worker, bench_pattern_open(&worker->pattern, &bench_select(worker, 0)->device,
@@ -61,6 +64,7 @@ static double worker_join(struct bench_worker *worker)
     if (!worker->index)
         suite->make_id(worker, &id);
     bench_share(worker, &id, sizeof(id));
+
     int64_t start = tutti_now();
     suite->join(worker, &id);
     return (double)(tutti_now() - start) / TUTTI_SECOND;
@@ -89,9 +93,11 @@ static struct bench_footprint footprint_of(struct bench_worker *worker, const st
     double device = 0;
     if (worker->job->options.benchmark->interface == BENCH_NVSHMEM) /* it owns the buffers too */
         return (struct bench_footprint){NAN, NAN};
+
     for (int i = 0; worker->gpus && i < worker->rank_count; i++)
         device += (now->devices[i] - base->devices[i]) /
                   bench_count_sharers(worker->job->shared->ranks, ranks, worker->first_rank + i);
+
     device = bench_combine(worker, device, BENCH_TOTAL);
     double host = bench_combine(worker, now->host - base->host, BENCH_TOTAL);
     return (struct bench_footprint){device / ranks, host / ranks};
@@ -102,6 +108,7 @@ static void gather_facts(struct bench_worker *worker)
     struct bench_job *job = worker->job;
     if (!bench_is_launched(job))
         return;
+
     bench_worker_announce(worker, "listing the ranks");
     job->suite->gather_facts(worker);
     if (!worker->slot)
@@ -115,6 +122,7 @@ static void worker_measure(struct bench_worker *worker)
     const struct bench_suite *suite = job->suite;
     struct bench_setup setup = {.ranks = job->shared->ranks, .gpus = worker->gpus};
     struct usage base = {0}, now = {0};
+
     open_ranks(worker);
     read_usage(worker, &base);
     double seconds = worker_join(worker);
@@ -126,6 +134,7 @@ static void worker_measure(struct bench_worker *worker)
         setup.engine = suite->engine ? suite->engine(worker) : NULL;
         bench_report_begin(&job->report, &setup);
     }
+
     suite->sweep(worker);
     read_usage(worker, &now);
     struct bench_footprint footprint = footprint_of(worker, &base, &now);
@@ -134,6 +143,7 @@ static void worker_measure(struct bench_worker *worker)
         if (bench_report_end(&job->report, footprint, &worker->err))
             bench_job_fail(job, &worker->err);
     }
+
     close_ranks(worker);
     bench_barrier_apart(worker);
     atomic_store(&job->shared->finished, true);
@@ -161,12 +171,14 @@ static int choose_memory(struct bench_job *job, int process)
     int gpus = 0;
     if (options->memory != BENCH_MEMORY_HOST && !bench_count_gpus(&gpus, &err))
         return gpus;
+
     if (options->memory == BENCH_MEMORY_GPU || job->library.is_nvidia) {
         tutti_error_prefix(&err, "%s needs a GPU",
                            job->library.is_nvidia ? "NVIDIA's NCCL" : "--memory gpu");
         err.status = TUTTI_E_SYSTEM;
         bench_job_fail(job, &err);
     }
+
     if (options->memory == BENCH_MEMORY_AUTO)
         job->report.why_no_gpu = err;
     if (first_on_host && check_host_room(job, &err))
@@ -181,6 +193,7 @@ static void worker_agree(struct bench_worker *worker)
     struct {
         uint64_t options, gpus;
     } own = {bench_options_hash(&worker->job->options), worker->gpus}, first = own;
+
     bench_share(worker, &first, sizeof(first));
     if (own.options != first.options)
         bench_require(worker, tutti_fail(&worker->err, TUTTI_E_ARGUMENT, 0,
@@ -207,6 +220,7 @@ void bench_process_run(struct bench_job *job, int process)
     int threads = job->options.threads, rank_count = job->options.ranks_per_thread;
     struct bench_worker workers[threads];
     pthread_t ids[threads];
+
     for (int i = 0, index = process * threads; i < threads; i++, index++) {
         workers[i] = (struct bench_worker){.job = job,
                                            .index = index,
@@ -215,8 +229,10 @@ void bench_process_run(struct bench_job *job, int process)
                                            .rank_count = rank_count};
         bench_worker_announce(&workers[i], "starting");
     }
+
     workers[0].gpus = choose_memory(job, process);
     bench_require(&workers[0], bench_allow_sharing(job, process, workers[0].gpus, &workers[0].err));
+
     for (int i = 1; i < threads; i++) {
         workers[i].gpus = workers[0].gpus;
         int errnum = pthread_create(&ids[i], NULL, run_worker, &workers[i]);
@@ -224,6 +240,7 @@ void bench_process_run(struct bench_job *job, int process)
             bench_require(&workers[i],
                           tutti_fail(&workers[i].err, TUTTI_E_SYSTEM, errnum, "make a thread"));
     }
+
     run_worker(&workers[0]);
     for (int i = 1; i < threads; i++)
         pthread_join(ids[i], NULL);

@@ -64,11 +64,13 @@ static void print_setup(const struct bench_report *report)
     const struct bench_options *options = report->options;
     const struct bench_setup *setup = &report->setup;
     int version = library->version;
+
     if (library->release)
         comment(" Library: Tutti %s, %s", library->release, library->path);
     else
         comment(" Library: NCCL %d.%d.%d, %s", version / 10000, version / 100 % 100, version % 100,
                 library->path);
+
     comment(" Memory: %s, from %s", setup->gpus ? "gpu" : "host", bench_report_allocator(report));
     if (*report->why_no_gpu.text)
         comment(" No GPU is used: %s", report->why_no_gpu.text);
@@ -81,6 +83,7 @@ static void print_setup(const struct bench_report *report)
     else
         comment(" Ranks: %d (--np %d -t %d -g %d)", options->ranks, options->processes,
                 options->threads, options->ranks_per_thread);
+
     comment(" Hosts: %d", report->hosts);
     if (setup->gpus)
         comment(" Ranks per GPU: %d", report->ranks_per_gpu);
@@ -109,10 +112,13 @@ static void print_headings(const struct bench_benchmark *benchmark)
     static const char left[] = "# %10s  %12s  %8s  %6s  %6s", half[] = "  %7s  %6s  %6s  %6s";
     printf("#%74s%31s\n", bench_half_title(benchmark, 0).text, bench_half_title(benchmark, 1).text);
     printf(left, "size", "count", "type", "redop", "root");
+
     for (int i = 0; i < 2; i++)
         printf(half, "time", "algbw", "busbw", "#wrong");
+
     putchar('\n');
     printf(left, "(B)", "(elements)", "", "", "");
+
     for (int i = 0; i < 2; i++)
         printf(half, "(us)", "(GB/s)", "(GB/s)", "");
     putchar('\n');
@@ -150,12 +156,15 @@ void bench_report_begin(struct bench_report *report, const struct bench_setup *s
     int ranks = report->options->ranks;
     report->setup = *setup;
     report->hosts = bench_count_hosts(setup->ranks, ranks);
+
     for (int rank = 0; setup->gpus && rank < ranks; rank++) {
         int sharers = bench_count_sharers(setup->ranks, ranks, rank);
         report->ranks_per_gpu = sharers > report->ranks_per_gpu ? sharers : report->ranks_per_gpu;
     }
+
     if (report->options->json)
         return;
+
     print_settings(report->options);
     comment();
     print_setup(report);
@@ -174,10 +183,12 @@ tutti_status bench_report_row(struct bench_report *report, const struct bench_ro
         report->bus_bandwidth_sum += half->bus_bandwidth;
         report->results++;
     }
+
     if (report->json && bench_json_add_row(report, row, err))
         return err->status;
     if (report->options->json)
         return TUTTI_OK;
+
     printf("%12zu  %12zu  %8s  %6s  %6d", row->bytes, row->count, row->type, row->op, row->root);
     print_result(&row->halves[0]);
     print_result(&row->halves[1]);
@@ -197,6 +208,7 @@ tutti_status bench_report_end(struct bench_report *report, struct bench_footprin
         comment();
         comment(" Collective test concluded: %s_perf", report->options->benchmark->name);
     }
+
     if (report_flush(err))
         return err->status;
     return report->json ? bench_json_write(report, err) : TUTTI_OK;

@@ -51,6 +51,7 @@ static void merge_rows(json_t *series)
             json_array_append(tutti_array(row, "halves"),
                               (json_t *)series_median(halves[i], first, end));
     }
+
     json_object_set_new(series, "rows", merged);
 }
 
@@ -67,12 +68,15 @@ static json_t *series_for(json_t *list, json_t *index, const char *test, const j
 {
     const char *type = tutti_str(row, "type"), *redop = reduction_of(test, row), *name = "";
     long long root = tutti_int(row, "root");
+
     for (TUTTI_WORDS(part,
                      TUTTI_LIST(test, type, redop, root < 0 ? "" : tutti_text("root %lld", root))))
         name = *part && !tutti_same(part, "none") ? tutti_join(name, part) : name;
+
     json_t *series = json_object_get(index, name);
     if (series)
         return series;
+
     series = tutti_add(list);
     json_object_set_nocheck(index, name, series);
     tutti_put_str(series, "name", name);
@@ -92,8 +96,10 @@ json_t *bench_series_of(const json_t *runs)
             json_array_append(tutti_array(series_for(list, index, test ? test : "", row), "rows"),
                               row);
     }
+
     for (TUTTI_EACH(series, list, ""))
         merge_rows(series);
+
     json_decref(index);
     return list;
 }

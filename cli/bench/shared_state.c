@@ -21,6 +21,7 @@ tutti_status bench_shared_create(int size, struct bench_shared_state **shared, t
         mmap(NULL, sizeof(**shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (*shared == MAP_FAILED)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "map shared memory");
+
     (*shared)->size = size;
     (*shared)->has_spare_cores =
         sched_getaffinity(0, sizeof(cores), &cores) || CPU_COUNT(&cores) >= size;
@@ -54,6 +55,7 @@ void bench_shared_barrier(struct bench_shared_state *shared, int slot)
         await_arrivals(shared, goal);
     else if (atomic_load(&shared->sleepers))
         syscall(SYS_futex, &shared->arrivals, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+
     atomic_store_explicit(&self->at_barrier, false, memory_order_relaxed);
 }
 
@@ -72,6 +74,7 @@ double bench_shared_combine(struct bench_shared_state *shared, int slot, double 
         else
             result = result + next;
     }
+
     bench_shared_barrier(shared, slot); /* all have read, so the values may be written again */
     return how == BENCH_MEAN ? result / shared->size : result;
 }

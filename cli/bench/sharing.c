@@ -12,6 +12,7 @@ static tutti_status sharing_suggest(struct bench_report *report, const char *nam
         return TUTTI_OK;
     if (setenv(name, value, 0))
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "set %s", name);
+
     snprintf(report->sharing + used, sizeof(report->sharing) - used, "%s%s=%s", used ? " " : "",
              name, value);
     return TUTTI_OK;
@@ -25,9 +26,11 @@ tutti_status bench_allow_sharing(struct bench_job *job, int process, int gpus, t
         return TUTTI_OK;
     if (job->library.version >= NCCL_VERSION(2, 30, 3))
         return sharing_suggest(report, "NCCL_MULTI_RANK_GPU_ENABLE", "1", err);
+
     /* A launcher may have shown each process a GPU of its own, and then this would do harm. */
     if (job->options.processes == 1 || bench_is_launched(job))
         return TUTTI_OK;
+
     /* Older releases look for duplicates only among the ranks of one host. */
     snprintf(host, sizeof(host), "process-%d", process);
     if (sharing_suggest(report, "NCCL_HOSTID", host, err) ||

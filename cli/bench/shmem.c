@@ -24,12 +24,14 @@ static tutti_status check_options(const struct bench_options *options, tutti_err
         {"--alloc", options->alloc != BENCH_ALLOC_PLAIN},
         {"--lib", strcmp(options->library, "tutti") != 0},
     };
+
     for (size_t i = 0; i < sizeof(unfit) / sizeof(*unfit); i++)
         if (unfit[i].given)
             return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                               "%s does not apply to %s, which runs on Tutti's NVSHMEM with one PE "
                               "in each process (--np)",
                               unfit[i].flag, options->benchmark->name);
+
     return TUTTI_OK;
 }
 
@@ -39,15 +41,18 @@ static tutti_status shmem_suite_load(struct bench_job *job, tutti_error *err)
     const char *missing = NULL;
     if (check_options(&job->options, err) || tutti_own_library(path, err))
         return err->status;
+
     memcpy(strrchr(path, '/') + 1, TUTTI_SHMEM_SONAME, sizeof(TUTTI_SHMEM_SONAME));
     void *handle = dlopen(path, RTLD_NOW);
     if (!handle)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "%s", dlerror());
+
 #define X(name) missing = (bench_shmem.name = dlsym(handle, #name)) ? missing : #name;
     BENCH_SHMEM_CALLS(X)
 #undef X
     if (missing)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "%s has no %s", path, missing);
+
     job->library = (struct bench_library){.path = path, .release = TUTTI_VERSION};
     return TUTTI_OK;
 }
@@ -71,6 +76,7 @@ static void shmem_suite_join(struct bench_worker *worker, const struct bench_id 
     const struct bench_options *options = &worker->job->options;
     struct bench_rank *pe = bench_select(worker, 0);
     nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
+
     bench_worker_announce(worker, "nvshmemx_init_attr");
     shmem_suite_require(
         worker, bench_shmem.nvshmemx_set_attr_uniqueid_args(
@@ -104,6 +110,7 @@ static double shmem_suite_combine(struct bench_worker *worker, double value, ben
         reduce = bench_shmem.nvshmem_double_min_reduce;
     else if (how == BENCH_MOST)
         reduce = bench_shmem.nvshmem_double_max_reduce;
+
     bench_copy(worker, 0, own, &value, sizeof(value));
     shmem_suite_require(worker, reduce(NVSHMEM_TEAM_WORLD, result, own, 1));
     bench_copy(worker, 0, &value, result, sizeof(value));

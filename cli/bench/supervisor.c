@@ -67,6 +67,7 @@ static int judge_end(const struct bench_job *job, int process, int status)
         return WEXITSTATUS(status);
     if (!status && atomic_load(&job->shared->finished))
         return TUTTI_EXIT_OK;
+
     tutti_say("%s: exited unasked, with status %d", names.text, WEXITSTATUS(status));
     return TUTTI_EXIT_FAILED;
 }
@@ -82,6 +83,7 @@ static int supervisor_reap(struct watch *watch)
         int judgement = judge_end(watch->job, i, status);
         worst = judgement > worst ? judgement : worst;
     }
+
     return worst;
 }
 
@@ -90,8 +92,10 @@ static bool timed_out(struct watch *watch)
     const struct bench_shared_state *shared = watch->job->shared;
     int timeout = watch->job->options.timeout;
     unsigned progress = 0;
+
     for (int i = 0; i < shared->size; i++)
         progress += atomic_load_explicit(&shared->slots[i].progress, memory_order_relaxed);
+
     if (progress != watch->progress) {
         watch->progress = progress;
         watch->progress_time = tutti_now();
@@ -103,12 +107,14 @@ static int report_hang(const struct bench_job *job)
 {
     int ranks = job->options.ranks_per_thread, first = job->launcher.rank * job->shared->size;
     tutti_say("timed out: no progress for %d s (-T)", job->options.timeout);
+
     for (int i = 0; i < job->shared->size; i++) {
         const struct bench_slot *slot = &job->shared->slots[i];
         if (!atomic_load_explicit(&slot->at_barrier, memory_order_relaxed))
             tutti_say("%s: stuck in %.*s", bench_name_ranks((first + i) * ranks, ranks).text,
                       (int)sizeof(slot->activity), slot->activity);
     }
+
     return TUTTI_EXIT_FAILED;
 }
 
@@ -117,9 +123,11 @@ static int run_watched(struct bench_job *job)
     static const struct timespec tick = {.tv_nsec = TICK};
     struct watch watch = {.job = job, .progress_time = tutti_now()};
     sigset_t child, mask;
+
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
     sigprocmask(SIG_BLOCK, &child, &mask);
+
     int status = start_processes(&watch, &mask);
     while (!status && watch.running) {
         sigtimedwait(&child, NULL, job->options.timeout ? &tick : NULL);
@@ -127,9 +135,11 @@ static int run_watched(struct bench_job *job)
         if (!status && timed_out(&watch))
             status = report_hang(job);
     }
+
     for (int i = 0; i < job->options.processes; i++)
         if (watch.pids[i])
             kill(watch.pids[i], SIGKILL);
+
     for (int i = 0; i < job->options.processes; i++)
         if (watch.pids[i])
             waitpid(watch.pids[i], NULL, 0);
@@ -150,6 +160,7 @@ static void *watch_from_within(void *argument)
             late = INT64_MAX;
         }
     }
+
     report_hang(job);
     sleep(1); /* the process that is to blame may not have spoken yet */
     bench_job_end(job, TUTTI_EXIT_FAILED);
@@ -160,10 +171,12 @@ static void run_launched(struct bench_job *job)
     pthread_t watcher;
     tutti_error err;
     int errnum = pthread_create(&watcher, NULL, watch_from_within, job);
+
     if (errnum) {
         tutti_error_set(&err, TUTTI_E_SYSTEM, errnum, "make a thread");
         bench_job_fail(job, &err);
     }
+
     pthread_detach(watcher);
     bench_process_run(job, job->launcher.rank);
 }
@@ -177,6 +190,7 @@ static tutti_status supervisor_prepare(struct bench_job *job, tutti_error *err)
         bench_report_open(&job->report, options, &job->library, &job->launcher, err) ||
         job->suite->load(job, err))
         return err->status;
+
     int processes = bench_is_launched(job) ? 1 : options->processes;
     return bench_shared_create(processes * options->threads, &job->shared, err);
 }
@@ -191,12 +205,14 @@ int bench_job_run(struct bench_job *job)
         tutti_say("%s", err.text);
         bench_job_end(job, TUTTI_EXIT_USAGE);
     }
+
     if (bench_is_launched(job))
         run_launched(job);
     else if (job->options.processes > 1 || job->options.timeout)
         status = run_watched(job);
     else /* nothing to watch, so stay in the process that a debugger or profiler has hold of */
         bench_process_run(job, 0);
+
     tutti_launcher_close(&job->launcher);
     return !status && job->shared->found_wrong ? TUTTI_EXIT_FAILED : status;
 }

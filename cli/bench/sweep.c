@@ -25,6 +25,7 @@ static void place_buffers(struct bench_worker *worker, struct bench_rank *rank, 
     size_t size = tutti_types[call->type].size, own_block = call->rank * call->count * size;
     int inputs = bench_input_blocks(options->benchmark, call->ranks);
     int outputs = bench_output_blocks(options->benchmark, call->ranks);
+
     call->input = (in_place ? rank->receive : rank->send) + options->unalign * size;
     call->output = rank->receive + options->unalign * size;
     if (in_place && inputs < outputs)
@@ -40,11 +41,13 @@ static struct bench_result sweep_measure(struct bench_worker *worker, const stru
     struct bench_result result = {.wrong = BENCH_UNCHECKED};
     bench_worker_announce(worker, "%s of %zu bytes (%s, %s, %s)", options->benchmark->name,
                           row->bytes, row->type, row->op, in_place ? "in place" : "out of place");
+
     for (int i = 0; i < worker->rank_count; i++) {
         worker->ranks[i].call.count = row->count;
         worker->ranks[i].call.root = row->root;
         place_buffers(worker, &worker->ranks[i], in_place);
     }
+
     result.seconds = bench_time(worker, row->bytes);
     result.algorithm_bandwidth = bench_gigabytes(row->bytes, result.seconds);
     result.bus_bandwidth =
@@ -94,12 +97,14 @@ static void open_series(struct bench_worker *worker, struct bench_rank *rank, tu
                                  options->max_bytes / tutti_types[type].size + options->unalign};
     uint64_t scalar = bench_value_scalar(type, call->rank);
     char *buffers[] = {rank->send, rank->receive};
+
     call->type = (ncclDataType_t)type;
     call->op = (ncclRedOp_t)op;
     if (op == TUTTI_PREMULSUM)
         bench_require_nccl(
             worker, call->library->ncclRedOpCreatePreMulSum(&call->op, &scalar, call->type,
                                                             ncclScalarHostImmediate, call->comm));
+
     for (int i = 0; i < 2; i++)
         bench_require(worker, bench_pattern_write(&worker->pattern, &rank->device, BENCH_INPUT, all,
                                                   buffers[i], &worker->err));
@@ -150,6 +155,7 @@ static bool library_lacks(struct bench_worker *worker, tutti_type type)
     bool lacks = job->library.version < FP8_VERSION;
     if (type != TUTTI_f8e4m3 && type != TUTTI_f8e5m2)
         return false;
+
     if (job->library.is_nvidia && job->options.benchmark->source == BENCH_FROM_ALL)
         for (int i = 0; i < worker->rank_count; i++)
             lacks |= bench_gpu_generation(worker->ranks[i].device.index) < FP8_GENERATION;
@@ -161,8 +167,10 @@ void bench_sweep(struct bench_worker *worker)
     const struct bench_options *options = &worker->job->options;
     struct range types = range_of(options->type, BENCH_ALL_TYPES, TUTTI_TYPE_COUNT);
     struct range ops = {TUTTI_SUM, TUTTI_SUM};
+
     if (options->benchmark->source == BENCH_FROM_ALL)
         ops = range_of(options->op, BENCH_ALL_OPS, TUTTI_REDOP_COUNT);
+
     for (int type = types.first; type <= types.last; type++) {
         if (options->type == BENCH_ALL_TYPES && library_lacks(worker, type))
             continue;

@@ -30,8 +30,10 @@ void bench_share(struct bench_worker *worker, void *bytes, size_t size)
             ask_launcher(worker, &shared->id, size);
         bench_shared_barrier(shared, worker->slot);
     }
+
     if (!size)
         return;
+
     memcpy(bytes, &shared->id, size);
     bench_shared_barrier(shared, worker->slot); /* all have read, so it may be written again */
 }
@@ -46,6 +48,7 @@ double bench_combine(struct bench_worker *worker, double value, bench_combinatio
     const struct bench_options *options = &worker->job->options;
     if (!bench_is_launched(worker->job))
         return bench_shared_combine(worker->job->shared, worker->slot, value, how);
+
     bool adds = how != BENCH_LEAST && how != BENCH_MOST;
     set_waiting(worker, true);
     double result = worker->job->suite->combine(

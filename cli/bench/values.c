@@ -59,6 +59,7 @@ static uint64_t integer_result(const struct bench_reduction *r, uint64_t positio
         else
             result += r->op == TUTTI_PREMULSUM ? x * scalar_of(rank) : x;
     }
+
     result = value_wrap(r->type, result);
     if (r->op != TUTTI_AVG)
         return result;
@@ -117,12 +118,14 @@ static double real_input(const struct bench_reduction *r, int rank, uint64_t pos
     uint64_t random = tutti_hash_pair(position, rank);
     /* The ranks take turns at the parts, so that a missing one shows. */
     uint64_t turn = (rank + (uint32_t)tutti_hash_pair(position, UINT64_MAX) / 2) % r->ranks;
+
     /* Cancellation would magnify a rounding error. */
     double sign = random >> 63 && !value_rounds(r) ? -1 : 1;
     if (r->op == TUTTI_PROD && turn)
         return turn <= DOUBLING_RANKS ? 2 * sign : sign;
     if (r->op == TUTTI_PROD || r->op == TUTTI_MIN || r->op == TUTTI_MAX)
         return sign * (double)(1 + random % exact_range(r));
+
     uint64_t adding = adding_ranks(r);
     return turn < adding ? sign * (double)(1 + random % (sum_budget(r) / adding)) : 0;
 }
@@ -139,6 +142,7 @@ static double real_result(const struct bench_reduction *r, uint64_t position)
         else
             result += r->op == TUTTI_PREMULSUM ? x * scalar_of(rank) : x;
     }
+
     if (r->op == TUTTI_AVG) /* NCCL defines it with 1/n rounded to the type */
         result *= decode_positive(r->type, value_encode(r->type, 1.0 / r->ranks));
     return result;

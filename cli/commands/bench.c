@@ -16,6 +16,7 @@ int tutti_bench_named(const char *name, int argc, char **argv)
     }
     if (!job.options.help)
         return bench_job_run(&job);
+
     bench_options_print_help();
     return TUTTI_EXIT_OK;
 }

@@ -45,6 +45,7 @@ static tutti_status find_program(const char **program, tutti_error *err)
         return tutti_fail(
             err, TUTTI_E_ARGUMENT, 0,
             "--program %s: not an ELF program or library; for a Python script, use --python", path);
+
     *program = path;
     return TUTTI_OK;
 }
@@ -57,6 +58,7 @@ static tutti_status examine_machine(const struct options *o, json_t *snapshots, 
         return err->status;
     if (tutti_python_check(o->python, err) || tutti_root_check(o->root, err))
         return err->status;
+
     json_t *facts = tutti_machine_collect(&request);
     json_array_append_new(snapshots, facts);
     return o->record ? tutti_save(o->record, tutti_write_json, facts, err) : TUTTI_OK;
@@ -69,6 +71,7 @@ static tutti_status read_snapshots(const struct options *o, char **paths, json_t
         return tutti_fail(
             err, TUTTI_E_ARGUMENT, 0,
             "--program, --python, --record and --root are for this machine, not for snapshots");
+
     tutti_status status = TUTTI_OK;
     for (; *paths && !status; paths++) {
         json_t *paste = json_object();
@@ -79,6 +82,7 @@ static tutti_status read_snapshots(const struct options *o, char **paths, json_t
                 "%s: not a snapshot from `tutti doctor --record`; try `tutti explain`", *paths);
         json_decref(paste);
     }
+
     return status;
 }
 
@@ -96,6 +100,7 @@ static tutti_status doctor_run(void *options, char **operands, json_t *report, t
     struct options *o = options;
     if (tutti_output_check(&o->output, &o->record, 1, err))
         return err->status;
+
     json_t *snapshots = json_array();
     tutti_status status = *operands ? read_snapshots(o, operands, snapshots, err)
                                     : examine_machine(o, snapshots, err);

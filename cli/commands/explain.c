@@ -58,12 +58,15 @@ static tutti_status explain_file(const struct options *o, const char *path, stru
     json_t *paste = json_object(), *findings = tutti_get(report, "findings");
     struct tutti_line_hooks hooks = tutti_log_line_hooks(log);
     tutti_status status = tutti_paste_read_file(path, &hooks, paste, err);
+
     tutti_judge_paste(paste, log, &o->hardware, findings);
     describe_input(paste, report);
     json_decref(paste);
+
     /* A log may quote half a topology. That is no reason to keep its errors from the user. */
     if (!status || !tutti_findings_count(findings, TUTTI_FAIL))
         return status;
+
     tutti_note(tutti_finding_new(findings, "input"), TUTTI_WARN, "not all of it was read: %s",
                err->text);
     return TUTTI_OK;
@@ -77,6 +80,7 @@ static tutti_status explain_run(void *options, char **operands, json_t *report, 
                           "give one file, or - to paste; for several logs, cat them into it");
     if (tutti_output_check(&o->output, NULL, 0, err) || tutti_hardware_check(&o->hardware, err))
         return err->status;
+
     struct tutti_log *log = tutti_log_new();
     bool failed = (o->rules && add_own_rules(log, o->rules, err)) || tutti_log_complete(log, err) ||
                   explain_file(o, *operands ? *operands : "-", log, report, err);

@@ -64,12 +64,14 @@ static json_t *flags_collect(const struct options *o, bool variables, json_t *fi
         *more++ = "driver"; /* these two tell of a forward-compatibility package */
         *more++ = "cuda_driver";
     }
+
     if (o->python)
         *more++ = "programs";
     if (variables) {
         *more++ = "system";
         *more++ = "mpi";
     }
+
     json_t *facts = tutti_machine_collect(
         &(struct tutti_request){o->root ? o->root : "", .python = o->python,
                                 .seconds = TUTTI_PROBE_SECONDS, .sections = sections});
@@ -95,6 +97,7 @@ static void print_text(const struct options *o, const json_t *report)
     {
         printf("export %s=%s\n", name, tutti_shell_word(tutti_str(value, "")));
     }
+
     const char *part = o->libs ? "libs" : "cflags";
     if (tutti_get(report, "flags"))
         print_words(tutti_get(report, o->cflags == o->libs ? "flags" : part));
@@ -106,18 +109,21 @@ static int flags_answer(const struct options *o, const char *subject, json_t *ta
     bool variables = tutti_same(subject, "env");
     json_t *facts = flags_collect(o, variables, findings);
     struct tutti_build build = {facts, o->maker, o->compiler, targets};
+
     if (variables)
         tutti_build_variables(&build, report);
     else
         tutti_build_flags(&build,
                           tutti_same(subject, "nccl") ? &tutti_nccl_family : &tutti_nvshmem_family,
                           report);
+
     tutti_findings_sort(findings);
     bool failed = tutti_findings_count(findings, TUTTI_FAIL);
     if (o->json)
         tutti_write_json(stdout, report);
     else
         tutti_say_findings("flags", findings, TUTTI_INFO);
+
     if (!o->json && !failed)
         print_text(o, report);
     json_decref(facts);
@@ -132,6 +138,7 @@ int tutti_flags(int argc, char **argv)
     int first, exit_status = TUTTI_EXIT_OK;
     tutti_error err;
     tutti_status status = tutti_flags_parse(flags, argc, argv, false, &o, &first, &err);
+
     if (!status && o.help) {
         puts(usage);
         tutti_flags_print(flags);
@@ -142,6 +149,7 @@ int tutti_flags(int argc, char **argv)
     } else {
         exit_status = flags_answer(&o, argv[first], targets);
     }
+
     json_decref(targets);
     tutti_pool_release();
     return exit_status;

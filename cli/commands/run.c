@@ -60,6 +60,7 @@ static tutti_status run_check(const struct run_job *job, tutti_error *err)
     if (job->no_preload && run_job_asks_for_virtual(job))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "virtual GPUs need Tutti's NCCL, so leave out --no-preload");
+
     /* Here a bad setting is one line, rather than a traceback from every rank. */
     return tutti_settings_read(&settings, err);
 }
@@ -95,12 +96,14 @@ int tutti_run(int argc, char **argv)
     int first, exit_status = TUTTI_EXIT_OK;
     tutti_error err;
     tutti_status status = tutti_flags_parse(flags, argc, argv, true, &job, &first, &err);
+
     if (!status && job.help) {
         print_help();
     } else if (!status) {
         job.program = argv + first;
         status = run_run(&job, &exit_status, &err);
     }
+
     if (status)
         tutti_say("%s", err.text);
     tutti_pool_release();

@@ -82,15 +82,18 @@ static tutti_status settle_prefix(struct options *o, tutti_error *err)
         return TUTTI_OK;
     if (!o->prefix && (!home || !*home))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "HOME is not set, so give --prefix");
+
     const char *given = o->prefix ? o->prefix : tutti_text("%s/" TUTTI_USUAL_PREFIX, home);
     if (*given == '~') /* as in --prefix=~/x, which shells leave alone */
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "--prefix %s: write $HOME for the ~", given);
     if (*given != '/' && !here)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "find the current folder");
+
     const char *path = "";
     for (TUTTI_WORDS(part, tutti_split(tutti_text("%s/%s", *given == '/' ? "" : here, given), "/")))
         if (!tutti_same(part, ".") && strlen(path) < PATH_MAX)
             path = tutti_text("%s/%s", path, part);
+
     o->prefix = path;
     return TUTTI_OK;
 }
@@ -121,6 +124,7 @@ static tutti_status setup_check(struct options *o, char **operands, tutti_error 
         o->wish.method = TUTTI_APT;
     else
         o->wish.method = TUTTI_PIP;
+
     if (o->snapshot && operands[1])
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "takes one snapshot at most");
     if (o->apply && o->dockerfile)
@@ -133,11 +137,14 @@ static tutti_status setup_check(struct options *o, char **operands, tutti_error 
                           "another machine's plan can be applied here only with pip or conda");
     if (tutti_python_check(o->python, err))
         return err->status;
+
     for (int i = 0; i < TUTTI_FAMILIES; i++)
         if (check_pin(tutti_families[i]->key, o->wish.libraries[i], true, err))
             return err->status;
+
     if (check_pin("cuda", o->wish.cuda, false, err) || settle_prefix(o, err))
         return err->status;
+
     const char *trouble = o->prefix ? prefix_trouble(o) : NULL;
     if (trouble)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the prefix %s: %.200s", trouble, o->prefix);
@@ -153,6 +160,7 @@ static tutti_status read_snapshot(const struct options *o, json_t **facts, tutti
     if (!status && !*facts)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "%s: not a snapshot from `tutti doctor --record`", o->snapshot);
+
     struct utsname host;
     const char *arch = tutti_str(*facts, "system.arch");
     if (!status && o->apply && *arch && !uname(&host) && !tutti_same(arch, host.machine))
@@ -179,6 +187,7 @@ static void move_into(const struct tutti_image *image, json_t *facts)
     json_t *system = tutti_object(facts, "system");
     for (TUTTI_WORDS(key, TUTTI_LIST("glibc", "distribution_like")))
         json_object_del(system, key);
+
     tutti_put_str(system, "distribution_id", image->id);
     tutti_put_str(system, "distribution_version", image->version);
     json_object_del(facts, "cuda");
@@ -191,6 +200,7 @@ static bool setup_resolve(const struct options *o, json_t *facts, struct setup_p
 {
     if (!o->dockerfile)
         return tutti_resolve(facts, &o->wish, &plan->set, tutti_finding_new(findings, "setup"));
+
     for (plan->image = tutti_images; plan->image->name; plan->image++) {
         if (plan->image->method != o->wish.method)
             continue;
@@ -199,6 +209,7 @@ static bool setup_resolve(const struct options *o, json_t *facts, struct setup_p
         if (tutti_resolve(facts, &o->wish, &plan->set, tutti_finding_new(findings, "setup")))
             return true;
     }
+
     return false;
 }
 
@@ -206,8 +217,10 @@ static void describe_set(const struct tutti_set *set, json_t *object)
 {
     tutti_put_str(object, "method", tutti_method_names[set->method]);
     tutti_put_str(object, "cuda", set->cuda->version);
+
     for (int i = 0; i < TUTTI_FAMILIES; i++)
         tutti_put_str(object, tutti_families[i]->key, set->libraries[i].version);
+
     json_t *packages = tutti_object(object, "packages");
     for (int manager = TUTTI_METHODS; manager--;)
         for (TUTTI_WORDS(package, tutti_split(tutti_packages(set, manager), " ")))
@@ -235,16 +248,19 @@ static const char *make_plan(const struct options *o, json_t *facts, json_t *rep
             describe_set(&plan.set, tutti_object(report, "nearest"));
         return NULL;
     }
+
     tutti_note(json_array_get(findings, 0), TUTTI_PASS, "%s fit", tutti_set_text(&plan.set));
     tutti_note_probes(facts, findings);
     tutti_advise(facts, &plan.set, findings);
     if (o->prefix && !tutti_match(o->prefix, PLAIN_PATH))
         tutti_note(tutti_finding_new(findings, "setup-prefix"), TUTTI_WARN,
                    "nvcc and many builds quote paths badly, so a plainer prefix would be safer");
+
     const char *text = setup_plan_text(&plan);
     describe_set(&plan.set, tutti_object(report, "set"));
     tutti_put_str(report, "prefix", o->prefix);
     tutti_put_str(report, o->dockerfile ? "dockerfile" : "script", text);
+
     for (TUTTI_WORDS(word, tutti_split(o->dockerfile ? tutti_docker_run_flags(facts) : "", " ")))
         json_array_append_new(tutti_array(report, "docker_run"), json_string(word));
     return text;
@@ -258,6 +274,7 @@ static int setup_apply(const struct options *o, const char *script, json_t *repo
     const char *output = NULL;
     int exit_status;
     tutti_error err;
+
     tutti_say("setup: %s", tutti_str(json_array_get(findings, 0), "summary"));
     tutti_say_findings("setup", findings, TUTTI_INFO);
     if (tutti_apply(script, &exit_status, o->json ? &output : NULL, &err)) {
@@ -266,6 +283,7 @@ static int setup_apply(const struct options *o, const char *script, json_t *repo
     } else if (exit_status && exit_status < 128) {
         exit_status = TUTTI_EXIT_FAILED;
     }
+
     json_t *doctor = output ? json_loads(output, 0, NULL) : NULL;
     tutti_put_bool(report, "applied", doctor);
     json_array_extend(findings, tutti_get(doctor, "findings"));
@@ -281,10 +299,12 @@ static int setup_answer(const struct options *o, json_t *facts)
     json_t *report = tutti_report_new("setup"), *findings = tutti_get(report, "findings");
     const char *text = make_plan(o, facts, report);
     int exit_status = TUTTI_EXIT_OK;
+
     if (!text)
         exit_status = TUTTI_EXIT_FAILED;
     else if (o->apply)
         exit_status = setup_apply(o, text, report);
+
     tutti_findings_sort(findings);
     if (o->json)
         tutti_write_json(stdout, report);
@@ -292,6 +312,7 @@ static int setup_answer(const struct options *o, json_t *facts)
         tutti_say_findings("setup", findings, TUTTI_FAIL);
     else if (!o->apply)
         fputs(text, stdout);
+
     json_decref(report);
     return exit_status;
 }
@@ -303,6 +324,7 @@ int tutti_setup(int argc, char **argv)
     int first, exit_status = TUTTI_EXIT_OK;
     tutti_error err;
     tutti_status status = tutti_flags_parse(flags, argc, argv, false, &o, &first, &err);
+
     if (!status && o.help) {
         puts(usage);
         tutti_flags_print(flags);
@@ -312,6 +334,7 @@ int tutti_setup(int argc, char **argv)
     } else {
         exit_status = setup_answer(&o, facts);
     }
+
     json_decref(facts);
     tutti_pool_release();
     return exit_status;

@@ -55,6 +55,7 @@ static tutti_status from_file(const char *path, json_t **topology, json_t *findi
                             "%s: no topology found; give a snapshot, NCCL's or hwloc's XML, or the "
                             "output of `nvidia-smi topo -m`",
                             path);
+
     if (tutti_len(paste, "topologies") > 1)
         tutti_note(tutti_finding_new(findings, "input"), TUTTI_INFO,
                    "this is the first of several topologies; `tutti explain` judges them all");
@@ -80,6 +81,7 @@ static tutti_status topo_run(void *options, char **operands, json_t *report, tut
         (*operands ? from_file(*operands, &topology, findings, err)
                    : from_machine(&topology, findings, err)))
         return err->status;
+
     tutti_judge_topology(topology, findings);
     tutti_status status = write_files(o, topology, err);
     if (!status && !o->output.json && !o->output.piped)

@@ -46,6 +46,7 @@ static tutti_status name_benchmark(char **operands, const char **name, tutti_err
     *name = *operands ? *operands : "all_reduce";
     if (*operands && operands[1])
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "unexpected argument '%s'", operands[1]);
+
     for (const struct bench_benchmark *row = bench_benchmarks; row->name; row++) {
         if (row->interface != BENCH_NCCL)
             continue;
@@ -53,6 +54,7 @@ static tutti_status name_benchmark(char **operands, const char **name, tutti_err
             return TUTTI_OK;
         names = tutti_join(names, row->name);
     }
+
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "there is no collective '%.64s'; there are %s",
                       *name, names);
 }
@@ -66,18 +68,22 @@ static tutti_status describe_benchmark(const struct options *o, char **operands,
         first = o->min_bytes;
     else if (o->max_bytes && o->max_bytes < first)
         first = o->max_bytes;
+
     if (o->max_bytes)
         last = o->max_bytes;
     else if (first > last)
         last = first;
+
     if (first > last)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the first size (-b, %zu bytes) is above the last (-e, %zu bytes)", first,
                           last);
     if (o->type == BENCH_ALL_TYPES)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "-d (--datatype): name one type, not all");
+
     *b = (struct verify_benchmark){NULL, bench_type_names[o->type], first, first,
                                    .factor = o->factor};
+
     while (b->max_bytes <= last / o->factor)
         b->max_bytes *= o->factor;
     return name_benchmark(operands, &b->name, err);
@@ -98,8 +104,10 @@ static tutti_status choose_target(const struct options *o, const json_t *facts,
     if (target.ranks == 1)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the only GPU is in exclusive mode, so it can't hold two ranks");
+
     workload->target = target;
     workload->nvlink = tutti_len(facts, "nvml.gpus");
+
     for (TUTTI_EACH(gpu, facts, "nvml.gpus"))
         workload->nvlink &= tutti_yes(json_array_get(tutti_get(gpu, "nvlinks"), 0), "switch");
     return TUTTI_OK;
@@ -119,6 +127,7 @@ static tutti_status tune_run(void *options, char **operands, json_t *report, tut
         return err->status;
     if (tutti_python_check(o->python, err))
         return err->status;
+
     json_t *facts = tutti_machine_collect(&(struct tutti_request){
         "", .python = o->python, .seconds = TUTTI_PROBE_SECONDS,
         .sections = TUTTI_LIST("cuda_driver", "nvml", "cuda", "libraries", "programs")});

@@ -38,6 +38,7 @@ static tutti_status run(void *options, char **operands, json_t *report, tutti_er
         return err->status;
     if (tutti_python_check(o->run.python, err))
         return err->status;
+
     /* A skipped step is always shown. The flag adds the doctor's every check. */
     o->run.verbose = o->output.verbose;
     o->output.verbose = true;

@@ -34,6 +34,7 @@ static void on_open(void *arg, int level, const char *name, const char **attribu
     fprintf(copy->out, "%s<%s", copy->tag_open ? ">\n" : "", name);
     copy->tag_open = true;
     copy->has_text = tutti_xml_attribute(attributes, "length");
+
     for (; *attributes; attributes += 2) {
         fprintf(copy->out, " %s=\"", attributes[0]);
         write_escaped(copy->out, attributes[1], strlen(attributes[1]));
@@ -69,6 +70,7 @@ tutti_status tutti_hwloc_xml_read(const char *text, json_t **topology, tutti_err
     size_t size;
     struct copy copy = {.out = tutti_must(open_memstream(&tidy, &size))};
     tutti_status status = tutti_xml_parse(text, &handler, &copy, err);
+
     fclose(copy.out);
     if (!status)
         status = tutti_topology_of_hwloc_xml(tidy, topology, err);

@@ -48,11 +48,14 @@ static void add_port(struct tutti_reading *reading)
     struct state *state = reading->state;
     if (!*state->values[STATE] || !*state->values[PHYSICAL])
         return;
+
     json_t *ports = tutti_array(tutti_object(reading->paste, "rdma"), "ports");
     if (tutti_paste_is_full(reading->paste, ports, MOST_PORTS, "ports"))
         return;
+
     json_t *port = tutti_add(ports);
     tutti_put_str(port, "device", "an unnamed adapter"); /* if the top was cut off */
+
     for (int i = 0; i < FIELDS; i++) {
         if (fields[i].numeric)
             tutti_put_int(port, fields[i].key, tutti_number(state->values[i]));
@@ -66,23 +69,28 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
 {
     struct state *state = reading->state;
     (void)err;
+
     for (enum field field = 0; field < FIELDS; field++) {
         const char *value = strstr(line->text, fields[field].label);
         if (!value)
             continue;
+
         value += strlen(fields[field].label);
         value += strspn(value, " ");
         if (fields[field].numeric && tutti_number(value) < 0)
             continue; /* "Port GUID:" */
+
         if (field < state->next) {
             add_port(reading);
             memset(state->values + field, 0, (FIELDS - field) * sizeof(*state->values));
         }
+
         snprintf(state->values[field], FIELD, "%.*s", (int)strcspn(value, "' `"), value);
         state->next = field + 1;
         reading->lines_more = LINES_BETWEEN_FIELDS;
         break;
     }
+
     return TUTTI_OK;
 }
 

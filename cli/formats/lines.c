@@ -54,6 +54,7 @@ static tutti_status stream_fill(struct stream *s, tutti_error *err)
     ssize_t got = TEMP_FAILURE_RETRY(read(s->fd, s->raw + s->raw_size, BLOCK - s->raw_size));
     if (got < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "read");
+
     s->ended = !got;
     s->raw_size += got;
     s->total += got;
@@ -143,9 +144,11 @@ static const char *skip_escape(const char *at, const char *end)
             at++;
         return at;
     }
+
     char last_inner = *at == '[' ? '?' : '/';
     for (at += *at == '['; at < end && *at >= ' ' && *at <= last_inner; at++)
         continue;
+
     if (at == end || *at <= ' ')
         return at;
     return at + 1;
@@ -161,6 +164,7 @@ static size_t plain_form(const char *at, const char *end, char *plain)
         {"\u3000", ' '}, {"\u2018", '\''}, {"\u2019", '\''}, {"\u201c", '"'}, {"\u201d", '"'},
         {"\u2212", '-'}, {"\u200b", 0},    {"\u200e", 0},    {"\ufeff", 0},
     };
+
     for (size_t i = 0; end - at >= 2 && i < TUTTI_COUNT(forms); i++) {
         const char *bytes = forms[i].bytes;
         if (at[0] == bytes[0] && at[1] == bytes[1] &&
@@ -169,6 +173,7 @@ static size_t plain_form(const char *at, const char *end, char *plain)
             return bytes[2] ? 3 : 2;
         }
     }
+
     *plain = *at;
     return 1;
 }
@@ -184,6 +189,7 @@ static size_t plain_length(const char *text, size_t length)
         if ((word | (word - ones * ' ') | (word + ones)) & ones * 0x80)
             break;
     }
+
     while (plain < length && text[plain] >= ' ' && text[plain] <= '~')
         plain++;
     return plain;
@@ -211,6 +217,7 @@ static size_t line_clean(char *text, size_t length)
             at++;
         }
     }
+
     return out - text;
 }
 
@@ -234,6 +241,7 @@ static tutti_status stream_split(struct stream *s, tutti_error *err)
             feed = memchr(at, '\n', end - at);
         size_t length = (feed ? feed : end) - at;
         length = length < TUTTI_LONGEST_LINE ? length : TUTTI_LONGEST_LINE;
+
         const char *back = memchr(at, '\r', length);
         length = back ? (size_t)(back - at) : length;
         bool whole = back || at + length == feed, cut = !whole && length == TUTTI_LONGEST_LINE;
@@ -241,9 +249,11 @@ static tutti_status stream_split(struct stream *s, tutti_error *err)
             break;
         if (length && stream_emit(s, at, length, cut, err))
             return err->status;
+
         s->number += at + length == feed;
         at += length + whole;
     }
+
     memmove(s->text, at, s->text_size = end - at);
     return TUTTI_OK;
 }
@@ -273,6 +283,7 @@ tutti_status tutti_lines_read(int fd, size_t most, text_line_sink *sink, void *a
     s->sink = sink;
     s->arg = arg;
     s->number = 1;
+
     tutti_status status = stream_read(s, err);
     if (s->convert)
         iconv_close(s->converter);
@@ -295,5 +306,6 @@ void text_line_words(const struct text_line *line, struct tutti_words *words)
             *out++ = '\0';
         }
     }
+
     words->word[words->count] = NULL;
 }

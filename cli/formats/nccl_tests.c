@@ -75,6 +75,7 @@ static void add_run(struct tutti_reading *reading)
         if (run->table)
             json_object_set(entry, "table", run->table);
     }
+
     json_decref(run->table);
     *run = (struct run){0};
 }
@@ -112,8 +113,10 @@ static double nccl_tests_number(const char *word)
     const char *at = word;
     for (; is_digit(*at); at++)
         digits = 10 * digits + (*at - '0');
+
     for (at += *at == '.'; is_digit(*at); at++, scale *= 10)
         digits = 10 * digits + (*at - '0');
+
     double value = *at == 'e' ? strtod(word, NULL) : digits / scale;
     return value > 0 && value < TUTTI_UNLIMITED ? value : 0;
 }
@@ -150,6 +153,7 @@ static void add_half(struct run *run, double size, const char **half, bool has_r
         double divisor = fabs(exact - algbw) < 0.01 ? fmax(exact, 1e-9) : algbw;
         run->ratio = algbw > 0 ? busbw / divisor : 0;
     }
+
     if (size > run->largest || (size == run->largest && busbw > run->at_largest)) {
         run->largest = size;
         run->at_largest = busbw;
@@ -166,6 +170,7 @@ static void keep_row(struct run *run, struct tutti_result_row row, const char **
         row.halves[i].time = nccl_tests_number(half[0]);
         row.halves[i].bandwidth = nccl_tests_number(half[2]);
     }
+
     if (!run->table)
         run->table = tutti_must(json_array());
     tutti_results_add_row(run->table, &row);
@@ -176,11 +181,14 @@ static bool read_row(struct tutti_reading *reading, const struct text_line *line
     const char *size = trailing_digits(type[-2]), **values = type + 1, *redop = "";
     if (*values && !is_number(*values))
         redop = *values++;
+
     size_t count = 0;
     while (is_number(values[count]))
         count++;
+
     if (!*size || !is_number(type[-1]) || (count / 2 != 4 && count / 2 != 8))
         return false;
+
     struct run *run = nccl_tests_current(reading, line, false);
     if (!run->rows++)
         snprintf(run->redop, NAME, "%s", redop);
@@ -217,6 +225,7 @@ static void read_device(struct tutti_reading *reading, const struct text_line *l
                    tutti_same(word[pid + 5], "memory");
     if (!(on_gpu || on_host) || !tutti_same(word[pid], "Pid"))
         return;
+
     struct run *run = nccl_tests_current(reading, line, true);
     long long rank = tutti_number(word[1]);
     char process[sizeof(run->first_process)];
@@ -225,8 +234,10 @@ static void read_device(struct tutti_reading *reading, const struct text_line *l
         run->first_ranks++;
         memcpy(run->first_process, process, sizeof(process));
     }
+
     run->ranks = rank < run->ranks ? run->ranks : rank + 1;
     count_host(reading->state, word[pid + 3]);
+
     for (size_t i = pid + (on_gpu ? 7 : 4), used = *run->gpu ? NAME : 0; i < count && used < NAME;
          i++)
         used += snprintf(run->gpu + used, NAME - used, "%s%s", used ? " " : "", word[i]);
@@ -262,10 +273,12 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     struct tutti_words words;
     (void)err;
     text_line_words(line, &words);
+
     for (size_t i = 2; i < words.count; i++)
         if (is_digit(*words.word[i - 1]) && tutti_among(words.word[i], types) &&
             read_row(reading, line, words.word + i))
             return TUTTI_OK;
+
     const char *starting = strstr(line->text, "test starting: ");
     const char *sharing = strstr(line->text, "Ranks per GPU: "); /* only `tutti bench` says it */
     if (sharing) {
@@ -283,6 +296,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     } else {
         read_header(reading, line, words.word, words.count);
     }
+
     return TUTTI_OK;
 }
 

@@ -52,6 +52,7 @@ static const char *cpu_list(const char *mask)
     for (size_t at = strnlen(mask, NCCL_LONGEST_VALUE) + 1; at-- > 0;) {
         if (at && !isxdigit((unsigned char)mask[at - 1]))
             continue;
+
         long digit = at ? strtol((char[]){mask[at - 1], '\0'}, NULL, 16) : 0;
         for (int bit = 0; bit < 4; bit++, cpu++) {
             bool set = digit >> bit & 1;
@@ -65,6 +66,7 @@ static const char *cpu_list(const char *mask)
                 first = cpu;
         }
     }
+
     return tutti_slice(list, used);
 }
 
@@ -76,6 +78,7 @@ static void open_cpu(struct state *state, const char **attributes)
     const char *mask = tutti_xml_attribute(attributes, "affinity");
     if (json_array_size(nodes) == MOST_NUMA_NODES)
         return;
+
     json_t *node = tutti_add(nodes);
     /* A guest with no NUMA information has numaid="-1". */
     state->numa_node =
@@ -86,14 +89,17 @@ static void open_cpu(struct state *state, const char **attributes)
     tutti_put_str(node, "vendor", vendor);
     tutti_put_int(node, "family", nccl_xml_number(attributes, "familyid"));
     tutti_put_int(node, "model", nccl_xml_number(attributes, "modelid"));
+
     /* What ncclTopoAddCpu() asks for. */
     if (!tutti_xml_attribute(attributes, "numaid"))
         nccl_xml_defect(state, "a <cpu> element has no numaid attribute");
+
     const char *missing = NULL;
     if (!arch)
         missing = vendor ? "arch" : "arch or vendor";
     else if (tutti_same(arch, "x86_64") && !vendor)
         missing = "vendor";
+
     if (missing)
         nccl_xml_defect(state, tutti_text("a <cpu> element has no %s attribute", missing));
     else if (tutti_same(vendor, "GenuineIntel") &&
@@ -124,12 +130,15 @@ static json_t *list_device(struct state *state, int level, const char *key)
     json_t *list = tutti_array(state->topology, key);
     if (json_array_size(list) > TUTTI_MOST_DEVICES)
         return NULL;
+
     json_t *device = tutti_add(list);
     while (level && !state->levels[level].pci)
         level--;
+
     state->levels[level].is_listed = true;
     json_object_update(device, state->levels[level].pci);
     tutti_put_int(device, "numa_node", state->numa_node);
+
     json_t *upstream = tutti_array(device, "upstream");
     for (int above = 0; above < level; above++)
         json_array_append(upstream, state->levels[above].pci);
@@ -152,6 +161,7 @@ static void open_gpu(struct state *state, int level, const char **attributes)
     json_t *gpu = list_device(state, level, "gpus");
     long long sm = nccl_xml_number(attributes, "sm"), index = nccl_xml_number(attributes, "dev");
     state->levels[level].is_gpu = gpu;
+
     const char *name = tutti_text("GPU%lld", index);
     if (index >= 0 && !tutti_find(tutti_get(state->topology, "gpus"), "name", name))
         tutti_put_str(gpu, "name", name);
@@ -165,6 +175,7 @@ static void open_nvlink(struct state *state, const char **attributes)
     json_t *bundle =
         tutti_add(tutti_array(json_array_get(gpus, json_array_size(gpus) - 1), "nvlinks"));
     const char *target = lower_case(tutti_xml_attribute(attributes, "target"));
+
     tutti_put_str(bundle, "target", tutti_starts(target, "fffffff") ? "unknown" : target);
     tutti_put_int(bundle, "count", nccl_xml_number(attributes, "count"));
     tutti_put_bool(bundle, "switch", nccl_xml_number(attributes, "tclass") == 0x068000);
@@ -175,11 +186,13 @@ static void on_open(void *arg, int level, const char *name, const char **attribu
 {
     struct state *state = arg;
     state->levels[level] = (struct level){0};
+
     for (const char **attribute = attributes; *attribute; attribute += 2)
         if (strlen(attribute[1]) > NCCL_LONGEST_VALUE)
             nccl_xml_defect(state,
                             tutti_text("the value of %.32s is longer than NCCL's limit of %d",
                                        *attribute, NCCL_LONGEST_VALUE));
+
     if (!level) {
         if (!tutti_same(name, "system") || nccl_xml_number(attributes, "version") != 1)
             nccl_xml_defect(state, "the root is not <system version=\"1\">");
@@ -226,9 +239,11 @@ tutti_status tutti_nccl_xml_read(const char *text, json_t **topology, tutti_erro
     static const struct tutti_xml_handler handler = {on_open, on_close, NULL};
     struct state state = {.topology = tutti_topology_new("NCCL XML"), .numa_node = -1};
     tutti_array(state.topology, "defects");
+
     tutti_status status = tutti_xml_parse(text, &handler, &state, err);
     for (int level = 0; level < TUTTI_XML_LEVELS; level++)
         json_decref(state.levels[level].pci);
+
     if (status)
         json_decref(state.topology);
     else

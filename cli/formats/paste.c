@@ -34,6 +34,7 @@ static tutti_status take_line(void *arg, const struct text_line *line, tutti_err
     tutti_string_set_scan(pass->strings, line);
     if (pass->hooks)
         pass->hooks->after_line(pass->hooks->arg, line);
+
     for (size_t i = 0; i < TUTTI_COUNT(readers); i++) {
         struct tutti_reading *reading = &pass->readings[i];
         if (!reading->lines_more)
@@ -42,6 +43,7 @@ static tutti_status take_line(void *arg, const struct text_line *line, tutti_err
         if (readers[i]->line(reading, line, err))
             return err->status;
     }
+
     return TUTTI_OK;
 }
 
@@ -55,11 +57,13 @@ static tutti_status paste_finish(struct pass *pass, json_t *paste, tutti_status 
         if (readers[i]->finish(&pass->readings[i], &own) && !status && !quoted)
             status = (*err = own).status;
     }
+
     json_t *snapshot = json_incref(tutti_get(paste, "snapshot"));
     if (snapshot) {
         json_object_clear(paste);
         json_object_set_new(paste, "snapshot", snapshot);
     }
+
     tutti_put_int(paste, "lines", pass->lines);
     return status || pass->lines ? status : tutti_fail(err, TUTTI_E_ARGUMENT, 0, "it is empty");
 }
@@ -74,6 +78,7 @@ tutti_status tutti_paste_read(int fd, const struct tutti_line_hooks *hooks, json
         for (TUTTI_WORDS(text, readers[i]->strings))
             tutti_string_set_add(pass.strings, text, wake_reader, &pass.readings[i]);
     }
+
     if (hooks)
         hooks->add_strings(hooks->arg, pass.strings);
     tutti_status status =
@@ -88,6 +93,7 @@ tutti_status tutti_paste_read_file(const char *path, const struct tutti_line_hoo
     int fd = piped ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "%s", path);
+
     tutti_status status = tutti_paste_read(fd, hooks, paste, err);
     if (!piped)
         close(fd);

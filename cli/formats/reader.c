@@ -10,10 +10,12 @@ bool tutti_document_add(struct tutti_document *document, const struct text_line 
     size_t length = from < line->length ? line->length - from : 0;
     if (document->length + length >= TUTTI_LARGEST_DOCUMENT)
         return false;
+
     if (document->length + length + 2 > document->room) {
         document->room = 2 * (document->length + length + 2);
         document->text = tutti_must(realloc(document->text, document->room));
     }
+
     char *end =
         mempcpy(document->text + document->length, line->text + line->length - length, length);
     document->length = stpcpy(end, line->cut ? "" : "\n") - document->text;
@@ -35,9 +37,11 @@ bool tutti_json_fits(const char *text, size_t most_items, size_t most_values)
             level--;
         else if (!quoted && *text == ',' && ++values)
             items[level]++;
+
         if (level > TUTTI_MOST_LEVELS || items[level] > most_items || values > most_values)
             return false;
     }
+
     return true;
 }
 

@@ -26,6 +26,7 @@ void tutti_results_add_row(json_t *table, const struct tutti_result_row *row)
     tutti_put_str(entry, "type", row->type);
     tutti_put_str(entry, "redop", row->redop);
     tutti_put_int(entry, "root", row->root);
+
     for (size_t i = 0; i < TUTTI_COUNT(row->halves); i++) {
         json_t *half = tutti_add(tutti_array(entry, "halves"));
         if (row->halves[i].time <= 0)
@@ -44,6 +45,7 @@ static bool add_result(json_t *table, const json_t *result)
                                    tutti_str(result, "redop"),
                                    {{0, 0}}};
     bool wrong = false;
+
     for (size_t pair = 0; pair < TUTTI_COUNT(half_names); pair++)
         for (size_t i = 0; i < TUTTI_COUNT(row.halves); i++) {
             const json_t *half = tutti_get(result, half_names[pair][i]);
@@ -53,6 +55,7 @@ static bool add_result(json_t *table, const json_t *result)
             row.halves[i].time = tutti_real(half, "time");
             row.halves[i].bandwidth = tutti_real(half, "bus_bw");
         }
+
     if (row.size >= 0)
         tutti_results_add_row(table, &row);
     return wrong;
@@ -63,11 +66,14 @@ void tutti_results_add_run(json_t *runs, const json_t *document)
     json_t *run = tutti_add(runs);
     const char *program = tutti_str(json_array_get(tutti_get(document, "args"), 0), "");
     const char *ours = tutti_str(document, "benchmark");
+
     long long wrong = 0;
     tutti_put_str(run, "test", *ours ? tutti_text("%s_perf", ours) : tutti_name_of(program));
     tutti_put_int(run, "listed_ranks", tutti_len(document, "config.devices"));
+
     for (TUTTI_EACH(result, document, "results"))
         wrong += add_result(tutti_array(run, "table"), result);
+
     tutti_put_int(run, "wrong_rows", wrong);
     tutti_put_bool(run, "out_of_bounds", tutti_real(document, "out_of_bounds.count") > 0);
 }
@@ -89,10 +95,12 @@ static tutti_status results_parse(const char *text, json_t *paste, tutti_error *
     if (!tutti_json_fits(text, MOST_VALUES, MOST_VALUES))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the JSON passes a limit: %d levels, %d values",
                           TUTTI_MOST_LEVELS, MOST_VALUES);
+
     json_t *document = json_loads(text, JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL, &trouble);
     if (!document)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the JSON is damaged at its line %d: %s",
                           trouble.line, trouble.text);
+
     long long schema = tutti_int(document, "schema");
     if (schema <= SCHEMA)
         tutti_results_add_run(tutti_array(paste, "runs"), document);

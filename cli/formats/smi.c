@@ -71,6 +71,7 @@ static void describe_place(const struct state *state, size_t self, json_t *devic
 {
     size_t first = self, members = 0;
     long long numa_node = state->rows[self].cells ? state->rows[self].numa_node : -1;
+
     for (size_t other = 0; other < state->columns; other++) {
         const char *path = smi_cell(state, self, other);
         if (tutti_among(path, TUTTI_LIST("PIX", "PXB"))) {
@@ -81,6 +82,7 @@ static void describe_place(const struct state *state, size_t self, json_t *devic
             tutti_among(path, TUTTI_LIST("PIX", "PXB", "PHB", "NODE")))
             numa_node = state->rows[other].numa_node;
     }
+
     tutti_put_int(device, "numa_node", numa_node);
     if (members)
         tutti_put_str(tutti_add(tutti_array(device, "upstream")), "bus_id",
@@ -104,6 +106,7 @@ static json_t *smi_build(const struct state *state)
     const char *names[TUTTI_MOST_DEVICES] = {0};
     for (size_t i = 0, gpus = 0; i < state->columns; i++)
         gpus += tutti_starts(names[i] = tutti_utf8(name_of(state, i, gpus)), "GPU");
+
     for (size_t i = 0; i < state->columns; i++) {
         json_t *device =
             tutti_add(tutti_array(topology, tutti_starts(names[i], "GPU") ? "gpus" : "nics"));
@@ -117,6 +120,7 @@ static json_t *smi_build(const struct state *state)
         if (state->rows[i].cells && state->rows[i].numa_node >= 0)
             add_numa_node(&state->rows[i], topology);
     }
+
     tutti_put_bool(topology, "nvlinks_known", true);
     return topology;
 }
@@ -129,8 +133,10 @@ static tutti_status smi_finish(struct tutti_reading *reading, tutti_error *err)
         !tutti_paste_is_full(reading->paste, tutti_get(reading->paste, "topologies"), MOST_MATRICES,
                              "topologies"))
         status = tutti_paste_add_topology(reading->paste, smi_build(state), err);
+
     for (size_t i = 0; i < state->columns; i++)
         free(state->rows[i].cells);
+
     memset(state, 0, sizeof(*state));
     return status;
 }
@@ -140,9 +146,11 @@ static tutti_status read_header(struct tutti_reading *reading, const char **word
     struct state *state = reading->state;
     if (state->columns && smi_finish(reading, err))
         return err->status;
+
     size_t count = 0;
     for (; word[count] && count < TUTTI_MOST_DEVICES && !tutti_same(word[count], "CPU"); count++)
         snprintf(state->header[count], NAME, "%s", bare_name(word[count]));
+
     state->header_columns = count;
     reading->lines_more = LINES_BETWEEN_ROWS;
     return TUTTI_OK;
@@ -157,6 +165,7 @@ static tutti_status read_row(struct tutti_reading *reading, const char **word, s
     for (size_t i = 0; i < count; i++)
         if (tutti_same(word[1 + i], "X") && !selves++)
             self = i;
+
     const char *cpus = word[count + 1];
     bool has_cpus = cpus && isdigit((unsigned char)*cpus);
     if (count < state->header_columns && cpus && isalpha((unsigned char)*cpus) &&
@@ -174,11 +183,14 @@ static tutti_status read_row(struct tutti_reading *reading, const char **word, s
     if (state->columns && (count != state->columns || state->rows[self].cells) &&
         smi_finish(reading, err))
         return err->status;
+
     struct row *row = &state->rows[self];
     state->columns = count;
     row->cells = tutti_must(calloc(count, CELL));
+
     for (size_t i = 0; i < count; i++)
         snprintf(row->cells[i], CELL, "%s", word[1 + i]);
+
     snprintf(row->name, NAME, "%s", bare_name(*word));
     snprintf(row->cpus, sizeof(row->cpus), "%s", has_cpus ? cpus : "");
     row->numa_node = has_cpus ? tutti_number(word[count + 2]) : -1;
@@ -209,9 +221,11 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     if (!header && !strstr(line->text, " X") && !strstr(line->text, "NIC") &&
         !strstr(line->text, "|X"))
         return TUTTI_OK;
+
     text_line_words(line, &words);
     if (tutti_get(reading->paste, "left_out.topologies"))
         return TUTTI_OK;
+
     for (const char **word = words.word; *word && word[1]; word++) {
         const char *name = bare_name(*word);
         size_t count = 0;
@@ -223,6 +237,7 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
             (tutti_starts(name, "GPU") || ((struct state *)reading->state)->columns))
             return read_row(reading, word, count, err);
     }
+
     if (words.count >= 2)
         read_legend(reading, words.word[words.count - 2], words.word[words.count - 1]);
     return TUTTI_OK;

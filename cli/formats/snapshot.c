@@ -26,12 +26,14 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
     size_t from = state->in_long_line ? 0 : state->margin;
     if (state->dropped)
         return TUTTI_OK;
+
     if (!state->document.text) {
         const char *brace = strchr(line->text, '{');
         if (!brace || (brace[1 + strspn(brace + 1, " ")] && !marked && brace != line->text))
             return TUTTI_OK;
         from = state->margin = brace - line->text;
     }
+
     state->marked |= marked;
     state->in_long_line = line->cut;
     state->dropped = !tutti_document_add(&state->document, line, from);
@@ -48,11 +50,13 @@ static tutti_status snapshot_parse(const char *text, json_t *paste, tutti_error 
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the snapshot passes a limit: %d levels, %d items in a list, %d values",
                           TUTTI_MOST_LEVELS, TUTTI_MOST_ITEMS, MOST_VALUES);
+
     json_error_t trouble;
     json_t *facts = json_loads(text, JSON_DISABLE_EOF_CHECK, &trouble);
     if (!facts)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the snapshot is damaged at its line %d: %s",
                           trouble.line, trouble.text);
+
     long long version = tutti_int(facts, "version");
     bool ours = tutti_is(facts, "format", TUTTI_SNAPSHOT_FORMAT);
     if (ours && version >= 1 && version <= TUTTI_SNAPSHOT_VERSION)

@@ -75,6 +75,7 @@ void tutti_string_set_scan(const struct tutti_string_set *set, const struct text
     for (size_t offset = 0; offset + GRAM <= length; offset += STRIDE)
         if (__builtin_expect(set->used[string_set_hash(text + offset)], 0))
             try_chain(set->chains[string_set_hash(text + offset)], line, offset);
+
     for (const struct string_entry *entry = set->short_ones; entry; entry = entry->next) {
         const char *first = memchr(text, *entry->text, length);
         const char *at = first ? strstr(first, entry->text) : NULL;

@@ -72,6 +72,7 @@ tutti_status tutti_xml_parse(const char *text, const struct tutti_xml_handler *h
     XML_SetCharacterDataHandler(walk.parser, on_text);
     XML_SetStartDoctypeDeclHandler(walk.parser, on_doctype);
     XML_Parse(walk.parser, text, (int)strlen(text), XML_TRUE);
+
     enum XML_Error code = XML_GetErrorCode(walk.parser);
     if (!walk.done)
         walk.refusal =

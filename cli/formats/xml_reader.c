@@ -41,11 +41,13 @@ static tutti_status read_line(struct tutti_reading *reading, const struct text_l
         state->root = start ? &roots[i] : NULL;
         from = start ? (size_t)(start - line->text) : from;
     }
+
     if (!state->root || state->closed)
         return TUTTI_OK;
     if (!tutti_document_add(&state->document, line, from))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the XML is larger than the limit of %s",
                           tutti_size_text(TUTTI_LARGEST_DOCUMENT));
+
     state->closed = strstr(line->text, state->root->end);
     reading->lines_more = !state->closed;
     return TUTTI_OK;

@@ -46,6 +46,7 @@ static struct section find_section(Elf *elf, const char *name)
     size_t names;
     if (!elf || elf_getshdrstrndx(elf, &names))
         return section;
+
     for (Elf_Scn *at = elf_nextscn(elf, NULL); at && !section.data; at = elf_nextscn(elf, at))
         if (gelf_getshdr(at, &section.header) && section.header.sh_type != SHT_NOBITS &&
             tutti_same(elf_strptr(elf, names, section.header.sh_name), name))
@@ -64,6 +65,7 @@ static void read_dynamic(Elf *elf, struct tutti_binary *binary)
     struct section table = find_section(elf, ".dynamic");
     const char **needed = binary->needed = list_for(table);
     GElf_Dyn entry;
+
     for (int i = 0; gelf_getdyn(table.data, i, &entry) && entry.d_tag != DT_NULL; i++) {
         const char **slot = NULL;
         if (entry.d_tag == DT_NEEDED)
@@ -74,6 +76,7 @@ static void read_dynamic(Elf *elf, struct tutti_binary *binary)
             slot = &binary->rpath;
         else if (entry.d_tag == DT_RUNPATH)
             slot = &binary->runpath;
+
         const char *text = slot ? elf_strptr(elf, table.header.sh_link, entry.d_un.d_val) : NULL;
         if (text) {
             *slot = tutti_text("%.*s", 16 * PATH_MAX, text);
@@ -94,6 +97,7 @@ static void read_symbols(Elf *elf, struct tutti_binary *binary)
     const char **imports = binary->imports = list_for(table);
     const char **exports = binary->exports = list_for(table);
     GElf_Sym symbol;
+
     for (int i = 0; gelf_getsym(table.data, i, &symbol); i++) {
         const char *name = elf_strptr(elf, table.header.sh_link, symbol.st_name);
         if (!is_ours(name))
@@ -110,12 +114,14 @@ const struct tutti_binary *tutti_binary_read(const char *path)
     struct file file = open_file(path);
     struct tutti_binary *binary = NULL;
     GElf_Ehdr header;
+
     if (elf_kind(file.elf) == ELF_K_ELF && gelf_getehdr(file.elf, &header)) {
         binary = tutti_pool(sizeof(*binary));
         binary->target = header.e_ident[EI_CLASS] << 16 | header.e_machine;
         read_dynamic(file.elf, binary);
         read_symbols(file.elf, binary);
     }
+
     close_file(file);
     return binary;
 }
@@ -132,11 +138,13 @@ const char **tutti_binary_imports(const char *path)
     const char **imports = list_for(table);
     size_t count = 0;
     GElf_Sym symbol;
+
     for (int i = 0; gelf_getsym(table.data, i, &symbol); i++) {
         const char *name = elf_strptr(file.elf, table.header.sh_link, symbol.st_name);
         if (name && symbol.st_shndx == SHN_UNDEF && GELF_ST_BIND(symbol.st_info) == STB_GLOBAL)
             imports[count++] = tutti_slice(name, strnlen(name, LONGEST_SYMBOL));
     }
+
     qsort(imports, count, sizeof(*imports), by_name);
     close_file(file);
     return table.data ? imports : NULL;
@@ -147,8 +155,10 @@ bool tutti_binary_provide(const char *path, const char **imports)
     struct file file = open_file(path);
     struct section table = find_section(file.elf, ".dynsym");
     size_t count = 0;
+
     while (imports[count])
         count++;
+
     GElf_Sym symbol;
     for (int i = 0; count && gelf_getsym(table.data, i, &symbol); i++) {
         const char *name = elf_strptr(file.elf, table.header.sh_link, symbol.st_name), **found;
@@ -158,6 +168,7 @@ bool tutti_binary_provide(const char *path, const char **imports)
         while ((found = bsearch(&name, imports, count, sizeof(*imports), by_name)))
             memmove(found, found + 1, (imports + count-- - found) * sizeof(*imports));
     }
+
     close_file(file);
     return table.data != NULL;
 }
@@ -167,6 +178,7 @@ static const char *binary_search(const Elf_Data *data, const char *marker)
     size_t length = strlen(marker);
     const char *at = data->d_buf;
     const char *end = at + (data->d_size < LONGEST_SEARCH ? data->d_size : LONGEST_SEARCH);
+
     while ((at = memmem(at, end - at, marker, length)) && (at += length) < end) {
         size_t most = end - at < LONGEST_STRING ? end - at : LONGEST_STRING;
         if (isdigit((unsigned char)*at))
@@ -192,9 +204,11 @@ static const char *three_numbers_at(Elf *elf, const GElf_Sym *symbol)
     int fields[3];
     if (!data || !data->d_buf || data->d_size < sizeof(fields) || !gelf_getshdr(section, &header))
         return NULL;
+
     size_t offset = symbol->st_value - header.sh_addr;
     if (offset > data->d_size - sizeof(fields))
         return NULL;
+
     memcpy(fields, (const char *)data->d_buf + offset, sizeof(fields));
     return tutti_text("%d.%d.%d", fields[0], fields[1], fields[2]);
 }
@@ -217,11 +231,13 @@ const char *tutti_binary_device_version(const char *path)
     const char *version = elf_kind(file.elf) == ELF_K_ELF ? device_version(file.elf) : NULL;
     Elf_Cmd next = elf_kind(file.elf) == ELF_K_AR ? ELF_C_READ_MMAP : ELF_C_NULL;
     Elf *member;
+
     while (!version && (member = elf_begin(file.fd, next, file.elf))) {
         version = device_version(member);
         next = elf_next(member);
         elf_end(member);
     }
+
     close_file(file);
     return version;
 }

@@ -30,11 +30,14 @@ static void add_toolkit(json_t *toolkits, const char *folder, const char *origin
     const char *path = tutti_real_path(folder);
     if (!path || tutti_find(toolkits, "path", path) || !tutti_exists(path, "bin/nvcc"))
         return;
+
     const char *version = toolkit_version(path);
     const char *runtime = tutti_real_path(tutti_text("%s/include/cuda_runtime_api.h", path));
+
     /* A prefix that only holds links into a toolkit is not another one. */
     if (!version || tutti_find(toolkits, "header", runtime))
         return;
+
     json_t *toolkit = tutti_add(toolkits);
     tutti_put_str(toolkit, "path", path);
     tutti_put_str(toolkit, "version", version);
@@ -64,6 +67,7 @@ static void probe_home(json_t *facts)
     const char *folder = getenv(variable);
     if (!folder || !*folder)
         return;
+
     json_t *home = tutti_object(facts, "home");
     tutti_put_str(home, "variable", variable);
     tutti_put_str(home, "path", folder);
@@ -78,10 +82,12 @@ static void probe_host_compiler(json_t *compiler)
     const char *name = getenv("NVCC_CCBIN");
     if (name && tutti_exists(name, "."))
         name = tutti_text("%s/gcc", name);
+
     const char *path = tutti_which(name && *name ? name : "gcc");
     tutti_put_bool(compiler, "found", path);
     if (!path)
         return;
+
     const char *macros = tutti_program_output(TUTTI_LIST(path, "-dM", "-E", "-xc", "/dev/null"));
     tutti_put_str(compiler, "path", path);
     if (!tutti_match(macros, "__clang__|__NVCOMPILER")) /* they claim to be some GCC too */
@@ -93,6 +99,7 @@ static void probe_nvcc(json_t *facts)
     const char *path = tutti_which("nvcc"), *real = tutti_real_path(path);
     if (!real)
         return;
+
     json_t *nvcc = tutti_object(facts, "nvcc");
     const char *toolkit = tutti_folder_of(tutti_folder_of(real));
     const char *banner = tutti_program_output(TUTTI_LIST(path, "--version"));
@@ -100,6 +107,7 @@ static void probe_nvcc(json_t *facts)
     tutti_put_str(nvcc, "version", tutti_match(banner, "release (\\d+\\.\\d+)"));
     tutti_put_str(nvcc, "toolkit", toolkit);
     tutti_put_int(nvcc, "newest_gcc", newest_gcc(toolkit));
+
     /* The nvcc of Debian and of conda is a script or a setting that picks its own compiler. */
     if (!tutti_exists(toolkit, "lib/nvidia-cuda-toolkit") && !tutti_exists(toolkit, "conda-meta"))
         probe_host_compiler(tutti_object(facts, "host_compiler"));
@@ -111,8 +119,10 @@ void tutti_probe_cuda(const struct tutti_request *request, json_t *facts)
     json_t *toolkits = tutti_array(facts, "toolkits");
     for (TUTTI_WORDS(folder, tutti_glob(request->root, "{usr/local/cuda*,opt/cuda*,usr}")))
         add_toolkit(toolkits, folder, "system");
+
     for (TUTTI_WORDS(folder, tutti_glob(request->root, "opt/nvidia/hpc_sdk/*/*/cuda/[0-9]*")))
         add_toolkit(toolkits, folder, "HPC SDK");
+
     add_toolkit(toolkits, getenv("CONDA_PREFIX"), "conda");
     probe_modules(facts);
     probe_home(facts);

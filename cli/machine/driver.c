@@ -30,6 +30,7 @@ void tutti_probe_driver(const struct tutti_request *request, json_t *facts)
     const char *root = request->root;
     const char *banner = tutti_read(root, "proc/driver/nvidia/version");
     const char *module = tutti_match(banner, "^NVRM.*?\\s(\\d{3,}\\.[\\d.]+)\\s");
+
     tutti_put_str(facts, "module", module ? module : tutti_read(root, "sys/module/nvidia/version"));
     if (banner)
         tutti_put_bool(facts, "open", tutti_match(banner, "Open Kernel Module"));
@@ -37,6 +38,7 @@ void tutti_probe_driver(const struct tutti_request *request, json_t *facts)
                    *tutti_glob(root, "sys/{module/nvidia_peermem,kernel/mm/memory_peers/nv_mem*}"));
     if (*tutti_glob(root, "{proc/driver/nvidia-nvswitch/devices/*,dev/nvidia-nvswitch[0-9]*}"))
         tutti_put_bool(facts, "fabric_manager", fabric_manager_runs(root));
+
     struct tutti_loader *loader = tutti_loader_new(root);
     probe_user_library(loader, "libcuda.so.1", "libcuda", facts);
     probe_user_library(loader, "libnvidia-ml.so.1", "libnvml", facts);
@@ -50,12 +52,14 @@ void tutti_probe_cuda_driver(const struct tutti_request *request, json_t *facts)
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)
         return;
+
     int (*init)(unsigned) = dlsym(library, "cuInit");
     int (*get_version)(int *) = dlsym(library, "cuDriverGetVersion");
     int (*get_count)(int *) = dlsym(library, "cuDeviceGetCount");
     int version, count;
     if (!init || !get_version || !get_count)
         return;
+
     tutti_put_int(facts, "init", init(0));
     if (!get_version(&version) && version)
         tutti_put_str(facts, "version", tutti_text("%d.%d", version / 1000, version % 1000 / 10));

@@ -72,12 +72,15 @@ static void describe_place(hwloc_topology_t tree, hwloc_obj_t object, const char
         describe_pci(above->parent, root, entry);
         json_array_insert_new(upstream, 0, entry);
     }
+
     while (is_pci_bridge(above))
         above = above->parent;
+
     if (above->type == HWLOC_OBJ_BRIDGE)
         tutti_put_str(device, "host_bridge",
                       tutti_text("%04x:%02x", above->attr->bridge.downstream.pci.domain,
                                  above->attr->bridge.downstream.pci.secondary_bus));
+
     hwloc_obj_t home = hwloc_get_non_io_ancestor_obj(tree, object);
     /* A device that the firmware did not place hangs off the whole machine. */
     if (home->parent || hwloc_bitmap_weight(home->nodeset) == 1)
@@ -105,6 +108,7 @@ static void add_device(hwloc_topology_t tree, hwloc_obj_t object, const char *ro
     }
     if (!kind)
         return;
+
     json_t *device = tutti_add(tutti_array(topology, tutti_text("%ss", kind)));
     const char *model = hwloc_info(child_device(object, HWLOC_OBJ_OSDEV_GPU), "GPUModel");
     describe_pci(object, root, device);
@@ -140,6 +144,7 @@ static void add_nvlinks(const struct hwloc_distances_s *matrix, json_t *topology
                            !tutti_find(tutti_get(topology, "gpus"), "bus_id", target));
         }
     }
+
     tutti_put_bool(topology, "nvlinks_known", true);
 }
 
@@ -156,13 +161,16 @@ static void hwloc_convert(const char *xml, const char *root, json_t *topology)
     if (hwloc_topology_init(&tree) ||
         (xml && hwloc_topology_set_xmlbuffer(tree, xml, strlen(xml) + 1)))
         return;
+
     hwloc_topology_set_flags(tree, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     hwloc_topology_set_io_types_filter(tree, HWLOC_TYPE_FILTER_KEEP_ALL);
     if (hwloc_topology_load(tree))
         return;
+
     add_numa_nodes(tree, tutti_array(topology, "numa_nodes"));
     for (hwloc_obj_t object = NULL; (object = hwloc_get_next_pcidev(tree, object));)
         add_device(tree, object, root, topology);
+
     struct hwloc_distances_s *matrix;
     unsigned count = 1;
     if (!hwloc_distances_get_by_name(tree, "NVLinkBandwidth", &count, &matrix, 0) && count)
@@ -186,6 +194,7 @@ tutti_status tutti_topology_of_hwloc_xml(const char *xml, json_t **out, tutti_er
     json_t *found;
     if (tutti_child_finish(&child, tutti_now() + XML_SECONDS * TUTTI_SECOND, &found, err))
         return tutti_error_prefix(err, "the XML is damaged, and hwloc gave up on it");
+
     bool loaded = tutti_get(found, "numa_nodes");
     if (loaded)
         json_object_update(*out = tutti_topology_new("hwloc XML"), found);

@@ -36,13 +36,16 @@ void tutti_probe_library(const char *path, json_t *copy)
     const char *mark = tutti_binary_string(path, ".rodata", "NCCL version ");
     const struct tutti_binary *binary = mark ? NULL : tutti_binary_read(path);
     const char *cuda = tutti_match(mark, "(?:\\+cuda|with CUDA )(\\d+\\.\\d+)");
+
     if (!mark && (mark = tutti_binary_string(path, ".rodata", "NVSHMEM v")))
         cuda = tutti_match(tutti_binary_string(path, "__nv_relfatbin", "tools, release "),
                            "^\\d+\\.\\d+");
+
     const char *version = tutti_match(mark ? mark : real, mark ? "^\\d+\\.\\d+\\.\\d+"
                                                                : "\\.so\\.(\\d+\\.\\d+\\.\\d+)$");
     tutti_put_str(copy, "path", real ? real : path);
     tutti_put_str(copy, "version", version);
+
     /* Newer NVSHMEM compresses the compiler's banner away, but a wheel's name has the major. */
     const char *site = cuda ? NULL : tutti_match(real, "^(.*)/nvidia/nvshmem/lib/");
     const char **wheels = site ? tutti_glob(site, "nvidia_nvshmem_cu*.dist-info") : NULL;
@@ -61,13 +64,16 @@ static void describe_loading(const struct tutti_loader *loader, const struct tut
             tutti_add_str(tutti_array(facts, "missing_libraries"), file->name);
         else if (file->parent == plugin)
             tutti_add_str(tutti_array(facts, "libraries"), file->path);
+
     if (tutti_get(facts, "missing_libraries")) {
         tutti_put_bool(facts, "loads", false);
         return;
     }
+
     const char **unbound = tutti_loader_unbound(loader, plugin);
     if (!unbound)
         return;
+
     tutti_put_bool(facts, "loads", !*unbound);
     for (size_t i = 0; unbound[i] && i < MOST_MISSING_SYMBOLS; i++)
         tutti_add_str(tutti_array(facts, "missing_symbols"), unbound[i]);
@@ -89,6 +95,7 @@ static void probe_loading(struct tutti_loader *loader, const char *library, json
             describe_loading(loader, plugin, tutti_object(loading, name));
         tutti_loader_close(loader, *opened);
     }
+
     tutti_loader_close(loader, *added);
 }
 
@@ -97,8 +104,10 @@ static void probe_nvshmem_parts(struct tutti_loader *loader, const char *library
     const char *folder = tutti_folder_of(library);
     const char *archive = *tutti_glob(folder, "libnvshmem{_device,}.a");
     json_t *plugins = tutti_array(copy, "plugins");
+
     tutti_put_str(copy, "device_library", archive);
     tutti_put_str(copy, "device_version", archive ? tutti_binary_device_version(archive) : NULL);
+
     for (TUTTI_WORDS(path, tutti_glob(folder, plugin_files))) {
         const char *name = tutti_match(tutti_name_of(path), "^nvshmem_(\\w+)");
         const struct tutti_binary *plugin = tutti_binary_read(path);
@@ -109,6 +118,7 @@ static void probe_nvshmem_parts(struct tutti_loader *loader, const char *library
             if (tutti_same(name, "bootstrap_mpi") && tutti_starts(needed, "libmpi"))
                 tutti_put_str(copy, "mpi_library", needed);
     }
+
     probe_loading(loader, library, copy);
 }
 
@@ -175,13 +185,16 @@ static void add_copy(const struct hunt *hunt, const char *path, const char *orig
     const char *real = library_identity(hunt, path);
     if (!real || tutti_find(copies, "path", real))
         return;
+
     const char *folder = tutti_folder_of(real), *include = include_folder(folder);
     bool archive = tutti_match(real, "\\.a$");
     if (archive ? *tutti_glob(folder, "libnvshmem_host.so*") != NULL : !tutti_binary_read(real))
         return;
+
     json_t *copy = tutti_add(copies);
     tutti_probe_library(real, copy);
     tutti_put_str(copy, "origin", origin);
+
     /* The header goes with the file that a linker would take, not with one left over beside it. */
     const char *linked = tutti_real_path(tutti_text("%s/%s", folder, hunt->family->soname));
     if (include && (!linked || tutti_same(linked, real)))
@@ -206,12 +219,15 @@ static void search_site(const struct hunt *hunt, const char *folder)
     json_t *sites = tutti_array(hunt->facts, "sites");
     if (!site || tutti_find(sites, "path", site))
         return;
+
     library_search(hunt, site, tutti_text("{nvidia/%s,torch}/lib/", key), "pip");
     const char **wheels = tutti_glob(site, tutti_text("nvidia_%s_cu*.dist-info", key));
     if (!*wheels)
         return;
+
     json_t *entry = tutti_add(sites);
     tutti_put_str(entry, "path", site);
+
     for (TUTTI_WORDS(path, wheels)) {
         json_t *wheel = tutti_add(tutti_array(entry, "wheels"));
         const char *cuda = tutti_match(tutti_name_of(path), "_cu(\\d*)");
@@ -226,6 +242,7 @@ static void search_environments(const struct hunt *hunt, const char **python_pat
     const char *conda = getenv("CONDA_PREFIX"), *home = getenv("HOME");
     for (; python_paths && *python_paths; python_paths++)
         search_site(hunt, *python_paths);
+
     const char *prefixes[] = {
         getenv("VIRTUAL_ENV"), conda, home ? tutti_text("%s/.local", home) : NULL,
         tutti_text("%s/usr/local", hunt->root), tutti_text("%s/usr", hunt->root)};
@@ -233,6 +250,7 @@ static void search_environments(const struct hunt *hunt, const char **python_pat
         for (const char **site = prefixes[i] ? tutti_glob(prefixes[i], sites) : NULL; site && *site;
              site++)
             search_site(hunt, *site);
+
     if (conda && *conda)
         library_search(hunt, conda, "lib/", "conda");
 }
@@ -242,12 +260,14 @@ static void search_home(const struct hunt *hunt)
     const char *folder = getenv(hunt->layout->home);
     if (!folder || !*folder)
         return;
+
     json_t *home = tutti_object(hunt->facts, "home");
     static const char folders[] = "{lib,lib64,lib/*-linux-gnu}/";
     const char *library = NULL;
     for (TUTTI_WORDS(path, tutti_glob(folder, tutti_text("%s%s", folders, hunt->layout->files))))
         library =
             !library || tutti_match(library, "\\.a$") ? path : library; /* shared if there is one */
+
     tutti_put_str(home, "path", folder);
     tutti_put_str(home, "library", library_identity(hunt, library));
     tutti_put_bool(home, "has_header",
@@ -264,6 +284,7 @@ static void search_system(const struct hunt *hunt)
     library_search(hunt, hunt->root, "opt/{nccl,nvshmem}*/{,build/}lib/", "system");
     library_search(hunt, hunt->root, "opt/nvidia/hpc_sdk/*/*/comm_libs/{,*/}{nccl,nvshmem}/lib/",
                    "HPC SDK");
+
     const char *cuda = getenv("CUDA_HOME");
     if (cuda && *cuda)
         library_search(hunt, cuda, "lib{,64}/", "CUDA_HOME");
@@ -291,6 +312,7 @@ void tutti_probe_libraries(const struct tutti_request *request, json_t *facts)
     struct tutti_loader *loader = tutti_loader_new(request->root);
     const char **python_paths = tutti_python_paths(request->python ? request->python : "python3");
     tutti_loader_start(loader, NULL);
+
     for (size_t i = 0; i < TUTTI_COUNT(layouts); i++) {
         struct hunt hunt = {layouts[i].family, &layouts[i], request->root, loader,
                             tutti_object(facts, layouts[i].family->key)};

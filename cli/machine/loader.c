@@ -26,6 +26,7 @@ struct tutti_loader *tutti_loader_new(const char *root)
     const struct tutti_binary *self = tutti_binary_read("/proc/self/exe");
     const char *ldconfig = tutti_which("/sbin/ldconfig") ? "/sbin/ldconfig" : "ldconfig";
     const char *cache = tutti_text("%s/etc/ld.so.cache", root);
+
     loader->root = root;
     loader->cache =
         tutti_split(tutti_program_output(TUTTI_LIST(ldconfig, "-p", "-C", cache)), "\n");
@@ -38,9 +39,11 @@ static void try_path(struct search *search, const char *path, const char *how)
 {
     if (search->count == search->wanted)
         return;
+
     const struct tutti_binary *binary = tutti_binary_read(path);
     if (!binary || (search->loader->target && binary->target != search->loader->target))
         return;
+
     if (!search->count) {
         search->how = how;
         search->binary = binary;
@@ -63,6 +66,7 @@ static const char *loader_expand(const char *text, const struct tutti_loaded *ow
 {
     if (!strchr(text, '$'))
         return text;
+
     const char *platform = (const char *)getauxval(AT_PLATFORM);
     const char *multiarch = tutti_text("lib/%s-linux-gnu", platform ? platform : "");
     text = loader_substitute(text, "LIB", tutti_exists("", multiarch) ? multiarch : "lib64");
@@ -90,8 +94,10 @@ static void try_system(struct search *search)
         if (arrow && !strstr(line, "hwcap: \""))
             try_path(search, tutti_text("%s%s", root, arrow + 4), "ld.so.cache");
     }
+
     if (search->count == search->wanted)
         return;
+
     for (TUTTI_WORDS(folder, TUTTI_LIST("/$LIB", "/usr/$LIB", "/lib", "/usr/lib")))
         try_path(search, tutti_text("%s%s/%s", root, loader_expand(folder, NULL), search->name),
                  "the system's folders");
@@ -106,10 +112,12 @@ static struct search look_for(const struct tutti_loader *loader, const char *nam
         try_path(&search, asker ? loader_expand(name, asker) : name, "its full path");
         return search;
     }
+
     const char *runpath = asker && asker->binary ? asker->binary->runpath : NULL;
     for (const struct tutti_loaded *up = asker; up && !runpath; up = up->parent)
         if (up->binary && !up->binary->runpath)
             try_folders(&search, up->binary->rpath, ":", up, "RPATH");
+
     try_folders(&search, getenv("LD_LIBRARY_PATH"), ":;", loader->first, "LD_LIBRARY_PATH");
     try_folders(&search, runpath, ":", asker, "RUNPATH");
     try_system(&search);
@@ -128,12 +136,15 @@ static struct tutti_loaded *loader_load(struct tutti_loader *loader, const char 
     for (struct tutti_loaded *file = loader->first; file; file = file->next)
         if (file->path && (tutti_same(file->name, name) || tutti_same(file->binary->soname, name)))
             return file;
+
     struct search search = look_for(loader, name, asker, 1);
     const char *real = tutti_real_path(*search.paths);
+
     /* The same file under another name; this also ends a cycle of such names. */
     for (struct tutti_loaded *file = loader->first; real && file; file = file->next)
         if (tutti_same(tutti_real_path(file->path), real))
             return file;
+
     struct tutti_loaded *file = tutti_pool(sizeof(*file));
     *file = (struct tutti_loaded){NULL, asker, name, *search.paths, search.how, search.binary};
     *loader->end = file;
@@ -163,10 +174,12 @@ void tutti_loader_start(struct tutti_loader *loader, const char *program)
     const char *real = tutti_real_path(program);
     const struct tutti_binary *binary = real ? tutti_binary_read(real) : NULL;
     const struct tutti_loaded *first = NULL;
+
     if (binary) {
         loader->target = binary->target;
         first = loader_load(loader, real, NULL);
     }
+
     loader_preload(loader, getenv("LD_PRELOAD"), "LD_PRELOAD", first);
     loader_preload(loader, tutti_read(loader->root, "etc/ld.so.preload"), "ld.so.preload", first);
     load_needs(loader, loader->first);

@@ -25,8 +25,10 @@ static void trim_lists(json_t *value)
     json_t *member;
     while (json_array_size(value) > TUTTI_MOST_ITEMS)
         json_array_remove(value, json_array_size(value) - 1);
+
     for (TUTTI_EACH(item, value, ""))
         trim_lists(item);
+
     json_object_foreach(value, key, member)
     {
         trim_lists(member);
@@ -72,9 +74,11 @@ json_t *tutti_machine_collect(const struct tutti_request *request)
                                          TUTTI_SNAPSHOT_VERSION, "tutti", TUTTI_VERSION));
     int64_t deadline = tutti_now() + (int64_t)(request->seconds * TUTTI_SECOND);
     struct tutti_child children[TUTTI_COUNT(probes)] = {0};
+
     for (size_t i = 0; i < TUTTI_COUNT(probes); i++)
         if (!request->sections || tutti_among(probes[i].section, request->sections))
             children[i] = tutti_child_start(run_probe, &(struct job){request, &probes[i]});
+
     for (size_t i = 0; i < TUTTI_COUNT(probes); i++)
         if (children[i].pid)
             finish_probe(probes[i].section, &children[i], deadline, facts);

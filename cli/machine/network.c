@@ -23,6 +23,7 @@ static void add_address(const struct ifaddrs *entry, json_t *addresses)
         !inet_ntop(family, family == AF_INET ? (const void *)&v4->sin_addr : &v6->sin6_addr, text,
                    sizeof(text)))
         return;
+
     json_t *address = tutti_add(addresses);
     tutti_put_str(address, "interface", entry->ifa_name);
     tutti_put_str(address, "address", text);
@@ -36,6 +37,7 @@ void tutti_probe_network(const struct tutti_request *request, json_t *facts)
     struct ifaddrs *entries;
     if (getifaddrs(&entries))
         return;
+
     json_t *addresses = tutti_array(facts, "addresses");
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
         add_address(entry, addresses);
@@ -70,13 +72,16 @@ static void probe_pfc(int fd, const char *interface, json_t *port)
                  .dcb = {.cmd = DCB_CMD_IEEE_GET},
                  .first = {.rta_type = DCB_ATTR_IFNAME, .rta_len = RTA_LENGTH(IFNAMSIZ)}};
     int start = offsetof(struct message, first);
+
     message.header.nlmsg_len = start + message.first.rta_len;
     snprintf(message.rest, IFNAMSIZ, "%s", interface);
     if (send(fd, &message, message.header.nlmsg_len, 0) < 0)
         return;
+
     ssize_t got = recv(fd, &message, sizeof(message), MSG_DONTWAIT); /* answered within send() */
     if (got < start || message.header.nlmsg_type != RTM_GETDCB)
         return;
+
     const struct rtattr *ieee =
         network_attribute((char *)&message + start, got - start, DCB_ATTR_IEEE);
     const struct rtattr *pfc =

@@ -94,6 +94,7 @@ static void probe_identity(void *handle, json_t *gpu)
     struct nvml_pci pci;
     int major, minor;
     unsigned long long sizes[3];
+
     if (!nvmlDeviceGetName(handle, name, sizeof(name)))
         tutti_put_str(gpu, "model", name);
     if (!nvmlDeviceGetPciInfo_v3(handle, &pci)) {
@@ -101,6 +102,7 @@ static void probe_identity(void *handle, json_t *gpu)
         if (pci.domain == VIRTUAL_PCI_DOMAIN)
             tutti_put_bool(gpu, "virtual", true);
     }
+
     if (!nvmlDeviceGetCudaComputeCapability(handle, &major, &minor))
         tutti_put_str(gpu, "capability", tutti_text("%d.%d", major, minor));
     if (!nvmlDeviceGetMemoryInfo(handle, sizes))
@@ -120,8 +122,10 @@ static void probe_state(void *handle, json_t *gpu)
         {"compute_mode", "nvmlDeviceGetComputeMode"},
         {"busy_percent", "nvmlDeviceGetUtilizationRates"},
     };
+
     for (size_t i = 0; i < TUTTI_COUNT(numbers); i++)
         tutti_put_int(gpu, numbers[i].key, nvml_number(handle, numbers[i].call));
+
     unsigned long long errors;
     unsigned now, mild, bad, pending, failed;
     struct nvml_fabric fabric;
@@ -131,6 +135,7 @@ static void probe_state(void *handle, json_t *gpu)
         tutti_put_bool(gpu, "remap_pending", pending);
         tutti_put_bool(gpu, "remap_failed", failed);
     }
+
     if (!nvmlDeviceGetMigMode(handle, &now, &pending))
         tutti_put_bool(gpu, "mig", now);
     if (!nvmlDeviceGetGpuFabricInfo(handle, &fabric) && fabric.state)
@@ -141,9 +146,11 @@ static void probe_nvlink(void *handle, unsigned link, json_t *links)
 {
     struct nvml_pci pci;
     unsigned type = 0;
+
     /* A guest or a container may not be told which switch a link ends at. */
     bool named = !nvmlDeviceGetNvLinkRemotePciInfo_v2(handle, link, &pci) && pci.domain < 0xffff;
     nvmlDeviceGetNvLinkRemoteDeviceType(handle, link, &type);
+
     const char *target = named ? bus_id(&pci) : "unknown";
     json_t *bundle = tutti_find(links, "target", target);
     long long count = bundle ? tutti_int(bundle, "count") : 0;
@@ -159,6 +166,7 @@ static void probe_peers(void **handles, unsigned count, unsigned self, json_t *g
     for (unsigned link = 0, up; link < NVML_MAX_LINKS; link++)
         if (!nvmlDeviceGetNvLinkState(handles[self], link, &up) && up)
             probe_nvlink(handles[self], link, links);
+
     for (unsigned peer = 0, status; peer < count; peer++)
         if (peer != self && handles[peer] &&
             !nvmlDeviceGetP2PStatus(handles[self], handles[peer], NVML_P2P_READ, &status))
@@ -178,6 +186,7 @@ static void probe_gpus(unsigned count, json_t *gpus)
             tutti_put_str(gpu, "error", error_text(status));
         }
     }
+
     for (unsigned i = 0; i < count; i++) {
         if (!handles[i])
             continue;
@@ -192,6 +201,7 @@ void tutti_probe_nvml(const struct tutti_request *request, json_t *facts)
     (void)request;
     if (!(nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW)))
         return;
+
     char version[80];
     unsigned count = 0;
     int status = nvmlInit_v2();
@@ -202,6 +212,7 @@ void tutti_probe_nvml(const struct tutti_request *request, json_t *facts)
         tutti_put_str(facts, "error", error_text(status));
         return;
     }
+
     if (!nvmlSystemGetDriverVersion(version, sizeof(version)))
         tutti_put_str(facts, "driver", version);
     probe_gpus(count < MOST_GPUS ? count : MOST_GPUS, tutti_array(facts, "gpus"));

@@ -39,9 +39,11 @@ void tutti_probe_link(const char *folder, json_t *device)
     const char *max_speed = tutti_read(folder, "max_link_speed");
     long long width = tutti_number(tutti_read(folder, "current_link_width"));
     long long max_width = tutti_number(tutti_read(folder, "max_link_width"));
+
     /* Virtual functions and emulated devices say "Unknown", 0 or 255. */
     if (tutti_number(speed) <= 0 || width <= 0 || width > 32)
         return;
+
     json_t *link = tutti_object(device, "link");
     tutti_put_real(link, "gts", strtod(speed, NULL));
     tutti_put_int(link, "width", width);
@@ -64,12 +66,14 @@ static int pci_redirects(const char *folder)
         (const void *)tutti_read_bytes(tutti_text("%s/config", folder), &size);
     if (!config || size <= PCI_CFG_SPACE_SIZE)
         return -1;
+
     size_t at = PCI_CFG_SPACE_SIZE;
     for (int hops = 0; hops < 256 && at >= PCI_CFG_SPACE_SIZE && at + 8 <= size; hops++) {
         if (little_endian(config + at) == PCI_EXT_CAP_ID_ACS)
             return !!(little_endian(config + at + PCI_ACS_CTRL) & (PCI_ACS_RR | PCI_ACS_CR));
         at = little_endian(config + at + 2) >> 4 & 0xffc;
     }
+
     return 0;
 }
 

@@ -50,11 +50,14 @@ static void describe_library(const struct tutti_loader *loader, const struct lib
     for (const struct tutti_loaded *other = loader->first; other && !file; other = other->next)
         if (other->binary && tutti_same(other->binary->soname, library->family->soname))
             file = other;
+
     if (!file)
         return;
+
     json_t *copy = tutti_object(program, library->family->key);
     tutti_probe_library(file->path, copy);
     tutti_put_str(copy, "how", file->how);
+
     for (TUTTI_WORDS(path, tutti_loader_candidates(loader, library->family->soname, file->parent)))
         if (!tutti_is(copy, "path", tutti_real_path(path)))
             tutti_add_str(tutti_array(copy, "shadows"), tutti_real_path(path));
@@ -72,15 +75,18 @@ static void program_describe(const struct tutti_loader *loader, bool only_ours, 
     json_t *unbound = tutti_array(program, "missing_symbols");
     for (size_t i = 0; i < TUTTI_COUNT(libraries); i++)
         describe_library(loader, &libraries[i], program);
+
     for (const struct tutti_loaded *file = loader->first; file; file = file->next) {
         if (only_ours ? lacks_ours(file) : !file->path)
             tutti_add_str(lost, file->name);
         for (const char **name = file->binary ? file->binary->imports : NULL; name && *name; name++)
             tutti_add_str(imports, *name);
     }
+
     for (TUTTI_EACH(name, imports, ""))
         if (!tutti_loader_bind(loader, tutti_str(name, "")))
             json_array_append(unbound, name);
+
     tutti_put_int(program, "imports", json_array_size(imports));
     json_decref(imports);
 }
@@ -109,6 +115,7 @@ static struct tutti_loader *program_import(const struct tutti_request *request,
         if (path)
             tutti_loader_open(loader, path, NULL);
     }
+
     const struct tutti_loaded *file = tutti_loader_open(loader, core, interpreter);
     if (framework->at_run_time && *tutti_loader_candidates(loader, tutti_nccl_family.soname, file))
         tutti_loader_open(loader, tutti_nccl_family.soname, file);
@@ -121,6 +128,7 @@ static void probe_package(const struct framework *framework, const char **paths,
     const char *text = folder ? tutti_read(folder, "METADATA") : NULL;
     tutti_put_str(program, "version", tutti_match(text, "^Version: (\\S+)"));
     tutti_put_str(program, "nccl_wheel", tutti_match(text, "^Requires-Dist: (nvidia-nccl-cu\\d+)"));
+
     for (size_t i = 0; i < TUTTI_COUNT(libraries); i++) {
         const char *pattern =
             tutti_text("^Requires-Dist: nvidia-%s-cu\\d+[^;\n]*?[=>]= ?([\\d.]*\\d)",
@@ -128,6 +136,7 @@ static void probe_package(const struct framework *framework, const char **paths,
         tutti_put_str(program, tutti_text("%s_wanted", libraries[i].family->key),
                       tutti_match(text, pattern));
     }
+
     const char *build = framework->build ? first_in(paths, framework->build) : NULL;
     tutti_put_str(program, "cuda",
                   tutti_match(build ? tutti_read_bytes(build, NULL) : NULL,
@@ -140,6 +149,7 @@ static void probe_framework(const struct tutti_request *request, const struct fr
     const char *core = first_in(paths, framework->core);
     if (!core)
         return;
+
     const char *script = framework->script ? first_in(paths, framework->script) : NULL;
     bool preloads = script && tutti_match(tutti_read_bytes(script, NULL), framework->preloads);
     const struct tutti_loader *loader =
@@ -147,6 +157,7 @@ static void probe_framework(const struct tutti_request *request, const struct fr
     const struct tutti_loaded *file = loader->first;
     while (file && !lacks_ours(file))
         file = file->next;
+
     json_t *program = tutti_add(programs);
     tutti_put_str(program, "name", framework->name);
     tutti_put_str(program, "python", request->python);
@@ -161,10 +172,12 @@ void tutti_probe_programs(const struct tutti_request *request, json_t *facts)
         probe_program(request, tutti_add(tutti_array(facts, "list")));
     if (!request->python)
         return;
+
     const char **paths = tutti_python_paths(request->python);
     json_t *python = tutti_object(facts, "python");
     tutti_put_str(python, "path", request->python);
     tutti_put_bool(python, "runs", paths);
+
     for (size_t i = 0; paths && i < TUTTI_COUNT(frameworks); i++)
         probe_framework(request, &frameworks[i], paths, tutti_array(facts, "list"));
 }

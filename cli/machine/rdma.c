@@ -62,6 +62,7 @@ static void probe_port(const struct tutti_request *request, const char *adapter,
     tutti_probe_link(tutti_text("%s/device", adapter), port);
     if (!tutti_is(port, "layer", "Ethernet"))
         return;
+
     probe_gids(folder, port);
     if (!*request->root && tutti_get(port, "interface"))
         tutti_probe_flow_control(tutti_str(port, "interface"), port);
@@ -76,9 +77,11 @@ static void probe_stack(const char *root, json_t *stack)
         name = "MLNX_OFED";
     else if (tutti_match(script, "OFED-internal-"))
         name = "DOCA-OFED";
+
     tutti_put_str(stack, "name", name);
     tutti_put_str(stack, "version",
                   tutti_match(script, "(?:OFED_LINUX|OFED-internal)-(\\d[\\w.-]*)"));
+
     json_t *kernels = tutti_array(stack, "built_for");
     for (TUTTI_WORDS(module,
                      tutti_glob(root,
@@ -97,6 +100,7 @@ static void probe_user_space(const char *root, json_t *facts)
                        *tutti_loader_candidates(loader, "libnccl-net-ofi.so", NULL));
     if (!verbs)
         return;
+
     json_t *providers = tutti_array(facts, "providers");
     for (TUTTI_WORDS(path, tutti_glob(tutti_folder_of(verbs),
                                       "{,libibverbs/}lib{*-rdmav*,mlx[45],efa}.so*")))

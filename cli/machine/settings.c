@@ -40,9 +40,11 @@ static void read_conf(const char *path, json_t *facts)
     const char *text = tutti_read_bytes(path, &size);
     if (!text)
         return;
+
     const char *end = text + size;
     json_t *file = tutti_add(tutti_array(facts, "files"));
     tutti_put_str(file, "path", path);
+
     for (int number = 1; text < end; number++) {
         const char *feed = memchr(text, '\n', end - text);
         size_t length = (feed ? feed : end) - text;
@@ -67,6 +69,7 @@ static void probe_topo_file(const char *root, json_t *facts)
     static const char fallback[] = "var/run/nvidia-topologyd/virtualTopology.xml";
     if (!*path && !tutti_exists(root, fallback))
         return;
+
     path = *path ? path : tutti_text("%s/%s", root, fallback);
     json_t *file = tutti_object(facts, "topo_file");
     size_t size;
@@ -77,6 +80,7 @@ static void probe_topo_file(const char *root, json_t *facts)
         tutti_put_bool(file, "too_large", true);
     else if (strstr(text, "<system")) /* any other file might hold anything */
         tutti_put_str(file, "text", text);
+
     tutti_put_str(file, "path", path);
 }
 
@@ -84,14 +88,17 @@ void tutti_probe_settings(const struct tutti_request *request, json_t *facts)
 {
     const char *conf = getenv("NCCL_CONF_FILE"), *home = getenv("HOME");
     tutti_array(facts, "variables");
+
     for (char **assignment = environ; *assignment; assignment++)
         add_setting(facts, *assignment, "the environment");
+
     if (conf && *conf) {
         tutti_put_bool(facts, "conf_file_found", !access(conf, R_OK));
         read_conf(conf, facts);
     } else if (home) {
         read_conf(tutti_text("%s/.nccl.conf", home), facts);
     }
+
     read_conf(tutti_text("%s/etc/nccl.conf", request->root), facts);
     probe_topo_file(request->root, facts);
 }
@@ -105,12 +112,14 @@ static const char *mpi_home(void)
         return given;
     if (!wrapper)
         return NULL;
+
     for (TUTTI_WORDS(word,
                      tutti_split(tutti_program_output(TUTTI_LIST(wrapper, "-show")), " \n"))) {
         const char *home = tutti_match(word, "^-[IL]\"?(/.*)/(?:include|lib|lib64)\"?$");
         if (home && tutti_exists(home, "include/mpi.h"))
             return home;
     }
+
     const char *above = tutti_folder_of(tutti_folder_of(wrapper));
     return tutti_exists(above, "include/mpi.h") ? above : NULL;
 }
@@ -124,12 +133,15 @@ void tutti_probe_mpi(const struct tutti_request *request, json_t *facts)
         {"Intel MPI", "Intel\\(R\\) MPI.*Version (\\d[\\w.]*)", "libmpi.so.12", "PMI-1"},
         {"MPICH", "(?s)HYDRA.*?Version: +(\\d[\\w.]*)", "libmpi.so.12", "PMI-1"},
     };
+
     (void)request;
     const char *path = tutti_which("mpirun");
     path = path ? path : tutti_which("mpiexec");
+
     const char *banner = path ? tutti_program_output(TUTTI_LIST(path, "--version")) : NULL;
     tutti_put_str(facts, "launcher", path);
     tutti_put_str(facts, "home", mpi_home());
+
     for (size_t i = 0; i < TUTTI_COUNT(kinds); i++) {
         const char *version = tutti_match(banner, kinds[i].version);
         if (!version)

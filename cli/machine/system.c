@@ -19,6 +19,7 @@ static const char *system_container(const char *root)
         {"run/.containerenv", "Podman"},      {".dockerenv", "Docker"},
         {"run/systemd/container", "systemd"},
     };
+
     for (size_t i = 0; i < TUTTI_COUNT(marks); i++)
         if (tutti_exists(root, marks[i].file))
             return marks[i].kind;
@@ -35,13 +36,16 @@ static void probe_limits(const char *root, json_t *facts)
 {
     const char *limits = tutti_read(root, "proc/self/limits");
     tutti_put_int(facts, "memlock", system_limit(limits, "^Max locked memory +(\\w+)"));
+
     /* The hard limit, since NCCL raises the soft one to it. */
     tutti_put_int(facts, "open_files", system_limit(limits, "^Max open files +\\w+ +(\\w+)"));
+
     /* Capabilities inside a user namespace do not lift the limit. */
     const char *held = tutti_match(tutti_read(root, "proc/self/status"), "^CapEff:\\s*(\\w+)");
     bool real = tutti_match(tutti_read(root, "proc/self/uid_map"), "^0 +0 +4294967295$");
     if (held)
         tutti_put_bool(facts, "may_lock", real && strtoull(held, NULL, 16) >> CAP_IPC_LOCK & 1);
+
     struct statvfs shm;
     if (!statvfs(tutti_text("%s/dev/shm", root), &shm) && shm.f_blocks) {
         tutti_put_real(facts, "shm_bytes", (double)shm.f_blocks * (double)shm.f_frsize);
@@ -87,6 +91,7 @@ static void probe_capacity(const char *root, json_t *facts)
                                                                   : CPU_COUNT(&allowed);
     double memory =
         1024 * bytes_in(tutti_match(tutti_read(root, "proc/meminfo"), "^MemAvailable: +(\\d+)"));
+
     memory = system_within(memory, group_limit(root, "memory/memory.limit_in_bytes", bytes_in));
     tutti_put_int(facts, "cpus", system_within(cpus, group_limit(root, "cpu.max", processors_in)));
     tutti_put_int(facts, "memory_free",
@@ -121,6 +126,7 @@ void tutti_probe_system(const struct tutti_request *request, json_t *facts)
     struct utsname host;
     if (uname(&host))
         return;
+
     const char *name = tutti_read(root, "proc/sys/kernel/hostname");
     const char *kernel = tutti_read(root, "proc/sys/kernel/osrelease");
     tutti_put_str(facts, "hostname", name ? name : host.nodename);
@@ -130,6 +136,7 @@ void tutti_probe_system(const struct tutti_request *request, json_t *facts)
     tutti_put_str(facts, "glibc", gnu_get_libc_version());
     tutti_put_str(facts, "container", system_container(root));
     tutti_put_bool(facts, "wsl", tutti_match(kernel, "(?i)microsoft"));
+
     const char *cpu = tutti_read(root, "proc/cpuinfo");
     if (tutti_match(cpu, "^flags"))
         tutti_put_bool(facts, "virtual", tutti_match(cpu, "^flags.* hypervisor"));

@@ -52,6 +52,7 @@ static long long links_to(const json_t *gpu, const char *bus_id)
 {
     const json_t *bundles = tutti_get(gpu, "nvlinks");
     long long links = 0;
+
     for (size_t i = 0; i < json_array_size(bundles) && links < MOST_NVLINKS; i++) {
         const json_t *bundle = json_array_get(bundles, i);
         bool leads =
@@ -59,6 +60,7 @@ static long long links_to(const json_t *gpu, const char *bus_id)
         if (leads && tutti_int(bundle, "count") > 0)
             links += tutti_int(bundle, "count");
     }
+
     return links;
 }
 
@@ -69,9 +71,11 @@ static const char *pci_path(const json_t *a, const json_t *b)
     while (shared < json_array_size(above_a) &&
            json_equal(json_array_get(above_a, shared), json_array_get(above_b, shared)))
         shared++;
+
     if (shared)
         return shared == json_array_size(above_a) && shared == json_array_size(above_b) ? "PIX"
                                                                                         : "PXB";
+
     const char *bus_id = tutti_str(a, "bus_id");
     size_t slot = strcspn(bus_id, ".");
     if (slot && !strncmp(bus_id, tutti_str(b, "bus_id"), slot + 1))
@@ -119,6 +123,7 @@ static tutti_status check_size(const json_t *topology, tutti_error *err)
         tutti_len(topology, "other_devices") > TUTTI_MOST_DEVICES)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the topology has more than %d devices",
                           TUTTI_MOST_DEVICES);
+
     for (TUTTI_WORDS(key, TUTTI_LIST("gpus", "nics", "other_devices")))
         for (TUTTI_EACH(device, topology, key))
             if (tutti_len(device, "upstream") > TUTTI_MOST_SWITCH_LEVELS ||
@@ -127,6 +132,7 @@ static tutti_status check_size(const json_t *topology, tutti_error *err)
                                   "a device is under more than %d switches, or has NVLinks to more "
                                   "than %d others",
                                   TUTTI_MOST_SWITCH_LEVELS, TUTTI_MOST_DEVICES);
+
     return TUTTI_OK;
 }
 
@@ -134,11 +140,14 @@ tutti_status tutti_topology_finish(json_t *topology, tutti_error *err)
 {
     if (check_size(topology, err))
         return err->status;
+
     name_devices(tutti_array(topology, "gpus"), "GPU");
     name_devices(tutti_array(topology, "nics"), "NIC");
     tutti_array(topology, "numa_nodes");
+
     for (TUTTI_EACH(device, topology, "other_devices"))
         list_switches(topology, device);
+
     json_t **devices = tutti_topology_devices(topology);
     for (json_t **from = devices; *from; from++) {
         list_switches(topology, *from);
@@ -149,6 +158,7 @@ tutti_status tutti_topology_finish(json_t *topology, tutti_error *err)
             if (from != to)
                 tutti_put_str(paths, tutti_str(*to, "name"), path_between(*from, *to));
     }
+
     return TUTTI_OK;
 }
 
@@ -157,17 +167,20 @@ static void merge_gpu(json_t *gpu, const json_t *seen, const json_t *facts)
     for (TUTTI_WORDS(
              key, TUTTI_LIST("name", "model", "bus_id", "capability", "mig", "nvlinks", "virtual")))
         tutti_put_copy(gpu, key, tutti_get(seen, key));
+
     /* In a guest, sysfs shows an emulated link and NVML the real one. */
     if (tutti_int(seen, "pcie_width") > 0 && tutti_int(seen, "pcie_max_width") > 0) {
         tutti_put_int(tutti_object(gpu, "link"), "width", tutti_int(seen, "pcie_width"));
         tutti_put_int(tutti_object(gpu, "link"), "max_width", tutti_int(seen, "pcie_max_width"));
     }
+
     for (TUTTI_EACH(bundle, gpu, "nvlinks")) { /* an older NVML does not say what a link ends at */
         const json_t *end =
             tutti_find(tutti_get(facts, "pci.devices"), "bus_id", tutti_str(bundle, "target"));
         if (tutti_is(end, "kind", "nvswitch"))
             tutti_put_bool(bundle, "switch", true);
     }
+
     const json_t *nodes = tutti_get(facts, "topology.numa_nodes");
     if (!tutti_get(gpu, "numa_node") && json_array_size(nodes) == 1)
         tutti_put_copy(gpu, "numa_node", tutti_get(json_array_get(nodes, 0), "id"));
@@ -185,6 +198,7 @@ static void merge_nvml(json_t *topology, const json_t *facts)
             gpu, tutti_find(tutti_get(topology, "gpus"), "bus_id", tutti_str(seen, "bus_id")));
         merge_gpu(gpu, seen, facts);
     }
+
     json_object_set_new(topology, "gpus", gpus);
     tutti_put_bool(topology, "nvlinks_known", true);
 }
@@ -196,12 +210,14 @@ tutti_status tutti_topology_of_machine(const json_t *facts, json_t **out, tutti_
     for (TUTTI_WORDS(key, TUTTI_LIST("gpus", "nics", "numa_nodes", "nvswitches")))
         if (tutti_len(tutti_get(facts, "topology"), key))
             tutti_put_copy(topology, key, tutti_get(tutti_get(facts, "topology"), key));
+
     if (tutti_len(facts, "nvml.gpus"))
         merge_nvml(topology, facts);
     if (tutti_topology_finish(topology, err)) {
         json_decref(topology);
         return err->status;
     }
+
     *out = topology;
     return TUTTI_OK;
 }

@@ -113,6 +113,7 @@ const char **tutti_variable_names(void)
     size_t count = 0;
     for (int i = 0; i < TUTTI_SETTING_COUNT; i++)
         names[count++] = tutti_setting_table[i].name;
+
     for (size_t i = 0; i < TUTTI_COUNT(families); i++)
         for (TUTTI_WORDS(name, tutti_split(families[i].names, " ")))
             if (count < MOST_NAMES)

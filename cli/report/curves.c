@@ -60,6 +60,7 @@ void tutti_curves_add_point(json_t *series, long long size, double time, double 
     tutti_put_int(point, "size", size);
     tutti_put_real(point, "time", time);
     tutti_put_real(point, "bandwidth", bandwidth);
+
     while (at && tutti_int(json_array_get(points, at - 1), "size") > size)
         at--;
     json_array_insert_new(points, at, point);
@@ -122,6 +123,7 @@ static void round_axis(struct axis *axis)
         axis->step = ceil((axis->last - axis->first) / MOST_TICKS);
         return;
     }
+
     double least_step = fmax(axis->last, 1e-6) / MOST_TICKS;
     double decade = pow(10, floor(log10(least_step))), digit = least_step / decade;
     if (digit <= 2)
@@ -130,6 +132,7 @@ static void round_axis(struct axis *axis)
         axis->step = 5 * decade;
     else
         axis->step = 10 * decade;
+
     axis->first = 0;
     axis->last = fmax(ceil(axis->last / axis->step), 1) * axis->step;
 }
@@ -145,14 +148,17 @@ static bool fit_axes(struct chart *chart, const json_t *curves, const json_t *ma
 {
     chart->x.first = chart->y.first = INFINITY;
     chart->x.last = chart->y.last = -INFINITY;
+
     for (TUTTI_EACH(series, curves, "series"))
         for (TUTTI_EACH(point, series, "points"))
             if (is_drawn(chart, point)) {
                 curve_stretch(&chart->x, tutti_real(point, "size"));
                 curve_stretch(&chart->y, tutti_real(point, chart->key));
             }
+
     if (isinf(chart->x.first))
         return false;
+
     if (mark)
         curve_stretch(&chart->y, tutti_real(mark, chart->key));
     round_axis(&chart->x);
@@ -190,12 +196,14 @@ static void write_axes(FILE *out, const struct chart *chart)
         write_line(out, "grid", x, TOP, x, BOTTOM);
         write_label(out, x, BOTTOM + 17, "middle", tutti_size_text(exp2(at)));
     }
+
     for (int i = 0; i < ticks_of(&chart->y); i++) {
         double at = chart->y.first + i * chart->y.step, y = curve_place(&chart->y, at, BOTTOM, TOP);
         write_line(out, "grid", LEFT, y, RIGHT, y);
         write_label(out, LEFT - 6, y + 4, "end",
                     chart->y.base ? time_text(pow(10, at)) : tutti_text("%g", at));
     }
+
     write_label(out, (LEFT + RIGHT) / 2.0, HEIGHT - 6, "middle", "Message size");
 }
 
@@ -211,6 +219,7 @@ static void write_series(FILE *out, const struct chart *chart, const json_t *ser
     for (TUTTI_EACH(point, series, "points"))
         if (is_drawn(chart, point))
             fprintf(out, "%.1f,%.1f ", x_of(chart, point), y_of(chart, point));
+
     fputs("\"/>\n", out);
     for (TUTTI_EACH(point, series, "points"))
         if (is_drawn(chart, point) && tutti_len(series, "points") <= MOST_DOTS)
@@ -230,6 +239,7 @@ static void write_chart(FILE *out, struct chart chart, const json_t *curves)
         mark = NULL;
     if (!fit_axes(&chart, curves, mark))
         return;
+
     fprintf(out,
             "<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s\">"
             "<text class=\"title\" x=\"%d\" y=\"16\">%s</text>\n",
@@ -239,6 +249,7 @@ static void write_chart(FILE *out, struct chart chart, const json_t *curves)
         write_line(out, "mark", LEFT, y_of(&chart, mark), RIGHT, y_of(&chart, mark));
         write_label(out, LEFT + 6, y_of(&chart, mark) - 4, "start", tutti_str(mark, "name"));
     }
+
     for (TUTTI_EACH(series, curves, "series")) {
         fprintf(out, "<g class=\"%s\">", class_of(count++));
         write_series(out, &chart, series);
@@ -279,15 +290,19 @@ void tutti_write_curves(FILE *out, const json_t *curves)
         {"Bandwidth in GB/s (higher is better)", "bandwidth", "GB/s", {.base = 2}, {.base = 0}},
     };
     size_t count = 0;
+
     fprintf(out, "<h2>%s</h2>\n", tutti_markup(tutti_str(curves, "title")));
     write_facts(out, tutti_get(curves, "facts"));
     fputs("<div class=\"charts\">\n", out);
+
     for (size_t i = 0; i < TUTTI_COUNT(charts); i++)
         write_chart(out, charts[i], curves);
+
     fputs("</div>\n<ul class=\"legend\">\n", out);
     for (TUTTI_EACH(series, curves, "series"))
         fprintf(out, "<li class=\"%s\"><span class=\"key\"></span>%s\n", class_of(count++),
                 tutti_markup(tutti_str(series, "name")));
+
     fputs("</ul>\n<details class=\"figures\"><summary>The figures</summary><div>\n", out);
     for (TUTTI_EACH(series, curves, "series"))
         write_table(out, series);

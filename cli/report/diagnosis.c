@@ -30,6 +30,7 @@ int tutti_diagnose(const struct tutti_diagnosis *command, int argc, char **argv,
     tutti_error err;
     tutti_status status =
         tutti_flags_parse(command->flags, argc, argv, false, options, &first, &err);
+
     if (!status && output->help) {
         puts(command->usage);
         tutti_flags_print(command->flags);
@@ -41,6 +42,7 @@ int tutti_diagnose(const struct tutti_diagnosis *command, int argc, char **argv,
     } else {
         exit_status = diagnosis_conclude(output, report);
     }
+
     json_decref(report);
     tutti_pool_release();
     return exit_status;

@@ -42,8 +42,10 @@ static void write_finding(FILE *out, const json_t *finding)
     const char *status = tutti_verdict_names[verdict];
     const char **evidence = tutti_pool((tutti_len(finding, "evidence") + 1) * sizeof(*evidence)),
                **next = evidence;
+
     for (TUTTI_EACH(line, finding, "evidence"))
         *next++ = tutti_str(line, "");
+
     fprintf(out, "<details class=\"%s\"%s><summary><b>%s</b>%s<small>%s</small></summary><dl>\n",
             status, verdict <= TUTTI_WARN ? " open" : "", status,
             tutti_markup(tutti_str(finding, "summary")), tutti_markup(tutti_str(finding, "id")));
@@ -51,6 +53,7 @@ static void write_finding(FILE *out, const json_t *finding)
     write_lines(out, "Seen", evidence);
     write_prose(out, "Why", tutti_str(finding, "why"));
     write_lines(out, "Fix", tutti_split(tutti_str(finding, "fix"), "\n"));
+
     for (TUTTI_EACH(rival, finding, "rivals"))
         write_prose(out, "Or", tutti_str(rival, ""));
     fputs("</dl></details>\n", out);
@@ -62,14 +65,18 @@ void tutti_write_html(FILE *out, const json_t *report)
         tutti_text("tutti %s %s", tutti_str(report, "command"), tutti_str(report, "subject"))));
     const json_t *topology = tutti_get(report, tutti_get(report, "gpus") ? "" : "topology");
     bool has_curves = tutti_len(report, "curves");
+
     fprintf(out, "%s%s</style>\n<title>%s</title>\n<h1>%s</h1>\n", head,
             has_curves ? tutti_curves_style : "", title, title);
     if (tutti_len(report, "findings") || !has_curves)
         fprintf(out, "<p>%s</p>\n", tutti_findings_summary(tutti_get(report, "findings")));
+
     for (TUTTI_EACH(finding, report, "findings"))
         write_finding(out, finding);
+
     for (TUTTI_EACH(curves, report, "curves"))
         tutti_write_curves(out, curves);
+
     if (tutti_len(topology, "gpus") + tutti_len(topology, "nics")) {
         fputs("<h2>Topology</h2>\n", out);
         tutti_write_svg(out, topology);

@@ -25,9 +25,11 @@ tutti_status tutti_nccl_xml_possible(const json_t *topology, tutti_error *err)
                  (intel && (!tutti_get(node->facts, "family") || !tutti_get(node->facts, "model"))))
             lack = "the CPU's architecture, vendor and model";
     }
+
     for (json_t **device = tutti_topology_devices(topology); *device; device++)
         if (!tutti_get(*device, "bus_id") && tutti_starts(tutti_str(*device, "name"), "GPU"))
             lack = "the devices' bus ids";
+
     return lack ? tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                              "NCCL's XML needs %s, which this topology (from %s) does not give",
                              lack, tutti_str(topology, "source"))
@@ -39,6 +41,7 @@ static void write_affinity(FILE *out, const char *cpus)
 {
     unsigned words[MOST_CPUS / MASK_WORD] = {0};
     long long top = -1;
+
     for (TUTTI_WORDS(range, tutti_split(cpus, ","))) {
         long long first = tutti_number(range),
                   last = strchr(range, '-') ? tutti_number(strchr(range, '-') + 1) : first;
@@ -48,8 +51,10 @@ static void write_affinity(FILE *out, const char *cpus)
             words[cpu / MASK_WORD] |= 1U << cpu % MASK_WORD;
         top = last > top ? last : top;
     }
+
     if (top < 0)
         return;
+
     fputs(" affinity=\"", out);
     for (long long word = top / MASK_WORD; word >= 0; word--)
         fprintf(out, "%08x%c", words[word], word ? ',' : '"');
@@ -104,5 +109,6 @@ void tutti_write_nccl_xml(FILE *out, const json_t *topology)
         write_children(out, node, 4);
         fputs("  </cpu>\n", out);
     }
+
     fputs("</system>\n", out);
 }

@@ -16,6 +16,7 @@ tutti_status tutti_output_write(const struct tutti_output *output, json_t *repor
     tutti_findings_sort(tutti_get(report, "findings"));
     if (output->html && tutti_save(output->html, tutti_write_html, report, err))
         return err->status;
+
     if (output->json)
         tutti_write_json(stdout, report);
     else if (!output->piped)

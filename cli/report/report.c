@@ -24,6 +24,7 @@ tutti_status tutti_save(const char *path, tutti_writer *write, const json_t *dat
         write(stdout, data);
         return TUTTI_OK;
     }
+
     char *text;
     size_t size;
     FILE *out = tutti_must(open_memstream(&text, &size));
@@ -31,6 +32,7 @@ tutti_status tutti_save(const char *path, tutti_writer *write, const json_t *dat
     tutti_must(fclose(out) ? NULL : text);
     if (size)
         text[size - 1] = '\0'; /* the last newline, which comes back */
+
     tutti_status status = tutti_file_replace(path, text, err);
     free(text);
     return status;
@@ -53,6 +55,7 @@ const char *tutti_findings_summary(const json_t *findings)
                                            {"passed", "passed"},
                                            {"skipped", "skipped"}};
     const char *summary = "";
+
     for (tutti_verdict verdict = 0; verdict < TUTTI_VERDICTS; verdict++) {
         size_t count = tutti_findings_count(findings, verdict);
         if (count || verdict == TUTTI_FAIL)
@@ -67,6 +70,7 @@ const char *tutti_device_details(const json_t *device)
     for (TUTTI_WORDS(key, TUTTI_LIST(tutti_get(device, "device") ? "device" : "model", "bus_id")))
         if (*tutti_str(device, key))
             details = tutti_join(details, tutti_str(device, key));
+
     if (tutti_int(device, "link.width") > 0)
         details = tutti_join(details, tutti_text("x%lld", tutti_int(device, "link.width")));
     if (tutti_real(device, "rate") > 0)

@@ -73,6 +73,7 @@ static void draw_branch_box(struct picture *p, const struct tutti_branch *branch
                *name = tutti_str(facts, "name");
     bool gpu = tutti_same(branch->kind, "gpus");
     const char *device_color = *name ? "#cfe3fb" : "#fff";
+
     if (tutti_same(branch->kind, "numa"))
         draw_box(p->out, x, y, BRANCH_WIDTH, "#ffe9b8",
                  facts ? tutti_text("NUMA %lld", tutti_int(facts, "id")) : "Host",
@@ -83,6 +84,7 @@ static void draw_branch_box(struct picture *p, const struct tutti_branch *branch
     else
         draw_box(p->out, x, y, DEVICE_WIDTH, gpu ? "#d4efc4" : device_color,
                  *name ? name : "Device", tutti_device_details(facts));
+
     if (gpu && p->gpu_count < TUTTI_MOST_DEVICES) {
         p->gpus[p->gpu_count].gpu = facts;
         p->gpus[p->gpu_count++].y = y;
@@ -99,6 +101,7 @@ static void draw_branch(struct picture *p, const struct tutti_branch *branch, in
                 column - COLUMN + BRANCH_WIDTH, parent_y, (COLUMN - BRANCH_WIDTH) / 2, y, x);
     draw_branch_box(p, branch, x, y);
     p->rows += !branch->first;
+
     for (const struct tutti_branch *below = branch->first; below; below = below->next)
         draw_branch(p, below, level + 1, y);
 }
@@ -108,12 +111,14 @@ static long long widest_path(const struct picture *p, int from, int *peers)
 {
     long long widest = 0;
     *peers = 0;
+
     for (int to = 0; to < p->gpu_count; to++) {
         long long links =
             tutti_path_nvlinks(tutti_topology_path(p->gpus[from].gpu, p->gpus[to].gpu));
         *peers = links > widest ? 1 : *peers + (links && links == widest);
         widest = links > widest ? links : widest;
     }
+
     return widest;
 }
 
@@ -137,6 +142,7 @@ static void draw_fabric(const struct picture *p, int x)
         bottom = p->gpus[i].y;
         draw_link(p->out, tutti_text("M%d %dH%d", x, bottom, bar), x + 18, bottom - 5, links);
     }
+
     long long switches = tutti_len(p->topology, "nvswitches");
     if (top)
         fprintf(p->out,
@@ -156,11 +162,13 @@ static void draw_nvlinks(const struct picture *p, int x)
         for (int b = 0; b < a; b++)
             pairs += tutti_path_nvlinks(tutti_topology_path(p->gpus[a].gpu, p->gpus[b].gpu)) > 0;
     }
+
     if (tutti_len(p->topology, "nvswitches") ||
         (linked > 2 && pairs == linked * (linked - 1) / 2)) {
         draw_fabric(p, x);
         return;
     }
+
     for (int a = 0; a < p->gpu_count; a++) {
         for (int b = a + 1; b < p->gpu_count; b++) {
             long long links =
@@ -181,6 +189,7 @@ void tutti_write_svg(FILE *out, const json_t *topology)
     int columns = depth_of(root) > 1 ? depth_of(root) - 1 : 1;
     struct picture p = {out, topology, .device_x = MARGIN + columns * COLUMN};
     int width = p.device_x + DEVICE_WIDTH + NVLINK_WIDTH, height = 2 * MARGIN + rows_of(root) * ROW;
+
     fprintf(out,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d "
             "%d\" "
@@ -188,8 +197,10 @@ void tutti_write_svg(FILE *out, const json_t *topology)
             "<title>GPUs, NICs, PCIe switches and NUMA nodes</title>\n<rect width=\"100%%\" "
             "height=\"100%%\" fill=\"#fff\"/>\n",
             width, height, width, height);
+
     for (const struct tutti_branch *node = root->first; node; node = node->next)
         draw_branch(&p, node, 0, 0);
+
     draw_nvlinks(&p, p.device_x + DEVICE_WIDTH);
     fputs("</svg>\n", out);
 }

@@ -42,12 +42,16 @@ static void write_finding(FILE *out, const json_t *finding)
         out, INDENT, tutti_text("%s: %s", tutti_str(finding, "id"), tutti_str(finding, "summary")));
     if (*nodes)
         write_part(out, &(const char *){"on"}, nodes, true);
+
     for (TUTTI_EACH(line, finding, "evidence"))
         write_part(out, &seen, tutti_str(line, ""), false);
+
     if (*tutti_str(finding, "why"))
         write_part(out, &why, tutti_str(finding, "why"), true);
+
     for (TUTTI_WORDS(line, tutti_split(tutti_str(finding, "fix"), "\n")))
         write_part(out, &fix, line, line[strlen(line) - 1] == '.' && *line >= 'A' && *line <= 'Z');
+
     for (TUTTI_EACH(rival, finding, "rivals"))
         write_part(out, &(const char *){"or"}, tutti_str(rival, ""), true);
 }
@@ -66,6 +70,7 @@ void tutti_write_findings(FILE *out, const json_t *findings, bool verbose)
         spaced = verdict <= TUTTI_WARN;
         fputs(spaced ? "\n" : "", out);
     }
+
     fprintf(out, "%s%s%s\n", spaced ? "" : "\n", tutti_findings_summary(findings),
             hidden ? " (--verbose says why)" : "");
 }
@@ -82,9 +87,11 @@ static void write_row(FILE *out, const json_t *topology, json_t **devices, const
     const char *cpus = "";
     for (TUTTI_EACH(node, topology, "numa_nodes"))
         cpus = id >= 0 && tutti_int(node, "id") == id ? tutti_str(node, "cpus") : cpus;
+
     fprintf(out, "%-*s", width, name_of(device));
     for (json_t **peer = devices; *peer; peer++)
         fprintf(out, "%-*s", width, tutti_inert(tutti_topology_path(device, *peer)));
+
     const char *node = id < 0 ? "?" : tutti_text("%lld", id);
     const char *rest = tutti_text("%-6s%-15s %s", node, cpus, tutti_device_details(device));
     fprintf(out, "%s\n", tutti_inert(tutti_trim(rest)));
@@ -96,15 +103,19 @@ void tutti_write_matrix(FILE *out, const json_t *topology)
     int width = strlen("NODE  ");
     if (!*devices)
         return;
+
     for (json_t **device = devices; *device; device++)
         width =
             (int)strlen(name_of(*device)) + 1 > width ? (int)strlen(name_of(*device)) + 1 : width;
+
     fprintf(out, "%*s", width, "");
     for (json_t **device = devices; *device; device++)
         fprintf(out, "%-*s", width, name_of(*device));
+
     fputs("NUMA  CPUs\n", out);
     for (json_t **device = devices; *device; device++)
         write_row(out, topology, devices, *device, width);
+
     fputs(devices[1] ? "\nNV#  # NVLinks      PIX  one PCIe switch     PXB  several PCIe switches\n"
                        "PHB  a host bridge  NODE within a NUMA node  SYS  between NUMA nodes\n\n"
                      : "\n",

@@ -7,6 +7,7 @@ static struct tutti_branch *tree_child(struct tutti_branch *parent, const char *
     struct tutti_branch **link = &parent->first;
     while (*link && (*link)->facts != facts && !json_equal((*link)->facts, facts))
         link = &(*link)->next;
+
     if (!*link) {
         *link = tutti_pool(sizeof(**link));
         **link = (struct tutti_branch){.kind = kind, .facts = facts};
@@ -27,6 +28,7 @@ struct tutti_branch *tutti_topology_tree(const json_t *topology)
     struct tutti_branch *root = tutti_pool(sizeof(*root));
     for (TUTTI_EACH(node, topology, "numa_nodes"))
         tree_child(root, "numa", node);
+
     for (TUTTI_WORDS(kind, TUTTI_LIST("gpus", "nics", "other_devices"))) {
         for (TUTTI_EACH(device, topology, kind)) {
             struct tutti_branch *parent = numa_node(root, tutti_int(device, "numa_node"));
@@ -35,5 +37,6 @@ struct tutti_branch *tutti_topology_tree(const json_t *topology)
             tree_child(parent, kind, device);
         }
     }
+
     return root;
 }

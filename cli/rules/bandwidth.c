@@ -92,6 +92,7 @@ static struct run bandwidth_describe(const json_t *facts, const struct tutti_har
                       .busbw = tutti_real(facts, "largest_size_busbw"),
                       .network = hardware->network_gbps / 8.0};
     bool all_listed = run.ranks == tutti_int(facts, "listed_ranks");
+
     run.all_reduce = tutti_real(facts, "busbw_per_algbw") > 1.1;
     run.spans_nodes = tutti_int(facts, "listed_hosts") > 1 ||
                       (!all_listed && run.ranks != tutti_int(facts, "gpus_per_process") &&
@@ -124,12 +125,14 @@ static tutti_verdict note_against(const struct run *run, double expected, json_t
         verdict = TUTTI_PASS;
     else if (share >= BAD)
         verdict = TUTTI_WARN;
+
     if (verdict == TUTTI_PASS)
         tutti_note(f, verdict, "%s: healthy; the mark at %s is %.0f", run->seen,
                    tutti_size_text(run->size), expected);
     else
         tutti_note(f, verdict, "%s: %.0f%% of the %.0f GB/s expected at %s", run->seen, 100 * share,
                    expected, tutti_size_text(run->size));
+
     return verdict;
 }
 
@@ -147,6 +150,7 @@ static void judge_network(const struct run *run, json_t *f)
     double mark = NETWORK_SHARE * (run->network ? run->network : FASTEST_NETWORK);
     if (run->model)
         mark = fmin(mark, run->model->nvlink ? nvlink_mark(run) : PCIE_SHARE * run->model->pcie);
+
     double expected = at_size(mark, run->size, NETWORK_START_US);
     bool fast_gpus = run->model && run->model->nvlink;
     if (run->network || run->busbw >= GOOD * expected) {
@@ -184,6 +188,7 @@ static void judge_node(const struct run *run, json_t *f)
         tutti_why(
             f, "A narrow link, a riser, or ACS sending the traffic through the CPU can do this.");
     }
+
     tutti_fix(f, "tutti doctor; tutti topo    # on that machine");
 }
 
@@ -226,6 +231,7 @@ static bool judge_ranks(const struct run *run, json_t *f)
     long long launched = tutti_int(run->facts, "processes_launched"),
               each = tutti_int(run->facts, "gpus_per_process");
     long long line = tutti_int(run->facts, "line");
+
     bool alone = launched > 1 && run->ranks == each &&
                  tutti_int(run->facts, "listed_ranks") == each && tutti_int(run->facts, "rows") > 0;
     if (tutti_int(run->facts, "rank_zeros") > 1 || (alone && each)) {
@@ -256,6 +262,7 @@ static bool judge_ranks(const struct run *run, json_t *f)
                    tutti_plural(tutti_int(run->facts, "rows"), "row"));
         return true;
     }
+
     return false;
 }
 
@@ -290,10 +297,12 @@ void tutti_judge_runs(const json_t *runs, const struct tutti_hardware *hardware,
 {
     if (!json_array_size(runs))
         return;
+
     json_t *values = tutti_finding_new(findings, "wrong-values"),
            *ranks = tutti_finding_new(findings, "measured");
     json_t *speed = tutti_finding_new(findings, "bandwidth");
     tutti_note(speed, TUTTI_SKIP, "no link was measured");
+
     for (TUTTI_EACH(facts, runs, "")) {
         struct run run = bandwidth_describe(facts, hardware);
         judge_values(facts, values);

@@ -26,9 +26,11 @@ void tutti_judge_machine(struct tutti_case c, json_t *findings)
     };
     json_t *topology = NULL;
     tutti_error err;
+
     if (tutti_topology_of_machine(c.facts, &topology, &err))
         tutti_note(tutti_finding_new(findings, "topology"), TUTTI_SKIP, "%s", err.text);
     c.topology = topology;
+
     for (size_t i = 0; i < TUTTI_COUNT(tables); i++)
         tutti_checks_run(tables[i], &c, findings);
     json_decref(topology);

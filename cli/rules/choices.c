@@ -16,6 +16,7 @@ static const json_t *first_address(const struct tutti_case *c, const char *filte
             tutti_name_passes_filter(filter, tutti_str(entry, "interface"), TUTTI_ANY_PORT))
             return entry;
     }
+
     return NULL;
 }
 
@@ -53,6 +54,7 @@ static void judge_interface(const struct tutti_case *c, json_t *f)
     const char *nvshmem = tutti_case_setting(c, "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME");
     if (!tutti_get(c->facts, "network.addresses"))
         return;
+
     const char *choice = tutti_text("NCCL will connect over %s (%s)",
                                     tutti_str(chosen, "interface"), tutti_str(chosen, "address"));
     if (!chosen) {
@@ -69,6 +71,7 @@ static void judge_interface(const struct tutti_case *c, json_t *f)
     } else {
         tutti_note(f, TUTTI_PASS, "%s", choice);
     }
+
     if (better && tutti_finding_verdict(f) <= TUTTI_WARN)
         tutti_fix(f, "export NCCL_SOCKET_IFNAME=%s    # or whichever all nodes share",
                   tutti_shell_word(tutti_text("=%s", tutti_str(better, "interface"))));
@@ -98,6 +101,7 @@ static void note_filter(const struct tutti_case *c, const char *name, const char
                        tutti_names(tutti_get(c->facts, "rdma.ports"), "device"));
         return;
     }
+
     bool exact = *filter == '=';
     for (TUTTI_WORDS(entry, tutti_split(*filter == '^' ? NULL : filter + exact, ",")))
         if (!matches_a_port(c, tutti_text("%s%s", exact ? "=" : "", entry)))
@@ -123,6 +127,7 @@ static void note_syntax(const char *text, json_t *f)
         {"\\A\\s*<\\?xml", "an <?xml ...?> line"},
         {"(?s)<!--.*?-->(*SKIP)(*FAIL)|\\t", "tabs"},
     };
+
     for (size_t i = 0; i < TUTTI_COUNT(refusals); i++)
         if (tutti_match(text, refusals[i][0]))
             tutti_note(f, TUTTI_FAIL, "the topology file has %s, which NCCL's parser refuses",
@@ -135,6 +140,7 @@ static void note_absent_gpus(const struct tutti_case *c, const json_t *topology,
     bool shared = false;
     for (TUTTI_EACH(gpu, c->facts, "nvml.gpus"))
         shared |= tutti_find(listed, "bus_id", tutti_str(gpu, "bus_id")) != NULL;
+
     if (!shared && !tutti_case_is_virtual(c) && json_array_size(listed) &&
         tutti_len(c->facts, "nvml.gpus"))
         tutti_note(
@@ -153,6 +159,7 @@ static void topo_file(const struct tutti_case *c, json_t *f)
                    file ? "the topology file is over 1 MiB" : "no topology file is in use");
         return;
     }
+
     if (tutti_get(file, "error")) {
         tutti_note(f, TUTTI_WARN, "NCCL_TOPO_FILE can't be read: %s", tutti_str(file, "error"));
     } else if (!*text) {
@@ -165,6 +172,7 @@ static void topo_file(const struct tutti_case *c, json_t *f)
         tutti_note_nccl_xml(topology, f);
         note_absent_gpus(c, topology, f);
     }
+
     tutti_cite(f, "the file is %s", tutti_str(file, "path"));
     json_decref(topology);
 }

@@ -14,6 +14,7 @@ void tutti_note_driver_floor(const struct tutti_case *c, json_t *f, tutti_verdic
         tutti_note(f, TUTTI_PASS, "driver %s runs %s", driver, what);
         return;
     }
+
     tutti_note(f, verdict, "driver %s is too old for %s, which needs %s", driver, what, floor);
     tutti_why(f, "Its first CUDA call fails with \"CUDA driver version is insufficient for CUDA "
                  "runtime version\".");
@@ -38,11 +39,13 @@ static void judge_toolkits(const struct tutti_case *c, json_t *f)
     for (TUTTI_EACH(toolkit, c->facts, "cuda.toolkits"))
         list = tutti_join(list, tutti_text("CUDA %s at %s", tutti_str(toolkit, "version"),
                                            tutti_str(toolkit, "path")));
+
     if (*list)
         tutti_note(f, TUTTI_PASS, "%s", list);
     else if (tutti_get(c->facts, "cuda.toolkits"))
         tutti_note(f, TUTTI_INFO,
                    "no CUDA toolkit found; it is needed to compile, and not to run wheels");
+
     if (tutti_len(c->facts, "cuda.modules"))
         tutti_cite(f, "environment modules: %s",
                    tutti_names(tutti_get(c->facts, "cuda.modules"), ""));
@@ -55,6 +58,7 @@ static void judge_nvcc(const struct tutti_case *c, json_t *f)
     const json_t *first = json_array_get(tutti_get(c->facts, "cuda.toolkits"), 0);
     const char *version = tutti_str(compiler, "version"), *path = tutti_str(compiler, "path");
     const char *variable = tutti_str(home, "variable"), *folder = tutti_str(home, "path");
+
     if (tutti_no(home, "exists") ||
         (compiler && home && !tutti_get(home, "version") && tutti_no(home, "has_nvcc"))) {
         tutti_note(f, TUTTI_WARN, "%s is %s, which holds no toolkit", variable, folder);
@@ -87,6 +91,7 @@ static void host_compiler(const struct tutti_case *c, json_t *f)
     long long newest = tutti_int(c->facts, "cuda.nvcc.newest_gcc");
     if (!toolkit_in_use(c, f))
         return;
+
     if (tutti_no(c->facts, "cuda.host_compiler.found")) {
         tutti_note(f, TUTTI_WARN, "nvcc has no host compiler");
     } else if (newest > 0 && gcc > newest) {
@@ -104,6 +109,7 @@ static void driver_floor(const struct tutti_case *c, json_t *f)
     const char *cuda = toolkit_in_use(c, f), *driver = tutti_driver_version(c->facts);
     if (!cuda)
         return;
+
     const char *own = tutti_cuda_own_driver(cuda);
     tutti_note(f, TUTTI_SKIP, "%s",
                *driver ? tutti_text("CUDA %s is not in our tables", cuda) : "no driver");
@@ -120,10 +126,12 @@ static void judge_architecture(const struct tutti_case *c, json_t *f)
     const char *cuda = toolkit_in_use(c, f);
     if (cuda && !tutti_case_gpus(c))
         tutti_note(f, TUTTI_SKIP, "no GPU");
+
     for (TUTTI_EACH(gpu, cuda ? c->facts : NULL, "nvml.gpus")) {
         const struct tutti_architecture *row =
             tutti_architecture_find(tutti_str(gpu, "capability"));
         const char *model = tutti_str(gpu, "model");
+
         if (!row) {
             tutti_note(f, TUTTI_SKIP, "compute capability %s is not in our tables",
                        tutti_str(gpu, "capability"));

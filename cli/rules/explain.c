@@ -21,19 +21,23 @@ void tutti_judge_paste(const json_t *paste, const struct tutti_log *log,
         tutti_judge_machine((struct tutti_case){.facts = tutti_get(paste, "snapshot")}, findings);
         return;
     }
+
     tutti_log_judge(log, findings);
     json_t *runs = json_array();
     bool failed = tutti_findings_count(findings, TUTTI_FAIL);
     for (TUTTI_EACH(run, paste, "runs"))
         if (!failed || tutti_int(run, "rows") > 0) /* otherwise the log has said why it has none */
             json_array_append(runs, run);
+
     tutti_judge_runs(runs, hardware, findings);
     json_decref(runs);
     if (tutti_get(paste, "rdma")) /* whoever pastes ibstat expects a port to work */
         tutti_checks_run(tutti_port_checks, &(struct tutti_case){.facts = paste, .expect_ib = 1},
                          findings);
+
     for (TUTTI_EACH(topology, paste, "topologies"))
         tutti_judge_topology(topology, findings);
+
     note_left_out(paste, findings);
     if (!json_array_size(findings))
         tutti_note(tutti_finding_new(findings, "input"), TUTTI_SKIP,

@@ -48,12 +48,14 @@ void tutti_note(json_t *finding, tutti_verdict verdict, const char *format, ...)
     va_start(args, format);
     const char *line = line_of(format, args);
     va_end(args);
+
     tutti_verdict before = tutti_finding_verdict(finding);
     if (verdict >= before && before != TUTTI_SKIP) {
         if (verdict < TUTTI_PASS && !tutti_is(finding, "summary", line))
             add_evidence(finding, line);
         return;
     }
+
     if (before < TUTTI_PASS)
         add_evidence(finding, tutti_str(finding, "summary"));
     tutti_put_str(finding, "status", tutti_verdict_names[verdict]);

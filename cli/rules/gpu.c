@@ -38,6 +38,7 @@ static void none_usable(const struct tutti_case *c, json_t *f)
         tutti_note(f, verdict, "no NVIDIA GPU found");
         return;
     }
+
     bool container = tutti_get(c->facts, "system.container");
     tutti_note(f, container || c->expect_gpus ? verdict : TUTTI_WARN,
                "%s on the PCI bus, but none is usable here", tutti_plural(present, "NVIDIA GPU"));
@@ -64,11 +65,13 @@ static void judge_count(const struct tutti_case *c, json_t *f)
         none_usable(c, f);
         return;
     }
+
     if (found < c->expect_gpus)
         tutti_note(f, TUTTI_FAIL, "%s found, %lld expected", tutti_plural(found, "GPU"),
                    c->expect_gpus);
     if (tutti_case_is_virtual(c))
         tutti_cite(f, "these are the virtual GPUs of `tutti run`");
+
     bool alike = first;
     for (TUTTI_EACH(gpu, gpus, "")) {
         alike &= tutti_is(gpu, "model", tutti_str(first, "model"));
@@ -80,6 +83,7 @@ static void judge_count(const struct tutti_case *c, json_t *f)
                        tutti_str(gpu, "model"), tutti_str(gpu, "capability"),
                        tutti_int(gpu, "memory_bytes") / (1 << 20), tutti_str(gpu, "bus_id"));
     }
+
     tutti_note(f, TUTTI_PASS, "%s",
                alike ? tutti_text("%lld x %s, compute capability %s", found,
                                   tutti_str(first, "model"), tutti_str(first, "capability"))
@@ -91,6 +95,7 @@ static void judge_driver(const struct tutti_case *c, json_t *f)
     const char *module = tutti_str(c->facts, "driver.module");
     const char *user = tutti_str(c->facts, "driver.libnvml.version");
     long long status = tutti_int(c->facts, "nvml.status");
+
     bool differ = *module && *user && tutti_version_compare(module, user);
     if (status == NVML_VERSION_MISMATCH || (differ && status)) {
         tutti_note(f, TUTTI_FAIL,
@@ -117,6 +122,7 @@ static void cuda_starts(const struct tutti_case *c, json_t *f)
     const char *visible = tutti_case_setting(c, "CUDA_VISIBLE_DEVICES");
     if (code && too_few(c, f, 1))
         return;
+
     if (!code) {
         tutti_note(f, TUTTI_PASS, "CUDA starts and sees %s; the driver offers CUDA %s",
                    tutti_plural(tutti_int(c->facts, "cuda_driver.devices"), "GPU"),
@@ -146,6 +152,7 @@ static void forward_compatibility(const struct tutti_case *c, json_t *f)
     const char *path = tutti_str(c->facts, "driver.libcuda.path");
     const char *library = tutti_str(c->facts, "driver.libcuda.version");
     const char *module = tutti_str(c->facts, "driver.module");
+
     long long code = tutti_int(c->facts, "cuda_driver.init");
     if (code == CUDA_COMPAT_UNSUPPORTED) {
         tutti_note(f, TUTTI_FAIL, "this GPU does not support the forward-compatibility library %s",
@@ -173,6 +180,7 @@ static void fabric_manager(const struct tutti_case *c, json_t *f)
         waiting |= tutti_no(gpu, "fabric_ready");
         switched |= tutti_yes(gpu, "fabric_ready");
     }
+
     /* A container can't see the service, and a guest's runs on the host. CUDA itself knows best. */
     bool stopped =
         tutti_no(c->facts, "driver.fabric_manager") && !tutti_get(c->facts, "system.container");
@@ -193,6 +201,7 @@ static void memory_errors(const struct tutti_case *c, json_t *f)
 {
     if (!too_few(c, f, 1))
         tutti_note(f, TUTTI_SKIP, "ECC is off, or not reported");
+
     for (TUTTI_EACH(gpu, c->facts, "nvml.gpus")) {
         const char *name = tutti_str(gpu, "name");
         long long errors = tutti_int(gpu, "uncorrected_errors");
@@ -245,6 +254,7 @@ static void pcie_generation(const struct tutti_case *c, json_t *f)
         long long best = tutti_int(gpu, "pcie_max_generation");
         if (now <= 0 || slot <= 0)
             continue;
+
         if (now < slot && tutti_int(gpu, "busy_percent") >= BUSY_PERCENT)
             tutti_note(f, TUTTI_WARN, "%s is busy, yet its link runs at PCIe %lld of %lld", name,
                        now, slot);
@@ -269,6 +279,7 @@ static void peer_access(const struct tutti_case *c, json_t *f)
                 tutti_note(f, TUTTI_PASS, "the GPUs can reach each other's memory");
             if (!json_is_false(access))
                 continue;
+
             if (tutti_path_nvlinks(tutti_topology_path(tutti_find(placed, "name", a),
                                                        tutti_find(placed, "name", b))))
                 tutti_note(f, TUTTI_FAIL, "%s and %s are joined by NVLink but have no peer access",
@@ -313,6 +324,7 @@ static void judge_acs(const struct tutti_case *c, json_t *f)
 {
     if (!pcie_peers_matter(c, f) || !tutti_get(c->facts, "pci.switch_ports"))
         return;
+
     /* Grace systems route between GPU and NIC by ACS on purpose. */
     tutti_verdict verdict = tutti_is(c->facts, "system.arch", "aarch64") ? TUTTI_INFO : TUTTI_WARN;
     bool unread = false;
@@ -327,6 +339,7 @@ static void judge_acs(const struct tutti_case *c, json_t *f)
                       "in the BIOS",
                       tutti_shell_word(tutti_str(port, "bus_id")));
     }
+
     tutti_note(f, unread ? TUTTI_SKIP : TUTTI_PASS, "%s",
                unread ? "only root can read ACS: run `sudo tutti doctor`"
                       : "no PCIe switch redirects peer-to-peer traffic");
@@ -336,6 +349,7 @@ static void judge_iommu(const struct tutti_case *c, json_t *f)
 {
     if (!pcie_peers_matter(c, f))
         return;
+
     for (TUTTI_EACH(device, c->facts, "pci.devices")) {
         if (!tutti_is(device, "kind", "gpu"))
             continue;

@@ -22,6 +22,7 @@ static void list_copies(const struct tutti_case *c, const struct tutti_family *f
     else if (count)
         tutti_note(f, TUTTI_PASS, "%zu %s of %s", count, count > 1 ? "copies" : "copy",
                    family->name);
+
     for (TUTTI_EACH(copy, copies, ""))
         tutti_cite(f, "%s (%s)", tutti_copy_text(family->name, copy), tutti_str(copy, "origin"));
 }
@@ -61,9 +62,11 @@ static void judge_shadowing(const struct tutti_case *c, json_t *f)
                      *picked = tutti_case_default_copy(c, family->key);
         if (!picked)
             continue;
+
         const char *winner = tutti_copy_text(family->name, picked),
                    *version = tutti_str(picked, "version");
         tutti_note(f, TUTTI_PASS, "the loader picks %s", winner);
+
         for (TUTTI_EACH(path, facts, "search_order")) {
             const json_t *copy =
                 tutti_find(tutti_get(facts, "copies"), "path", tutti_str(path, ""));
@@ -84,6 +87,7 @@ static void note_home(const struct tutti_case *c, const struct tutti_family *fam
         tutti_find(tutti_get(facts_of(c, family), "copies"), "path", tutti_str(home, "library"));
     const json_t *picked = tutti_case_default_copy(c, family->key);
     const char *folder = tutti_match(tutti_str(home, "library"), "^(.*)/");
+
     if (!folder || tutti_no(home, "has_header")) {
         tutti_note(f, TUTTI_WARN, "%s_HOME is %s, which has no %s", family->name,
                    tutti_str(home, "path"),
@@ -126,10 +130,12 @@ static void judge_wheels(const struct tutti_case *c, json_t *f)
                                                      tutti_str(wheel, "version")));
                 words = tutti_text("%.400s %s", words, tutti_shell_word(tutti_str(wheel, "name")));
             }
+
             if (tutti_len(site, "wheels") < 2) {
                 tutti_note(f, TUTTI_PASS, "no wheel has overwritten another");
                 continue;
             }
+
             tutti_note(f, TUTTI_FAIL, "%s are all installed in %s", names, tutti_str(site, "path"));
             tutti_fix(
                 f,
@@ -161,6 +167,7 @@ json_t **tutti_nvidia_nvshmem(const struct tutti_case *c, json_t *f)
     for (json_t **copy = copies; *copy; copy++)
         if (!tutti_yes(*copy, "tutti"))
             *kept++ = *copy;
+
     *kept = NULL;
     if (!*copies)
         tutti_note(f, TUTTI_SKIP, "no NVSHMEM");

@@ -19,9 +19,11 @@ static bool rule_holds(const struct tutti_rule *rule)
     if (!rule->count || (rule->varies && rule->sample_count < 2) ||
         (last >= 0 && rule->log->places - rule->last_place > (unsigned long long)last))
         return false;
+
     for (TUTTI_EACH(choices, rule->data, "needs"))
         if (!rule_matched(rule->log, choices))
             return false;
+
     for (TUTTI_EACH(choices, rule->data, "unless"))
         if (rule_matched(rule->log, choices))
             return false;
@@ -49,6 +51,7 @@ static const char *fill_in(const struct tutti_rule *rule, const char *text, bool
                           is_group && for_shell ? tutti_shell_word(group) : group);
         text = at + 1 + is_group;
     }
+
     return tutti_text("%s%s", done, text);
 }
 
@@ -61,18 +64,24 @@ static void rule_report(const struct tutti_rule *rule, tutti_verdict verdict, js
 {
     json_t *f = tutti_finding_new(findings, tutti_str(rule->data, "id"));
     tutti_note(f, verdict, "%s", fill_in(rule, tutti_str(rule->data, "summary"), false));
+
     for (size_t i = 0; i < rule->sample_count; i++)
         cite_sample(&rule->samples[i], f);
+
     if (rule->count > rule->sample_count && !rule->varies)
         tutti_cite(f, "%s like these, up to line %llu",
                    tutti_plural(rule->count - rule->sample_count, "more line"), rule->last_line);
+
     for (TUTTI_EACH(choices, rule->data, "needs"))
         cite_sample(rule_matched(rule->log, choices)->samples, f);
+
     if (verdict != rule->verdict && verdict == TUTTI_INFO)
         return;
+
     tutti_why(f, fill_in(rule, tutti_str(rule->data, "why"), false));
     for (TUTTI_WORDS(line, tutti_split(tutti_str(rule->data, "fix"), "\n")))
         tutti_fix(f, "%s", fill_in(rule, line, true));
+
     for (TUTTI_EACH(rival, rule->data, "rivals"))
         tutti_add_str(tutti_array(f, "rivals"),
                       tutti_inert(fill_in(rule, tutti_str(rival, ""), false)));
@@ -125,6 +134,7 @@ void tutti_log_judge(const struct tutti_log *log, json_t *findings)
     for (const struct tutti_rule *rule = log->rules; rule < log->rules + log->count; rule++)
         if (rule->kind < TUTTI_RULE_CLUE && rule_holds(rule) && !is_covered(rule))
             held[count++] = rule;
+
     qsort(held, count, sizeof(const struct tutti_rule *), likelier_first);
     for (size_t i = 0; i < count; i++) {
         if (held[i]->verdict != TUTTI_PASS)
@@ -132,6 +142,7 @@ void tutti_log_judge(const struct tutti_log *log, json_t *findings)
         if (!root && held[i]->verdict == TUTTI_FAIL)
             root = held[i];
     }
+
     /* A sign of health counts only where nothing is wrong. */
     bool quiet =
         !tutti_findings_count(findings, TUTTI_FAIL) && !tutti_findings_count(findings, TUTTI_WARN);

@@ -30,6 +30,7 @@ void tutti_log_free(struct tutti_log *log)
         pcre2_code_free(log->rules[i].regex);
         free(log->rules[i].samples);
     }
+
     pcre2_match_data_free(log->match);
     pcre2_match_context_free(log->limits);
     json_decref(log->files);
@@ -56,6 +57,7 @@ static tutti_status check_members(json_t *data, tutti_error *err)
                        &text, "why", &text, "fix", &text, "source", &text, "rivals", &list, "needs",
                        &list, "unless", &list, "varies", &number, "last", &number))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "%s", trouble.text);
+
     for (TUTTI_WORDS(key, TUTTI_LIST("text", "rivals", "needs", "unless"))) {
         bool good = !tutti_get(data, key) || tutti_len(data, key);
         for (TUTTI_EACH(item, data, key))
@@ -64,12 +66,14 @@ static tutti_status check_members(json_t *data, tutti_error *err)
             return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                               "\"%s\" must be a list of strings, none of them empty", key);
     }
+
     for (TUTTI_EACH(item, data, "text"))
         if (tutti_match(tutti_str(item, ""),
                         "[\\x01-\\x1f]|\\xc2\\xa0|\\xe2\\x80[\\x98\\x99\\x9c\\x9d]"))
             return tutti_fail(
                 err, TUTTI_E_ARGUMENT, 0,
                 "\"text\" can't match: lines have only plain spaces and quotes by then");
+
     return TUTTI_OK;
 }
 
@@ -93,6 +97,7 @@ static tutti_status rule_compile(const char *pattern, pcre2_code **regex, tutti_
     if (!*pattern || (*regex = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
                                              PCRE2_NEVER_UTF, &code, &offset, NULL)))
         return TUTTI_OK;
+
     pcre2_get_error_message(code, words, sizeof(words));
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "\"regex\", at character %zu: %s", offset, words);
 }
@@ -111,11 +116,13 @@ static tutti_status add_rule(struct tutti_log *log, json_t *data, tutti_error *e
     if (log->count == TUTTI_MOST_RULES)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "there are more than %d rules",
                           TUTTI_MOST_RULES);
+
     struct tutti_rule rule = {log, data, kind, verdict, .varies = tutti_yes(data, "varies")};
     rule.conditional = rule.varies || tutti_get(data, "needs") || tutti_get(data, "unless") ||
                        tutti_get(data, "last");
     if (rule_compile(tutti_str(data, "regex"), &rule.regex, err))
         return err->status;
+
     log->rules[log->count++] = rule;
     return TUTTI_OK;
 }
@@ -126,6 +133,7 @@ tutti_status tutti_log_add_rules(struct tutti_log *log, const char *json, tutti_
     json_t *file = json_loads(json, JSON_REJECT_DUPLICATES, &trouble);
     if (!file)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "line %d: %s", trouble.line, trouble.text);
+
     json_array_append_new(log->files, file);
     if (!tutti_is(file, "format", "tutti-rules") || !json_is_array(tutti_get(file, "rules")) ||
         tutti_int(file, "version") < 1)
@@ -136,6 +144,7 @@ tutti_status tutti_log_add_rules(struct tutti_log *log, const char *json, tutti_
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "it has version %lld, and this release reads up to %d",
                           tutti_int(file, "version"), RULES_VERSION);
+
     int number = 1;
     for (json_t **data = tutti_items(file, "rules"); *data; data++, number++)
         if (add_rule(log, *data, err))
@@ -153,6 +162,7 @@ static tutti_status check_references(const struct tutti_log *log, const json_t *
                     return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                                       "rule %.64s: \"%s\" names %.64s, which is no rule",
                                       tutti_str(data, "id"), key, id);
+
     return TUTTI_OK;
 }
 

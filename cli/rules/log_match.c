@@ -11,6 +11,7 @@ static void matcher_wake(void *arg, const struct text_line *line, size_t offset)
     (void)line;
     if (rule->woken || (rule->kind == TUTTI_RULE_CLUE && rule->count && !rule->conditional))
         return;
+
     rule->woken = true;
     rule->offset = offset;
     size_t place = log->woken_count++;
@@ -46,9 +47,11 @@ static void keep_sample(struct tutti_rule *rule, const struct text_line *line, i
         rule->samples = tutti_must(calloc(TUTTI_RULE_SAMPLES, sizeof(*rule->samples)));
     struct tutti_sample *sample = &rule->samples[rule->sample_count];
     copy_groups(rule, line, groups, sample);
+
     for (size_t i = 0; rule->varies && i < rule->sample_count; i++)
         if (tutti_same(rule->samples[i].groups[0], sample->groups[0]))
             return;
+
     /* Of a long line, the part round the match. */
     size_t room = sizeof(sample->text) - sizeof("......"), from = strspn(line->text, " ");
     if (line->length - from > room && rule->offset > from + room / 3)
@@ -70,6 +73,7 @@ static bool matcher_match(struct tutti_rule *rule, const struct text_line *line)
                                             rule->log->match, rule->log->limits);
     if (groups < 0)
         return false;
+
     rule->count++;
     rule->last_line = line->number;
     rule->last_place = rule->log->places;
@@ -86,6 +90,7 @@ static void after_line(void *arg, const struct text_line *line)
     struct tutti_log *log = arg;
     bool taken = false;
     log->places++;
+
     for (size_t i = 0; i < log->woken_count; i++) {
         struct tutti_rule *rule = log->woken[i];
         rule->woken = false;
@@ -94,6 +99,7 @@ static void after_line(void *arg, const struct text_line *line)
         else if (!taken)
             taken = matcher_match(rule, line) && !rule->conditional;
     }
+
     log->woken_count = 0;
 }
 

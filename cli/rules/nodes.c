@@ -15,6 +15,7 @@ static const char *node_nccl(const json_t *facts)
     for (TUTTI_EACH(program, facts, "programs.list"))
         if (tutti_get(program, "nccl.version"))
             return tutti_str(program, "nccl.version");
+
     const json_t *picked = tutti_case_default_copy(&(struct tutti_case){.facts = facts}, "nccl");
     const json_t *copies = tutti_get(facts, "libraries.nccl.copies");
     if (picked)
@@ -33,6 +34,7 @@ static const char *words_count_text(json_t *words)
     const char *text = "";
     size_t run = 0;
     tutti_sort(words, by_text);
+
     for (json_t **word = tutti_items(words, ""); *word; word++) {
         run++;
         if (word[1] && json_equal(word[0], word[1]))
@@ -40,6 +42,7 @@ static const char *words_count_text(json_t *words)
         text = tutti_join(text, tutti_text("%zu x %s", run, tutti_str(*word, "")));
         run = 0;
     }
+
     json_decref(words);
     return *text ? text : "none";
 }
@@ -58,6 +61,7 @@ static const char *node_ports(const json_t *facts)
 {
     if (!tutti_get(facts, "rdma.ports"))
         return "";
+
     json_t *rates = json_array();
     for (TUTTI_EACH(port, facts, "rdma.ports"))
         if (tutti_is(port, "state", "Active"))
@@ -77,6 +81,7 @@ static const char *node_settings(const json_t *facts)
         const char *value = tutti_case_setting(&(struct tutti_case){.facts = facts}, name);
         text = value ? tutti_join(text, tutti_text("%s=%s", name, value)) : text;
     }
+
     return *text || !tutti_get(facts, "settings") ? text : "the defaults";
 }
 
@@ -119,6 +124,7 @@ static void nodes_compare(const struct trait *trait, const json_t *snapshots, co
         tutti_put_str(group = group ? group : tutti_add(groups), "value", value);
         json_array_append(tutti_array(group, "nodes"), json_array_get(names, i));
     }
+
     tutti_sort(groups, smaller_first);
     size_t count = json_array_size(groups);
     const json_t *odd = json_array_get(groups, 0), *most = json_array_get(groups, count - 1);
@@ -136,6 +142,7 @@ static void nodes_compare(const struct trait *trait, const json_t *snapshots, co
         tutti_note(f, TUTTI_PASS, "%s: %s on %s", trait->name, tutti_str(odd, "value"),
                    tutti_plural(tutti_len(odd, "nodes"), "node"));
     }
+
     json_decref(groups);
 }
 
@@ -148,6 +155,7 @@ static void nodes_merge(json_t *finding, const json_t *name, json_t *seen, json_
         json_object_set(seen, key, first = finding);
         json_array_append(merged, finding);
     }
+
     json_array_append(tutti_array(first, "nodes"), (json_t *)name);
     free(key);
 }
@@ -161,6 +169,7 @@ static json_t *node_names(const json_t *snapshots)
             name = tutti_text("%s#%zu", *name ? name : "node", json_array_size(names) + 1);
         json_array_append_new(names, json_string(name));
     }
+
     return names;
 }
 
@@ -171,9 +180,11 @@ void tutti_judge_nodes(const json_t *snapshots, struct tutti_case c, json_t *fin
         tutti_judge_machine(c, findings);
         return;
     }
+
     json_t *names = node_names(snapshots), *seen = json_object(), *merged = json_array();
     for (size_t i = 0; i < TUTTI_COUNT(traits); i++)
         nodes_compare(&traits[i], snapshots, names, tutti_finding_new(findings, traits[i].id));
+
     for (size_t i = 0; (c.facts = json_array_get(snapshots, i)); i++) {
         json_t *own = json_array();
         tutti_judge_machine(c, own);
@@ -181,6 +192,7 @@ void tutti_judge_nodes(const json_t *snapshots, struct tutti_case c, json_t *fin
             nodes_merge(finding, json_array_get(names, i), seen, merged);
         json_decref(own);
     }
+
     tutti_sort(merged, smaller_first);
     json_array_extend(findings, merged);
     json_decref(names);

@@ -60,8 +60,10 @@ static enum state state_of(const struct tutti_case *c, const json_t *copy, const
         if (tutti_same(plugin, bootstraps[i].plugin) &&
             tutti_find(tutti_get(c->facts, "settings.variables"), "name", bootstraps[i].override))
             return REPLACED;
+
     if (!tutti_find(tutti_get(copy, "plugins"), "", plugin))
         return needs_plugins(copy) ? ABSENT : UNKNOWN;
+
     const json_t *loading = loading_of(copy, plugin);
     if (tutti_yes(loading, "loads"))
         return LOADS;
@@ -101,6 +103,7 @@ static void advise_bootstrap(const struct tutti_case *c, const json_t *copy, jso
     const char *which = tutti_len(c->facts, "libraries.nvshmem.copies") > 1
                             ? tutti_text(", for %s", tutti_copy_text("NVSHMEM", copy))
                             : "";
+
     if (command)
         tutti_fix(f, "%s%s", command, which);
     else
@@ -114,6 +117,7 @@ static void note_broken(const struct tutti_case *c, const json_t *copy, const ch
     const json_t *loading = loading_of(copy, plugin);
     const char *libraries = tutti_names(tutti_get(loading, "missing_libraries"), "");
     const char *name = tutti_copy_text("NVSHMEM", copy);
+
     /* mpicc gives a program a run path, and the plug-in then shares the MPI that it has loaded. */
     bool linked =
         tutti_same(plugin, "bootstrap_mpi") && tutti_is(c->facts, "mpi.library", libraries);
@@ -126,9 +130,11 @@ static void note_broken(const struct tutti_case *c, const json_t *copy, const ch
                    "the settings ask for nvshmem_%s.so, which imports %s, and none of its "
                    "libraries has that",
                    plugin, tutti_names(tutti_get(loading, "missing_symbols"), ""));
+
     tutti_cite(f, "it belongs to %s", name);
     for (TUTTI_EACH(path, loading, "libraries"))
         tutti_cite(f, "nvshmem_%s.so gets %s", plugin, tutti_str(path, ""));
+
     tutti_why(f, "NVSHMEM can't load a plug-in unless this machine has the libraries that it was "
                  "built for, with every symbol that it imports.");
     if (tutti_starts(plugin, "bootstrap_") && (!*libraries || working_bootstrap(c, copy)))
@@ -154,6 +160,7 @@ static bool note_selected(const struct tutti_case *c, const json_t *copy, const 
         if (tutti_starts(plugin, "bootstrap_") && working_bootstrap(c, copy))
             advise_bootstrap(c, copy, f);
     }
+
     return state != UNKNOWN && state != REPLACED;
 }
 
@@ -172,6 +179,7 @@ static void judge_plugins(const struct tutti_case *c, json_t *f)
             if (!note_selected(c, *copy, selected[i], f))
                 unknown = selected[i];
     }
+
     if (unknown)
         tutti_note(f, TUTTI_SKIP, "it is not known whether nvshmem_%s.so will load", unknown);
     else if (judged)
@@ -186,6 +194,7 @@ static void note_launcher(const struct tutti_case *c, const json_t *copy, const 
     const char *plugin = selected_bootstrap(c), *library = tutti_str(copy, "mpi_library");
     bool pmix = tutti_is(mpi, "protocol", "PMIx");
     bool by_default = !plugin && !tutti_case_setting(c, "NVSHMEM_BOOTSTRAP");
+
     if (tutti_same(plugin, "bootstrap_mpi") && state_of(c, copy, plugin) != REPLACED && *library &&
         !tutti_is(mpi, "library", library))
         tutti_note(f, TUTTI_FAIL, "NVSHMEM's MPI plug-in was built for %s, and %s has %s", library,
@@ -198,6 +207,7 @@ static void note_launcher(const struct tutti_case *c, const json_t *copy, const 
                    name, tutti_str(mpi, "protocol"), pmix ? "PMI-1" : "PMIx");
     else
         return;
+
     advise_bootstrap(c, copy, f);
 }
 
@@ -208,6 +218,7 @@ static void judge_launcher(const struct tutti_case *c, json_t *f)
         tutti_note(f, TUTTI_SKIP, "no MPI that we know is on PATH");
         return;
     }
+
     const char *name = tutti_text("%s %s", tutti_str(mpi, "name"), tutti_str(mpi, "version"));
     const char *plugin = selected_bootstrap(c);
     bool loads = true;
@@ -215,6 +226,7 @@ static void judge_launcher(const struct tutti_case *c, json_t *f)
         note_launcher(c, *copy, name, f);
         loads &= !plugin || state_of(c, *copy, plugin) == LOADS;
     }
+
     tutti_note(f, loads ? TUTTI_PASS : TUTTI_SKIP, "%s at %s, which speaks %s%s", name,
                tutti_str(mpi, "launcher"), tutti_str(mpi, "protocol"),
                loads ? "" : "; for NVSHMEM's side, see nvshmem-plugins");

@@ -35,6 +35,7 @@ static struct peers peers_of(const struct tutti_case *c, const json_t *port)
         peers.total_rate += rate;
         peers.best_rate = rate > peers.best_rate ? rate : peers.best_rate;
     }
+
     return peers;
 }
 
@@ -50,6 +51,7 @@ static const json_t *fabric_port(const struct tutti_case *c)
             most = total;
         }
     }
+
     return best;
 }
 
@@ -67,6 +69,7 @@ static void judge_count(const struct tutti_case *c, json_t *f)
     long long counted = fabric ? peers_of(c, fabric).active : 0;
     if (!tutti_get(c->facts, "rdma.ports"))
         return;
+
     if (!active)
         tutti_note(f, c->expect_ib ? TUTTI_FAIL : TUTTI_INFO, "%s",
                    all ? "no RDMA port is active"
@@ -89,6 +92,7 @@ static void note_down(const struct tutti_case *c, const json_t *port, const json
     const char *seen = tutti_text("%s (%s) is %s, %s", name_of(port), tutti_str(port, "layer"),
                                   tutti_str(port, "state"), physical);
     struct peers peers = peers_of(c, port);
+
     if (tutti_same(physical, "LinkUp") && tutti_is(port, "layer", "InfiniBand")) {
         tutti_note(f, TUTTI_FAIL,
                    "%s: the cable is fine, but no subnet manager has brought the port up", seen);
@@ -113,6 +117,7 @@ static void judge_states(const struct tutti_case *c, json_t *f)
 {
     const json_t *fabric = fabric_port(c);
     tutti_note(f, TUTTI_SKIP, "no RDMA port");
+
     for (TUTTI_EACH(port, c->facts, "rdma.ports")) {
         if (is_active(port))
             tutti_note(f, TUTTI_PASS, "every RDMA port is active");
@@ -128,6 +133,7 @@ static void judge_rates(const struct tutti_case *c, json_t *f)
         double rate = tutti_real(port, "rate");
         if (!is_active(port) || rate <= 0)
             continue;
+
         struct peers peers = peers_of(c, port);
         /* Several ports at one lower rate are usually a storage or management network. */
         if (rate < peers.best_rate)
@@ -147,6 +153,7 @@ static void judge_layers(const struct tutti_case *c, json_t *f)
     const json_t *fabric = fabric_port(c);
     const char *filter = tutti_case_setting(c, "NCCL_IB_HCA"), *others = "", *wanted = "";
     tutti_note(f, TUTTI_SKIP, "no active RDMA port");
+
     for (TUTTI_EACH(port, fabric ? c->facts : NULL, "rdma.ports")) {
         if (!is_active(port) || !tutti_get(port, "layer") ||
             !tutti_name_passes_filter(filter, tutti_str(port, "device"), tutti_int(port, "port")))
@@ -156,6 +163,7 @@ static void judge_layers(const struct tutti_case *c, json_t *f)
         else if (strlen(wanted) < 1000)
             wanted = tutti_text("%s%s%s", wanted, *wanted ? "," : "=", name_of(port));
     }
+
     if (*others && *wanted) {
         tutti_note(f, TUTTI_INFO,
                    "%s is not on %s like the main fabric; leave it out of NCCL_IB_HCA", others,

@@ -32,11 +32,13 @@ static void note_library(const json_t *program, const char *key, const char *nam
     const json_t *copy = tutti_get(program, key);
     if (!copy)
         return;
+
     const char *line = tutti_text("%s loads %s, found by %s", program_title(program),
                                   tutti_copy_text(name, copy), tutti_str(copy, "how"));
     tutti_note(f, TUTTI_PASS, "%s", line);
     if (!tutti_is(f, "summary", line))
         tutti_cite(f, "%s", line);
+
     for (TUTTI_EACH(path, copy, "shadows"))
         tutti_cite(f, "for %s, that hides %s", program_title(program), tutti_str(path, ""));
 }
@@ -54,6 +56,7 @@ static void judge_loads(const struct tutti_case *c, json_t *f)
         tutti_note(f, TUTTI_INFO, "%s has no CUDA build of PyTorch or JAX, and no TensorFlow",
                    tutti_str(python, "path"));
     }
+
     for (json_t **program = list; *program; program++) {
         const json_t *lost = tutti_get(*program, "missing_libraries");
         if (json_array_size(lost))
@@ -64,6 +67,7 @@ static void judge_loads(const struct tutti_case *c, json_t *f)
                        "%s loads no NCCL or NVSHMEM that we can see: it may have one built in, or "
                        "open one later",
                        program_title(*program));
+
         if (tutti_find(lost, "", tutti_nccl_family.soname))
             advise_wheel(*program, f);
         note_library(*program, "nccl", "NCCL", f);
@@ -104,6 +108,7 @@ static void judge_versions(const struct tutti_case *c, json_t *f)
                    *wanted = tutti_str(*program, "nccl_wanted");
         const char *host = tutti_str(*program, "nvshmem.version"),
                    *device = tutti_str(*program, "device_version");
+
         if (*loaded && *wanted && tutti_version_compare(loaded, wanted) < 0) {
             tutti_note(f, TUTTI_WARN, "%s asks for NCCL %s, but loads %s", program_title(*program),
                        wanted, loaded);
@@ -112,6 +117,7 @@ static void judge_versions(const struct tutti_case *c, json_t *f)
             tutti_note(f, TUTTI_PASS, "%s asks for NCCL %s, and loads %s", program_title(*program),
                        wanted, loaded);
         }
+
         if (*host && *device && !tutti_yes(*program, "nvshmem.tutti"))
             tutti_note(f, tutti_nvshmem_pair_works(host, device) ? TUTTI_PASS : TUTTI_FAIL,
                        "%s was linked with NVSHMEM's device library %s, and loads host library %s",

@@ -27,6 +27,7 @@ static void judge_stack(const struct tutti_case *c, json_t *f)
         tutti_text("%s %s", tutti_str(software, "name"), tutti_str(software, "version")));
     const char *kernel = tutti_str(c->facts, "system.kernel");
     bool ports = tutti_len(c->facts, "rdma.ports"), vendor = tutti_get(software, "version");
+
     tutti_note(f, TUTTI_SKIP, "no RDMA adapter");
     if (vendor && *kernel && json_array_size(built) && !tutti_find(built, "", kernel)) {
         tutti_note(f, ports ? TUTTI_WARN : TUTTI_FAIL,
@@ -40,6 +41,7 @@ static void judge_stack(const struct tutti_case *c, json_t *f)
     } else if (ports && software) {
         tutti_note(f, TUTTI_PASS, "%s", vendor ? name : "the distribution's own RDMA drivers");
     }
+
     for (TUTTI_EACH(device, ports ? NULL : c->facts, "pci.devices"))
         if (tutti_is(device, "kind", "nic") && !tutti_is(device, "driver", "vfio-pci"))
             tutti_note(f, c->expect_ib ? TUTTI_FAIL : TUTTI_INFO, "adapter %s has no RDMA device%s",
@@ -52,6 +54,7 @@ static void judge_verbs(const struct tutti_case *c, json_t *f)
 {
     if (rdma_is_unused(c, f))
         return;
+
     if (tutti_no(c->facts, "rdma.libibverbs"))
         tutti_note(f, TUTTI_FAIL, "libibverbs.so.1 is not installed");
     if (tutti_no(c->facts, "rdma.verbs_devices")) {
@@ -61,12 +64,14 @@ static void judge_verbs(const struct tutti_case *c, json_t *f)
                       ? "docker run --device /dev/infiniband --ulimit memlock=-1 ..."
                       : "sudo modprobe ib_uverbs");
     }
+
     const json_t *providers = tutti_get(c->facts, "rdma.providers");
     for (TUTTI_EACH(port, providers ? c->facts : NULL, "rdma.ports")) {
         const char *provider = tutti_match(tutti_str(port, "driver"), "^(mlx[45]|efa)");
         if (provider && nccl_takes(c, port) && !tutti_find(providers, "", provider))
             tutti_note(f, TUTTI_FAIL, "libibverbs has no %s provider", provider);
     }
+
     if (tutti_yes(c->facts, "rdma.libibverbs"))
         tutti_note(f, TUTTI_PASS, "libibverbs can reach the adapters");
 }
@@ -80,6 +85,7 @@ static void adapter_pcie(const struct tutti_case *c, json_t *f)
         double carried = 8 * tutti_pci_bandwidth(gts, width);
         if (!tutti_is(port, "state", "Active") || gts <= 0 || width <= 0 || rate <= 0)
             continue;
+
         /* An adapter that runs at its own best is as its maker meant it. */
         bool at_best =
             gts >= tutti_real(port, "link.max_gts") && width >= tutti_real(port, "link.max_width");
@@ -114,6 +120,7 @@ static void note_gids(const struct tutti_case *c, const json_t *port, json_t *f)
         if (gid_is_routable(gid) &&
             (!good || (tutti_is(gid, "address", "IPv4") && !tutti_is(good, "address", "IPv4"))))
             good = gid;
+
     if (index >= 0 && !gid_is_routable(chosen)) {
         tutti_note(f, chosen ? TUTTI_WARN : TUTTI_FAIL, "NCCL_IB_GID_INDEX=%lld is %s on %s", index,
                    chosen ? tutti_text("a RoCE v%lld %s GID", tutti_int(chosen, "roce"),
@@ -137,11 +144,13 @@ static json_t **roce_ports(const struct tutti_case *c, json_t *f)
     json_t **ports = tutti_items(rdma_is_unused(c, f) ? NULL : c->facts, "rdma.ports"),
            **kept = ports;
     bool infiniband = false;
+
     for (json_t **port = ports; *port; port++) {
         infiniband |= nccl_takes(c, *port) && tutti_is(*port, "layer", "InfiniBand");
         if (nccl_takes(c, *port) && tutti_is(*port, "layer", "Ethernet"))
             *kept++ = *port;
     }
+
     *(infiniband ? ports : kept) = NULL;
     if (!*ports && tutti_case_uses_rdma(c))
         tutti_note(f, TUTTI_SKIP, "the fabric is not RoCE");
@@ -176,6 +185,7 @@ static void judge_gpudirect(const struct tutti_case *c, json_t *f)
     const char *dmabuf = tutti_case_setting(c, "NCCL_DMABUF_ENABLE");
     if (rdma_is_unused(c, f) || !tutti_case_gpus(c))
         return;
+
     if (tutti_yes(c->facts, "driver.peermem"))
         tutti_note(f, TUTTI_PASS, "GPUDirect RDMA through nvidia-peermem");
     else if (tutti_yes(c->facts, "driver.open") && !tutti_same(dmabuf, "0") &&
@@ -198,6 +208,7 @@ static const char *reason_for_tcp(const struct tutti_case *c)
         taken |= nccl_takes(c, port);
         only_efa &= tutti_is(port, "driver", "efa");
     }
+
     if (tutti_match(net, "(?i)^socket$"))
         return "NCCL_NET is Socket";
     if (tutti_no(c->facts, "rdma.libibverbs") || tutti_no(c->facts, "rdma.verbs_devices"))
@@ -215,6 +226,7 @@ static void tcp_fallback(const struct tutti_case *c, json_t *f)
 {
     if (rdma_is_unused(c, f))
         return;
+
     const char *reason = reason_for_tcp(c);
     if (reason)
         tutti_note(f, c->expect_ib ? TUTTI_FAIL : TUTTI_WARN,

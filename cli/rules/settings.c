@@ -121,6 +121,7 @@ static void note_advice(const struct tutti_case *c, const struct advice *table,
 {
     if (tutti_get(c->facts, "settings.variables"))
         tutti_note(f, TUTTI_PASS, "%s", all_well);
+
     for (TUTTI_EACH(variable, c->facts, "settings.variables")) {
         const struct advice *advice = advice_on(variable, table);
         if (!advice)
@@ -139,6 +140,7 @@ static size_t edit_distance(const char *a, const char *b)
     size_t length = strlen(b), row[LONGEST_NAME + 1];
     for (size_t j = 0; j <= length; j++)
         row[j] = j;
+
     for (; *a; a++) {
         size_t diagonal = row[0]++;
         for (size_t j = 1; j <= length; j++) {
@@ -148,6 +150,7 @@ static size_t edit_distance(const char *a, const char *b)
             row[j] = change < gap ? change : gap;
         }
     }
+
     return row[length];
 }
 
@@ -162,6 +165,7 @@ static const char *nearest_name(const char *name, const char **known)
             nearest = *known;
         }
     }
+
     return nearest;
 }
 
@@ -179,11 +183,13 @@ static void judge_names(const struct tutti_case *c, json_t *f)
 {
     const char **known = tutti_variable_names();
     note_advice(c, invented, "no misspelt or invented NCCL or NVSHMEM variable", f);
+
     for (TUTTI_EACH(variable, c->facts, "settings.variables")) {
         const char *name = tutti_str(variable, "name");
         if (tutti_among(name, known) || tutti_match(name, others_names) ||
             advice_on(variable, invented) || advice_on(variable, obsolete))
             continue;
+
         const char *nearest = nearest_name(name, known);
         if (nearest) {
             tutti_note(f, TUTTI_WARN, "%s is not a setting; %s is", name, nearest);
@@ -213,6 +219,7 @@ static void judge_values(const struct tutti_case *c, json_t *f)
 {
     if (tutti_get(c->facts, "settings.variables"))
         tutti_note(f, TUTTI_PASS, "the values that we know how to check are well formed");
+
     for (TUTTI_EACH(variable, c->facts, "settings.variables")) {
         const char *name = tutti_str(variable, "name"), *value = tutti_str(variable, "value");
         for (size_t i = 0; *value && i < TUTTI_COUNT(forms); i++) {
@@ -233,6 +240,7 @@ static void conf_files(const struct tutti_case *c, json_t *f)
         tutti_why(f, "NCCL goes on without it, and without ~/.nccl.conf too.");
         tutti_fix(f, "Correct NCCL_CONF_FILE, or unset it.");
     }
+
     for (TUTTI_EACH(file, c->facts, "settings.files")) {
         tutti_note(f, TUTTI_PASS, "NCCL reads %s as it was meant", tutti_str(file, "path"));
         for (TUTTI_EACH(line, file, "bad_lines"))

@@ -31,12 +31,14 @@ static void judge_identity(const struct tutti_case *c, json_t *f)
     const char *container = tutti_str(s, "container"), *name = tutti_str(s, "distribution");
     if (!*tutti_str(s, "kernel"))
         return;
+
     tutti_note(f, TUTTI_PASS, "%s, kernel %s, %s%s%s", *name ? name : "Linux",
                tutti_str(s, "kernel"), tutti_str(s, "arch"),
                tutti_yes(s, "virtual") ? ", virtual machine" : "",
                *container ? tutti_text(", %s container", container) : "");
     if (!tutti_yes(s, "wsl"))
         return;
+
     bool wsl1 = tutti_match(tutti_str(s, "kernel"), "-Microsoft$");
     tutti_note(f, wsl1 && c->expect_gpus ? TUTTI_FAIL : TUTTI_INFO, "WSL %s",
                wsl1 ? "1, which can't reach a GPU"
@@ -48,6 +50,7 @@ static void judge_glibc(const struct tutti_case *c, json_t *f)
     const char *version = tutti_str(c->facts, "system.glibc");
     if (!*version)
         return;
+
     tutti_note(f, TUTTI_PASS, "glibc %s", version);
     if (tutti_version_compare(version, "2.28") < 0)
         tutti_note(f, tutti_version_compare(version, "2.17") < 0 ? TUTTI_WARN : TUTTI_INFO,
@@ -61,6 +64,7 @@ static void shared_memory(const struct tutti_case *c, json_t *f)
     double room = tutti_real(c->facts, "system.shm_free");
     if (size < 0 || room < 0)
         return;
+
     const char *seen =
         tutti_text("/dev/shm has %s free of %s", tutti_size_text(room), tutti_size_text(size));
     if (room >= ENOUGH_SHM || (!tutti_case_has_several_gpus(c) && c->expect_gpus < 2)) {
@@ -68,6 +72,7 @@ static void shared_memory(const struct tutti_case *c, json_t *f)
                    room < ENOUGH_SHM ? "; NCCL needs it only between GPUs" : "");
         return;
     }
+
     tutti_note(f, TUTTI_WARN, "%s", seen);
     if (size >= ENOUGH_SHM)
         tutti_fix(f, "ls -lS /dev/shm    # and remove what dead jobs have left");
@@ -82,6 +87,7 @@ static void judge_memlock(const struct tutti_case *c, json_t *f)
     long long limit = tutti_int(c->facts, "system.memlock");
     if (limit < 0)
         return;
+
     const char *size = limit == TUTTI_UNLIMITED ? "unlimited" : tutti_size_text(limit);
     if (limit >= ENOUGH_MEMLOCK)
         tutti_note(f, TUTTI_PASS, "locked memory is %s", size);
@@ -108,6 +114,7 @@ static void judge_devices(const struct tutti_case *c, json_t *f)
     tutti_note(f, count ? TUTTI_PASS : TUTTI_SKIP, "%s",
                count ? "this user can open the GPU and RDMA device files"
                      : "no GPU or RDMA device files");
+
     for (TUTTI_EACH(device, c->facts, "system.devices")) {
         const char *path = tutti_str(device, "path");
         bool gpu = tutti_match(path, "/nvidia\\d+$"), rdma = tutti_match(path, "/infiniband/");

@@ -15,8 +15,10 @@ static long long nvlink_sum(const json_t *topology, const json_t *gpu)
     long long sum = 0, widest = 0, unknown = 0;
     for (TUTTI_EACH(bundle, gpu, "nvlinks"))
         sum += tutti_int(bundle, "count") > 0 ? tutti_int(bundle, "count") : 0;
+
     if (sum)
         return sum;
+
     for (TUTTI_EACH(peer, topology, "gpus")) {
         const char *path = tutti_topology_path(gpu, peer);
         long long links = tutti_path_nvlinks(path);
@@ -24,6 +26,7 @@ static long long nvlink_sum(const json_t *topology, const json_t *gpu)
         widest = links > widest ? links : widest;
         unknown += tutti_same(path, "?");
     }
+
     return sum + unknown * widest; /* rows cut from a paste are no fault of the machine */
 }
 
@@ -51,6 +54,7 @@ static void note_fewer(const json_t *topology, const json_t *gpu, const json_t *
 {
     const char *name = tutti_str(gpu, "name"), *theirs = nvlink_paths(topology, best);
     size_t peers = nvlink_peers(topology, best);
+
     /* A job may be given any part of a mesh of eight V100s, and a matrix shows only that part. */
     bool part_of_mesh = !tutti_get(best, "nvlinks") && tutti_len(topology, "gpus") < 8 &&
                         tutti_match(theirs, "^(?:NV[12]\\b(?:, )?)+$");
@@ -73,6 +77,7 @@ static void note_nvlinks(const json_t *topology, json_t **gpus, const long long 
     for (; gpus[count]; count++)
         if (links_are_alike(gpu, gpus[count]) && sums[count] > sums[best])
             best = count;
+
     if (best != self)
         note_fewer(topology, gpu, gpus[best], !sums[self], f);
     else if (peers)
@@ -105,8 +110,10 @@ static void judge_nvlink(const struct tutti_case *c, json_t *f)
         tutti_note(f, TUTTI_SKIP, "no NVLinks are listed, which does not mean that there are none");
         return;
     }
+
     for (size_t i = 0; gpus[i]; i++)
         sums[i] = nvlink_sum(c->topology, gpus[i]);
+
     for (size_t i = 0; gpus[i]; i++)
         if (!tutti_yes(gpus[i], "mig")) /* MIG turns the links off */
             note_nvlinks(c->topology, gpus, sums, i, f);
@@ -130,17 +137,21 @@ static void pcie_width(const struct tutti_case *c, json_t *f)
     for (json_t **device = tutti_topology_devices(c->topology); *device; device++) {
         const char *name = tutti_str(*device, "name");
         long long width = tutti_int(*device, "link.width"), full = full_width(c->topology, *device);
+
         /* Grace reaches its GPU over NVLink-C2C, and keeps one PCIe lane for management. */
         if (width <= 0 || tutti_match(tutti_str(*device, "model"), "\\bG[HB]\\d"))
             continue;
+
         /* The doctor holds an adapter to its rate instead, in adapter-pcie. */
         if (c->facts && !tutti_starts(name, "GPU"))
             continue;
+
         if (width < full)
             tutti_note(f, TUTTI_WARN, "%s (%s) has a PCIe link of x%lld, not x%lld", name,
                        tutti_str(*device, "bus_id"), width, full);
         else
             tutti_note(f, TUTTI_PASS, "no PCIe link is narrower than its device");
+
         for (TUTTI_EACH(above, *device, "upstream")) {
             long long lanes = tutti_int(above, "link.width");
             if (lanes > 0 && lanes < width)
@@ -159,6 +170,7 @@ static void judge_overview(const struct tutti_case *c, json_t *f)
                                           {"switches", "PCIe switch"},
                                           {"nvswitches", "NVSwitch"},
                                           {"other_devices", "unclassed device"}};
+
     for (size_t i = 0; i < TUTTI_COUNT(more); i++)
         if (tutti_len(t, more[i][0]))
             parts = tutti_join(parts, tutti_plural(tutti_len(t, more[i][0]), more[i][1]));
@@ -178,6 +190,7 @@ static void nic_distance(const struct tutti_case *c, json_t *f)
         for (TUTTI_EACH(nic, c->topology, "nics"))
             if (tutti_path_distance(tutti_topology_path(gpu, nic)) < tutti_path_distance(nearest))
                 nearest = tutti_topology_path(gpu, nic);
+
         if (tutti_same(nearest, "SYS"))
             tutti_note(f, TUTTI_WARN, "%s has no NIC on its own NUMA node", name);
         else if (tutti_among(nearest, TUTTI_LIST("PHB", "NODE")))
@@ -198,10 +211,12 @@ static void pcie_pairs(const struct tutti_case *c, json_t *f)
             if (tutti_among(tutti_topology_path(*gpu, *peer), TUTTI_LIST("PIX", "PXB")))
                 pairs = tutti_join(
                     pairs, tutti_text("%s-%s", tutti_str(*gpu, "name"), tutti_str(*peer, "name")));
+
     if (!*pairs || !tutti_yes(c->topology, "nvlinks_known")) {
         tutti_note(f, TUTTI_SKIP, "no two GPUs are known to talk through a PCIe switch");
         return;
     }
+
     tutti_note(f, TUTTI_INFO,
                "%s talk through PCIe switches; if just those pairs hang, suspect ACS or the IOMMU",
                pairs);

@@ -121,6 +121,7 @@ const char *tutti_nccl_lacks(const char *version, const char *capability)
             return tutti_text("NCCL %s has no code for compute capability %s, which went with %s",
                               version, capability, nccl_spans[i].gone);
     }
+
     return NULL;
 }
 

@@ -17,12 +17,15 @@ bool run_dies_of(pid_t pid, int signal)
     char line[256];
     unsigned long long survived = 0;
     snprintf(line, sizeof(line), "/proc/%d/status", pid);
+
     FILE *status = fopen(line, "re");
     if (!status)
         return true;
+
     while (fgets(line, sizeof(line), status))
         if (!strncmp(line, "SigIgn:", 7) || !strncmp(line, "SigCgt:", 7))
             survived |= strtoull(line + 7, NULL, 16);
+
     fclose(status);
     return !(survived >> (signal - 1) & 1);
 }
@@ -36,12 +39,14 @@ void run_list_children(struct run_pids *children)
     DIR *proc = opendir("/proc");
     if (!proc)
         return;
+
     struct dirent *entry;
     while (children->count < RUN_MOST_PIDS && (entry = readdir(proc))) {
         pid_t pid = strtol(entry->d_name, NULL, 10);
         if (pid > 0 && !waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT))
             children->pids[children->count++] = pid;
     }
+
     closedir(proc);
 }
 
@@ -69,8 +74,10 @@ bool run_children_wait(const struct run_pids *spared, int signal, int64_t deadli
         bool remain = false;
         while (waitpid(-1, NULL, WNOHANG) > 0)
             continue;
+
         /* One that ends from here on is still listed, so its orphans are not missed. */
         run_list_children(&children);
+
         for (int i = 0; i < children.count; i++) {
             if (child_holds(spared, children.pids[i]))
                 continue;
@@ -78,6 +85,7 @@ bool run_children_wait(const struct run_pids *spared, int signal, int64_t deadli
             if (signal && !child_holds(&signalled, children.pids[i]))
                 kill(children.pids[i], signal);
         }
+
         if (!remain || tutti_now() >= deadline)
             return !remain;
         children_nap();

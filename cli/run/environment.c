@@ -74,6 +74,7 @@ tutti_status run_export_preload(bool *must_stay, tutti_error *err)
     char ours[PATH_MAX];
     if (find_own_file(TUTTI_NCCL_SONAME, ours, must_stay, err))
         return err->status;
+
     /* Sanitizers and tracers must stay in front of us, and another NCCL must not. */
     if (strstr(theirs, "libnccl.so"))
         return export_joined("LD_PRELOAD", ours, ":", theirs, err);
@@ -159,6 +160,7 @@ static tutti_status find_free_port(int *port, tutti_error *err)
     socklen_t size = sizeof(address);
     tutti_status status = TUTTI_OK;
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) ||
         getsockname(fd, (struct sockaddr *)&address, &size))
         status = tutti_fail(err, TUTTI_E_SYSTEM, errno, "find a free port (--port names one)");
@@ -174,6 +176,7 @@ tutti_status run_export_job(const struct run_job *job, tutti_error *err)
     char run_id[32]; /* src/launcher knows us by its start */
     if (!port && find_free_port(&port, err))
         return err->status;
+
     snprintf(run_id, sizeof(run_id), "tutti-%d", getpid());
     const struct variable variables[] = {
         {"WORLD_SIZE", .number = job->ranks},

@@ -103,6 +103,7 @@ tutti_status run_launch(struct run_job *job, int *exit_status, tutti_error *err)
     bool interrupted = false;
     sigset_t watched;
     int end = 0;
+
     signals_block(&watched, &job->inherited_mask);
     run_list_children(&inherited_children);
     tutti_status status = job->use_mps ? run_mps_create(&job->mps, err) : TUTTI_OK;
@@ -116,6 +117,7 @@ tutti_status run_launch(struct run_job *job, int *exit_status, tutti_error *err)
         tutti_say("the job was killed, since the process that watched it got signal %d (%s)",
                   WTERMSIG(end), strsignal(WTERMSIG(end)));
     }
+
     run_mps_remove(&job->mps);
     *exit_status = tutti_process_exit_status(end);
     if (interrupted && *exit_status == 128 + SIGINT)

@@ -129,6 +129,7 @@ void run_mps_drain(const struct run_mps *mps)
     tutti_error err;
     if (!mps->running || control_ask(NULL, "get_server_list", &servers, &err))
         return;
+
     for (long server, client; (server = next_pid(&next_server)) > 0;) {
         snprintf(command, sizeof(command), "get_client_list %ld", server);
         if (control_ask(NULL, command, &clients, &err))

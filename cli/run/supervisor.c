@@ -130,12 +130,15 @@ static tutti_status supervisor_start(struct supervisor *supervisor, tutti_error 
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "watch over processes");
     if (job->use_mps && run_mps_start(&job->mps, err))
         return err->status;
+
     /* Only now, since the MPS daemon must see the real GPUs. */
     if (job->table && run_export_virtual(err))
         return err->status;
+
     for (int rank = 0; !rank || rank < job->ranks; rank++)
         if (start_rank(supervisor, rank, err))
             return err->status;
+
     /* Other ranks stay in the launcher's group, where the terminal serves them. We leave it, to
      * outlive a SIGKILL to the group; with SIGTTOU blocked we may still write. */
     sigaddset(&child, SIGTTOU);
@@ -162,6 +165,7 @@ static void read_notices(struct supervisor *supervisor, bool just_started)
         if (supervisor_interrupts(notice.signal) && supervisor->interruptions++)
             stop_ranks(supervisor);
     }
+
     if (!got) {
         supervisor->notices = -1;
         stop_ranks(supervisor);
@@ -197,9 +201,11 @@ static void rank_ended(struct supervisor *supervisor, int rank, int end)
     supervisor->running--;
     if (!end)
         return;
+
     if (!supervisor->status)
         supervisor->status = tutti_process_exit_status(end);
     bool expected = was_expected(supervisor, end);
+
     /* After an interruption the others are leaving already, and a second signal would cut that
      * short. But they may be waiting for this rank. */
     if (!supervisor->job->keep_going)
@@ -212,6 +218,7 @@ static void supervisor_reap(struct supervisor *supervisor)
 {
     struct signalfd_siginfo event;
     int end;
+
     /* The event names the first child to end; the others may only have failed because of it. */
     pid_t first =
         read(supervisor->child_events, &event, sizeof(event)) > 0 ? (pid_t)event.ssi_pid : -1;
@@ -272,6 +279,7 @@ static bool end_descendants(struct supervisor *supervisor)
         if (run_children_wait(&mps->daemons, SIGTERM, supervisor->kill_time))
             return true;
     }
+
     run_mps_drain(mps);
     return run_children_kill(&mps->daemons);
 }
@@ -283,6 +291,7 @@ static void clear_up(struct supervisor *supervisor)
     for (int rank = 0; rank < job->ranks; rank++)
         if (supervisor->pids[rank])
             tutti_say("rank %d was killed: it did not stop within %d s", rank, job->grace_seconds);
+
     if (supervisor->running && !supervisor->status)
         supervisor->status = 128 + SIGKILL;
     if (job->use_mps) {
@@ -291,10 +300,12 @@ static void clear_up(struct supervisor *supervisor)
                     run_children_kill(NULL);
         run_mps_remove(&job->mps);
     }
+
     if (all_ended)
         run_tagger_finish(&supervisor->tagger);
     else
         tutti_say("some of the job's processes can't be killed, and are left");
+
     if (job->table)
         run_virtual_report(job);
     if (!supervisor->status && (!all_ended || ferror(stdout)))
@@ -310,6 +321,7 @@ int run_supervise(struct run_job *job, int notices)
         supervisor.status = TUTTI_EXIT_USAGE;
         stop_ranks(&supervisor);
     }
+
     supervisor_watch(&supervisor);
     clear_up(&supervisor);
     return supervisor.status;

@@ -20,6 +20,7 @@ tutti_status run_tagger_add(struct run_tagger *tagger, int *write_end, tutti_err
         free(text);
         return TUTTI_E_SYSTEM;
     }
+
     tagger->lines[tagger->count].text = text;
     tagger->pipes[tagger->count++] = (struct pollfd){.fd = ends[0], .events = POLLIN};
     *write_end = ends[1];
@@ -53,15 +54,18 @@ static bool pass_on(struct run_tagger *tagger, int index)
     ssize_t got =
         read(tagger->pipes[index].fd, line->text + line->length, LONGEST_LINE - line->length);
     size_t done = 0;
+
     line->length += got > 0 ? got : 0;
     for (size_t next; (next = line_length(line->text + done, line->length - done)); done += next)
         put_line(out, index / 2, line->text + done, next, "");
+
     line->length -= done;
     memmove(line->text, line->text + done, line->length);
     if (line->length == LONGEST_LINE || (got <= 0 && line->length)) {
         put_line(out, index / 2, line->text, line->length, "\n");
         line->length = 0;
     }
+
     return !fflush(out) && !ferror(out) && got > 0;
 }
 
@@ -81,6 +85,7 @@ static void *pass_all_on(void *argument)
             open--;
         }
     }
+
     return NULL;
 }
 

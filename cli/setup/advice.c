@@ -12,6 +12,7 @@ static void advise_on_rdma(const json_t *facts, const struct tutti_set *set, jso
     const char *vendor = tutti_str(facts, "rdma.stack.version");
     if (!tutti_has_rdma_adapter(facts))
         return;
+
     if (!tutti_len(facts, "rdma.ports")) {
         tutti_note(f, TUTTI_WARN,
                    "there is an RDMA adapter, but no driver has made a device of it");
@@ -21,6 +22,7 @@ static void advise_on_rdma(const json_t *facts, const struct tutti_set *set, jso
         tutti_note(f, TUTTI_INFO, "%s %s is the RDMA stack, and is left as it is",
                    tutti_str(facts, "rdma.stack.name"), vendor);
     }
+
     if (!set->rdma && tutti_no(facts, "rdma.libibverbs")) {
         tutti_note(f, TUTTI_WARN, "NCCL needs libibverbs for RDMA, and it has to be the system's");
         tutti_fix(f, "sudo apt install ibverbs-providers    # or: sudo dnf install libibverbs");
@@ -77,6 +79,7 @@ static bool advice_offers(const json_t *facts, const struct tutti_set *set,
     json_t *unheard = json_array();
     for (int i = 0; i < TUTTI_FAMILIES; i++)
         wish.libraries[i] = set->libraries[i].version ? set->libraries[i].version : TUTTI_NONE;
+
     *other = (struct tutti_set){0};
     bool found = tutti_resolve(facts, &wish, other, tutti_finding_new(unheard, ""));
     json_decref(unheard);
@@ -90,10 +93,12 @@ static const char *flags_for_nvcc(const json_t *facts, const struct tutti_set *s
     struct tutti_set other;
     if (advice_offers(facts, set, TUTTI_CONDA, cuda, &other))
         return "--method conda";
+
     const char *nearest = other.cuda ? other.cuda->version : NULL;
     for (enum tutti_method method = TUTTI_APT; method <= TUTTI_DNF; method++)
         if (advice_offers(facts, set, method, cuda, &other))
             return tutti_text("--method %s", tutti_method_names[method]);
+
     if (nearest && advice_offers(facts, set, TUTTI_CONDA, nearest, &other))
         return tutti_text("--method conda --cuda %s", nearest);
     return NULL;
@@ -134,6 +139,7 @@ static void advise_on_libraries(const json_t *facts, const struct tutti_set *set
 {
     enum tutti_source own = tutti_source_of[set->method];
     (void)facts;
+
     for (int i = 0; i < TUTTI_FAMILIES; i++) {
         const struct tutti_pick *pick = &set->libraries[i];
         const char *name = tutti_families[i]->name;
@@ -159,6 +165,7 @@ void tutti_advise(const json_t *facts, const struct tutti_set *set, json_t *find
         {"nvcc", advise_on_compiler},       {"framework", advise_on_framework},
         {"libraries", advise_on_libraries},
     };
+
     for (size_t i = 0; i < TUTTI_COUNT(topics); i++) {
         json_t *finding = tutti_finding_new(findings, tutti_text("setup-%s", topics[i].id));
         topics[i].advise(facts, set, finding);

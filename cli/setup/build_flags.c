@@ -24,6 +24,7 @@ static const char *line_checked(const struct line *line, const char *folder)
     const char *odd = tutti_match(folder, line->nvcc ? "[^\\w@%+=./ \\x80-\\xff-]" : "[:$]");
     if (!odd && tutti_same(folder, tutti_inert(folder)))
         return folder;
+
     tutti_note(line->finding, TUTTI_FAIL, "%s can't be given the folder %s, for its %s",
                line->nvcc ? "nvcc" : "the linker", folder,
                odd ? tutti_text("'%s'", odd) : "unprintable characters");
@@ -56,8 +57,10 @@ static void add_run_path(const struct line *line, const char *folder)
 {
     if (tutti_is_system_library_folder(folder))
         return;
+
     bool quoted = line->nvcc && tutti_match(folder, " ");
     const char *word = tutti_text(quoted ? "-rpath=\"%s\"" : "-rpath=%s", folder);
+
     /* RPATH and not RUNPATH, or a copy on LD_LIBRARY_PATH would run in place of the one chosen. */
     for (TUTTI_WORDS(option, TUTTI_LIST("--disable-new-dtags", word))) {
         if (tutti_find(line->libs, "", option))
@@ -97,6 +100,7 @@ static void add_shared_runtime(const struct line *line, const struct tutti_toolk
 {
     if (!*tutti_glob(toolkit->lib, "libcudart.so{,.*}"))
         return;
+
     if (tutti_exists(toolkit->lib, "libcudart.so")) {
         line_add(line->libs, "-cudart=shared");
     } else {
@@ -104,6 +108,7 @@ static void add_shared_runtime(const struct line *line, const struct tutti_toolk
             line_add(line->libs, "-cudart=none");
         add_library(line, toolkit->lib, "cudart");
     }
+
     add_run_path(line, toolkit->lib);
 }
 
@@ -114,6 +119,7 @@ static void add_device_code(const struct line *line, const json_t *targets, bool
     const json_t *only = json_array_size(targets) == 1 ? json_array_get(targets, 0) : NULL;
     const char *one[] = {only ? tutti_text("-arch=sm_%s", tutti_target_number(only)) : NULL, NULL};
     json_t *lists[] = {line->cflags, line->libs};
+
     for (size_t i = 0; i < TUTTI_COUNT(lists); i++) {
         if (relocatable)
             line_add(lists[i], "-rdc=true");
@@ -128,13 +134,16 @@ static void judge_install(const struct tutti_build *build, const struct tutti_in
     const char *name = tutti_text("%s %s", install->family->name, install->version);
     if (install->maker == TUTTI_OURS)
         return;
+
     if (!toolkit->home) {
         tutti_note(finding, TUTTI_FAIL, "%s needs CUDA's headers, and there is no toolkit", name);
         tutti_fix(finding, "Set CUDA_HOME, let `tutti setup` install one, or use --lib tutti.");
     }
+
     if (!tutti_driver_runs(build->facts, install->cuda))
         tutti_note_driver_floor(&(struct tutti_case){.facts = build->facts}, finding, TUTTI_WARN,
                                 name, install->cuda);
+
     for (TUTTI_EACH(target, build->targets, "")) {
         const char *reason = tutti_family_lacks(install->family, install->version, install->cuda,
                                                 tutti_str(target, ""));
@@ -162,8 +171,10 @@ static void line_describe(const struct tutti_install *install, const struct line
     tutti_put_str(report, "compiler", tutti_compiler_names[line->nvcc]);
     tutti_put_copy(report, "cflags", line->cflags);
     tutti_put_copy(report, "libs", line->libs);
+
     json_t *all = tutti_array(report, "flags");
     json_array_extend(all, line->cflags);
+
     for (TUTTI_EACH(word, line->libs, ""))
         if (!tutti_find(line->cflags, "", tutti_str(word, "")))
             json_array_append(all, word);
@@ -177,6 +188,7 @@ void tutti_build_flags(const struct tutti_build *build, const struct tutti_famil
     struct tutti_install install;
     if (!tutti_install_find(build->facts, family, build->maker, &install, finding))
         return;
+
     struct line line = {is_for_nvcc(build, &install, toolkit.nvcc), json_array(), json_array(),
                         finding};
     if (line.nvcc) {
@@ -186,6 +198,7 @@ void tutti_build_flags(const struct tutti_build *build, const struct tutti_famil
             tutti_note(finding, TUTTI_WARN, "these flags are for nvcc, and %s",
                        toolkit.home ? tutti_text("%s has none", toolkit.home) : "there is none");
     }
+
     add_install(&line, &install);
     if (!line.nvcc && toolkit.home)
         add_toolkit(&line, &toolkit);

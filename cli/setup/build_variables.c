@@ -40,6 +40,7 @@ static void put_library(const struct tutti_build *build, const struct tutti_fami
                    install.include, install.lib);
         return;
     }
+
     put_folder(variables, name, install.home, finding);
     if (!tutti_match(install.path, "\\.a$") &&
         !tutti_exists(install.lib, tutti_text("lib%s.so", family->stem))) {
@@ -60,10 +61,12 @@ static void put_targets(const json_t *targets, json_t *variables)
     const char *gencode = "", *cmake = "", *torch = "";
     for (TUTTI_WORDS(word, tutti_targets_gencode(targets)))
         gencode = variable_extend(gencode, " ", word);
+
     for (TUTTI_EACH(target, targets, "")) {
         cmake = variable_extend(cmake, ";", tutti_target_number(target));
         torch = variable_extend(torch, ";", tutti_str(target, ""));
     }
+
     tutti_put_str(variables, "NVCC_GENCODE", gencode);
     tutti_put_str(variables, "CUDAARCHS", cmake);
     tutti_put_str(variables, "TORCH_CUDA_ARCH_LIST", torch);
@@ -84,6 +87,7 @@ void tutti_build_variables(const struct tutti_build *build, json_t *report)
            *variables = tutti_object(report, "variables");
     json_t *cuda = tutti_finding_new(findings, "cuda");
     struct tutti_toolkit toolkit = tutti_toolkit_in_use(build->facts);
+
     put_found(variables, "CUDA_HOME", toolkit.home, "CUDA toolkit", cuda);
     put_found(variables, "MPI_HOME", tutti_str(build->facts, "mpi.home"), "mpi.h",
               tutti_finding_new(findings, "mpi"));

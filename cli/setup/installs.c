@@ -22,6 +22,7 @@ static struct tutti_toolkit toolkit_at(const char *home, const char *version)
     const char *include = folder_with(home, "{include,targets/*/include}/cuda_runtime.h");
     if (!include)
         return (struct tutti_toolkit){0};
+
     return (struct tutti_toolkit){
         home, version, include,
         folder_with(home, "{lib64,lib,lib/*-linux-gnu,targets/*/lib}/libcudart.so*"),
@@ -37,6 +38,7 @@ static struct tutti_toolkit newest_toolkit(const json_t *facts)
             tutti_version_compare(version, tutti_str(best, "version")) > 0)
             best = toolkit;
     }
+
     return toolkit_at(tutti_str(best, "path"), tutti_str(best, "version"));
 }
 
@@ -60,6 +62,7 @@ static bool find_ours(const struct tutti_family *family, struct tutti_install *o
         tutti_note(finding, TUTTI_FAIL, "%s", err.text);
         return false;
     }
+
     const char *lib = tutti_folder_of(nccl), *prefix = tutti_folder_of(tutti_folder_of(lib));
     const char *include = tutti_text("%s/include/tutti", prefix);
     const char *path = tutti_text("%s/%s", lib, is_nccl ? TUTTI_NCCL_SONAME : TUTTI_SHMEM_SONAME);
@@ -70,6 +73,7 @@ static bool find_ours(const struct tutti_family *family, struct tutti_install *o
             return false;
         }
     }
+
     const char *version =
         is_nccl ? tutti_text("%d.%d.%d", NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH)
                 : tutti_text("%d.%d.%d", NVSHMEM_VENDOR_MAJOR_VERSION, NVSHMEM_VENDOR_MINOR_VERSION,
@@ -117,6 +121,7 @@ static unsigned install_merit(const json_t *facts, const struct tutti_family *fa
     unsigned sum = 0;
     for (size_t i = 0; i < TUTTI_COUNT(bits); i++)
         sum = sum << 1 | bits[i];
+
     return sum;
 }
 
@@ -136,6 +141,7 @@ static const json_t *best_copy(const json_t *facts, const struct tutti_family *f
             most = own;
         }
     }
+
     return best;
 }
 
@@ -161,6 +167,7 @@ static bool take_home(const json_t *facts, const struct tutti_family *family, co
             out->lib = tutti_text("%s/lib", out->home);
         return true;
     }
+
     tutti_note(finding, TUTTI_FAIL, "%s_HOME is %s, %s %s", family->name, tutti_str(home, "path"),
                copy ? "whose library" : "which", copy ? trouble : "has no library under lib/");
     tutti_fix(finding, "Set %s_HOME to a folder with include/ and lib/, or unset it.",
@@ -173,10 +180,12 @@ static void note_none(const json_t *facts, const struct tutti_family *family, co
 {
     tutti_note(finding, verdict, "found no %s of NVIDIA's to build against%s", family->name,
                verdict == TUTTI_FAIL ? "" : ", so this is Tutti's");
+
     for (TUTTI_EACH(copy, copies, ""))
         if (!tutti_yes(copy, "tutti"))
             tutti_cite(finding, "%s %s", tutti_copy_text(family->name, copy),
                        install_flaw(facts, family, copy));
+
     if (verdict == TUTTI_FAIL)
         tutti_fix(finding, "Set %s_HOME, let `tutti setup` install one, or use --lib tutti.",
                   family->name);
@@ -196,6 +205,7 @@ bool tutti_install_find(const json_t *facts, const struct tutti_family *family,
         *out = install_describe(family, copy);
         return true;
     }
+
     note_none(facts, family, copies, maker == TUTTI_NVIDIA ? TUTTI_FAIL : TUTTI_INFO, finding);
     return maker != TUTTI_NVIDIA && find_ours(family, out, finding);
 }

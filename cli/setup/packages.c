@@ -25,6 +25,7 @@ static const char *package_fill(const char *form, const struct tutti_pick *pick)
     const char *at = strchr(form, '@');
     if (!at)
         return form;
+
     const char *value;
     if (at[1] == 'V')
         value = pick->version;
@@ -32,6 +33,7 @@ static const char *package_fill(const char *form, const struct tutti_pick *pick)
         value = pick->cuda;
     else
         value = tutti_version_cut(pick->cuda, 1);
+
     return tutti_text("%.*s%s%s", (int)(at - form), form, value, package_fill(at + 2, pick));
 }
 
@@ -45,6 +47,7 @@ static const char *toolkit_wheels(const struct tutti_set *set)
         return tutti_text("nvidia-cuda-runtime==%s nvidia-cuda-cccl==%s nvidia-cuda-crt==%s "
                           "nvidia-nvvm==%s nvidia-cuda-nvcc==%s",
                           cuda->runtime, cuda->cccl, cuda->nvcc, cuda->nvcc, cuda->nvcc);
+
     return tutti_text(
         "nvidia-cuda-runtime-cu%s==%s nvidia-cuda-cccl-cu%s==%s nvidia-cuda-nvcc-cu%s==%s", major,
         cuda->runtime, major, cuda->cccl, major, cuda->nvcc);
@@ -66,12 +69,14 @@ const char *tutti_packages(const struct tutti_set *set, enum tutti_method manage
 {
     if (manager != set->method && manager != TUTTI_PIP)
         return "";
+
     bool own = manager == set->method;
     const char *list = own ? toolkit_packages(set) : "";
     if (own && set->rdma)
         list = tutti_text("%s %s", rdma_packages[manager], list);
     if (own && set->distribution && *tutti_packages(set, TUTTI_PIP))
         list = tutti_text("python3-pip %s", list);
+
     for (int i = 0; i < TUTTI_FAMILIES; i++) {
         const struct tutti_pick *pick = &set->libraries[i];
         if (pick->version && pick->source == tutti_source_of[manager])

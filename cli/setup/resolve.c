@@ -99,9 +99,11 @@ static const char *toolkit_trouble(const struct search *s, const struct tutti_se
         return tutti_text("driver %s is too old for CUDA %s, which needs %s",
                           tutti_driver_version(s->facts), version_major(cuda),
                           tutti_cuda_driver_floor(cuda));
+
     for (TUTTI_EACH(gpu, s->facts, "nvml.gpus"))
         if ((reason = tutti_cuda_lacks(cuda, tutti_str(gpu, "capability"))))
             return tutti_text("%s (%s)", reason, tutti_str(gpu, "model"));
+
     if (built && !tutti_same(version_major(built), version_major(cuda)))
         return tutti_text("%s was built with CUDA %s, not %s", framework_text(s->framework), built,
                           version_major(cuda));
@@ -135,6 +137,7 @@ static const char *library_trouble(const struct search *s, const struct tutti_li
             (reason = tutti_family_lacks(row->family, version, row->cuda, capability)))
             return tutti_text("%s (%s)", reason, tutti_str(gpu, "model"));
     }
+
     if (wanted && version_is_older(version, wanted))
         return tutti_text("%s needs %s %s or later, not %s", framework_text(s->framework), name,
                           wanted, version);
@@ -157,6 +160,7 @@ static void resolve_consider(const struct search *s, const struct tutti_library_
 {
     if (!resolve_matches(version, hunt->pin))
         return;
+
     const char *trouble = library_trouble(s, row, version);
     struct cost cost = {{hunt->target ? resolve_distance(version, hunt->target) : 0,
                          row->source != tutti_source_of[s->wish->method], -resolve_rank(version)}};
@@ -164,6 +168,7 @@ static void resolve_consider(const struct search *s, const struct tutti_library_
         hunt->best.why_not = trouble;
     if (trouble || (hunt->best.version && !pick_is_cheaper(cost, hunt->least)))
         return;
+
     hunt->best = (struct tutti_pick){version, NULL, row->source, row->cuda, unlisted};
     hunt->least = cost;
 }
@@ -186,12 +191,14 @@ static struct tutti_pick pick_library(const struct search *s, const struct tutti
     const struct tutti_family *family = tutti_families[i];
     const char *pin = s->wish->libraries[i], *wanted = framework_wants(s, family);
     bool loose = pin && s->loose & 1 << i;
+
     /* PyTorch pins one release. The others name the oldest that will do. */
     bool exact =
         wanted && tutti_is(s->framework, "name", "PyTorch") && resolve_matches(wanted, pin);
     struct hunt hunt = {.pin = pin, .target = exact ? wanted : NULL};
     if (loose)
         hunt = (struct hunt){.target = pin};
+
     const char *asked = hunt.pin ? hunt.pin : wanted;
     for (const struct tutti_library_releases *row = tutti_library_releases; row->family; row++) {
         if (row->family != family || !resolve_offered(set, row))
@@ -201,6 +208,7 @@ static struct tutti_pick pick_library(const struct search *s, const struct tutti
         if (resolve_follows(row, asked))
             resolve_consider(s, row, asked, true, &hunt);
     }
+
     if (!hunt.best.version && !hunt.best.why_not)
         hunt.best.why_not = tutti_text("we know of no %s %s for CUDA %s", family->name,
                                        pin ? pin : "at all", version_major(set->cuda->version));
@@ -219,6 +227,7 @@ static const char *libraries_trouble(const struct search *s, struct tutti_set *s
         if (needed && !set->libraries[i].version)
             return set->libraries[i].why_not;
     }
+
     return NULL;
 }
 
@@ -242,6 +251,7 @@ static struct cost cost_of(const struct search *s, const struct tutti_set *set)
     const char *cuda = set->cuda->version, *driver = tutti_driver_version(s->facts);
     const char *near = s->loose & LOOSE_CUDA ? s->wish->cuda : NULL;
     const char *own = tutti_cuda_own_driver(cuda), *built = framework_cuda(s->framework);
+
     /* With no driver yet, ask no more of it than the newest major version does. */
     driver = *driver ? driver : tutti_cuda_driver_floor(tutti_cuda_releases->version);
     bool ahead = !own || version_is_older(driver, own);
@@ -249,6 +259,7 @@ static struct cost cost_of(const struct search *s, const struct tutti_set *set)
     for (int i = 0; i < TUTTI_FAMILIES; i++)
         if (s->loose & 1 << i && s->wish->libraries[i] && set->libraries[i].version)
             away += resolve_distance(set->libraries[i].version, s->wish->libraries[i]);
+
     double age_cost = ahead ? resolve_rank(cuda) : -resolve_rank(cuda);
     return (struct cost){{
         away,
@@ -276,9 +287,11 @@ static bool find_set(const struct search *s, struct tutti_set *best, json_t *rea
     for (const struct tutti_cuda_release *cuda = tutti_cuda_releases; cuda->version; cuda++) {
         if (!(s->loose & LOOSE_CUDA) && !resolve_matches(cuda->update, s->wish->cuda))
             continue;
+
         struct tutti_set set = blank;
         set.cuda = cuda;
         set.toolkit = own_toolkit(s, &set);
+
         const char *early = toolkit_trouble(s, &set);
         const char *reason = early ? early : libraries_trouble(s, &set);
         if (reason) {
@@ -288,6 +301,7 @@ static bool find_set(const struct search *s, struct tutti_set *best, json_t *rea
             least = cost_of(s, &set);
         }
     }
+
     return best->cuda;
 }
 
@@ -302,6 +316,7 @@ static bool find_nearest(struct search *s, struct tutti_set *set)
         LOOSE_NCCL | LOOSE_CUDA,
         LOOSE_ALL,
     };
+
     for (size_t i = 0; i < TUTTI_COUNT(loosenings); i++) {
         s->loose = loosenings[i];
         if (find_set(s, set, NULL))
@@ -328,10 +343,12 @@ static void resolve_suggest(struct search *s, struct tutti_set *set, json_t *fin
         s->loose = 0;
         found = find_set(s, set, NULL) || find_nearest(s, set);
     }
+
     if (!found) {
         tutti_fix(finding, "No set fits. Try a newer driver, or another --method.");
         return;
     }
+
     if (framework && !s->framework)
         tutti_fix(finding, "Install a build of %s for CUDA %s, or leave out --python.",
                   tutti_str(framework, "name"), version_major(set->cuda->version));
@@ -354,17 +371,20 @@ static const struct tutti_distribution *find_distribution(const json_t *system,
     const char *name = tutti_str(system, "distribution");
     bool has_id = tutti_get(system, "distribution_id");
     const char *ids = name;
+
     if (has_id)
         ids = tutti_text("%s %s", tutti_str(system, "distribution_id"),
                          tutti_str(system, "distribution_like"));
     else if (tutti_match(name, "^(?:Red Hat|Rocky|Alma)"))
         ids = "rhel";
+
     const char *version =
         has_id ? tutti_str(system, "distribution_version") : tutti_match(name, "\\d+(?:\\.\\d+)?");
     for (const struct tutti_distribution *row = tutti_distributions; row->ids; row++)
         if (row->method == method && tutti_match(ids, tutti_text("(?i)\\b%s\\b", row->ids)) &&
             tutti_match(version, tutti_text("\\A%s\\z", row->version)))
             return row;
+
     return NULL;
 }
 
@@ -383,10 +403,12 @@ static bool fit_platform(const json_t *facts, struct tutti_set *set, json_t *fin
     }
     if (tutti_source_of[set->method] != TUTTI_REPOSITORY)
         return true;
+
     /* A vendor's stack has its own builds of these libraries, which must stay. */
     set->rdma = tutti_has_rdma_adapter(facts) && !tutti_get(facts, "rdma.stack.version");
     if ((set->distribution = find_distribution(tutti_get(facts, "system"), set->method)))
         return true;
+
     const char *name = tutti_str(facts, "system.distribution");
     tutti_note(finding, TUTTI_FAIL, "we know of no %s repository of NVIDIA's for %s",
                tutti_method_names[set->method], *name ? name : "this system");
@@ -401,15 +423,18 @@ bool tutti_resolve(const json_t *facts, const struct tutti_wish *wish, struct tu
     *out = (struct tutti_set){.method = wish->method};
     if (!fit_platform(facts, out, finding))
         return false;
+
     json_t *reasons = json_object(), *reason;
     const char *key;
     bool found = find_set(&s, out, reasons);
     if (!found && !json_object_size(reasons))
         tutti_note(finding, TUTTI_FAIL, "we know of no CUDA %s to install", wish->cuda);
+
     json_object_foreach(found ? NULL : reasons, key, reason)
     {
         tutti_note(finding, TUTTI_FAIL, "%s", tutti_str(reason, ""));
     }
+
     json_decref(reasons);
     if (!found)
         resolve_suggest(&s, out, finding);
@@ -425,5 +450,6 @@ const char *tutti_set_text(const struct tutti_set *set)
             text = tutti_text("%s%s%s %s", text, last ? " and " : ", ", tutti_families[i]->name,
                               set->libraries[i].version);
     }
+
     return text;
 }

@@ -33,6 +33,7 @@ static const char *machine_text(const json_t *facts)
     for (TUTTI_EACH(gpu, facts, "nvml.gpus"))
         tutti_add_str(models, tutti_text("%s (compute capability %s)", tutti_str(gpu, "model"),
                                          tutti_str(gpu, "capability")));
+
     const char *text = tutti_text("%s, with %s and %s.", *name ? name : "a machine",
                                   *driver ? tutti_text("driver %s", driver) : "no driver",
                                   json_array_size(models) ? tutti_names(models, "") : "no GPU");
@@ -47,6 +48,7 @@ static void write_summary(FILE *out, const struct setup_plan *plan)
     write_comment(
         out, "",
         tutti_text("Planned by tutti " TUTTI_VERSION " for %s", machine_text(plan->facts)));
+
     for (TUTTI_EACH(finding, plan->findings, "")) {
         tutti_verdict verdict = tutti_finding_verdict(finding);
         if (verdict > TUTTI_INFO)
@@ -91,6 +93,7 @@ static void write_settings(FILE *out, const struct setup_plan *plan)
             "    cat <<'END'\n" MARK ", format 1: %s.\n"
             "tutti_stack=%s/%s\n",
             tutti_set_text(&plan->set), prefix_word(plan), stack_name(&plan->set));
+
     for (const struct tutti_variable *v = tutti_stack_variables(&plan->set); v->name; v++)
         fprintf(out, "export %s\n", script_assignment("$tutti_stack", v));
     fprintf(out, "unset tutti_stack\nEND\n}\n%s", setup_finish_sh);
@@ -161,6 +164,7 @@ static void write_dockerfile(FILE *out, const struct setup_plan *plan)
             tutti_docker_run_flags(plan->facts), plan->image->name, plan->image->preparation);
     write_body(out, plan);
     fputs("PLAN\nENV NVIDIA_DRIVER_CAPABILITIES=compute,utility\n", out);
+
     for (const struct tutti_variable *v = tutti_stack_variables(&plan->set); v->name; v++)
         fprintf(out, "ENV %s\n", script_assignment(stack, v));
 }
@@ -170,6 +174,7 @@ const char *setup_plan_text(const struct setup_plan *plan)
     char *buffer;
     size_t size;
     FILE *out = tutti_must(open_memstream(&buffer, &size));
+
     (plan->image ? write_dockerfile : write_script)(out, plan);
     tutti_must(fclose(out) ? NULL : buffer);
     const char *text = tutti_slice(buffer, size);

@@ -76,6 +76,7 @@ static const char *cuda_home(const struct tutti_set *set)
         return tutti_text("/usr/local/cuda-%s", set->cuda->version);
     if (set->method == TUTTI_CONDA)
         return "cuda";
+
     return tutti_set_has_nvcc(set)
                ? tutti_text(WHEELS "/cu%s", tutti_version_cut(set->cuda->version, 1))
                : WHEELS "/cuda_runtime";
@@ -124,8 +125,10 @@ void tutti_write_stack_steps(FILE *out, const struct tutti_set *set)
         write_wheels(out, set, wheels);
         fputs("    # Wheels lack the names that linkers and builds look for.\n", out);
     }
+
     if (set->method == TUTTI_PIP && !set->toolkit)
         write_toolkit_of_wheels(out, set);
+
     for (int i = 0; i < TUTTI_FAMILIES; i++) {
         const struct tutti_pick *pick = &set->libraries[i];
         const struct tutti_family *family = tutti_families[i];
@@ -146,6 +149,7 @@ const struct tutti_variable *tutti_stack_variables(const struct tutti_set *set)
         *next++ = (struct tutti_variable){"PATH", tutti_text("%s/bin", cuda), true};
     if (*cuda != '/')
         *next++ = (struct tutti_variable){"LD_LIBRARY_PATH", tutti_text("%s/lib64", cuda), true};
+
     for (int i = 0; i < TUTTI_FAMILIES; i++) {
         const char *home = library_home(set, i);
         if (!set->libraries[i].version)
@@ -157,5 +161,6 @@ const struct tutti_variable *tutti_stack_variables(const struct tutti_set *set)
                 "LD_LIBRARY_PATH", tutti_same(home, "conda") ? "lib" : tutti_text("%s/lib", home),
                 true};
     }
+
     return list;
 }

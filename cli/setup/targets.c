@@ -18,6 +18,7 @@ static bool add_target(json_t *targets, const char *text)
     const char *digits = tutti_match(text, "\\A(?:sm_)?([1-9]\\d?\\.?\\d)\\z");
     if (!digits || json_array_size(targets) == MOST_TARGETS)
         return false;
+
     size_t length = strlen(digits);
     tutti_add_str(targets, strchr(digits, '.') ? digits
                                                : tutti_text("%.*s.%c", (int)length - 1, digits,
@@ -32,6 +33,7 @@ tutti_status tutti_targets_parse(const char *text, json_t *targets, tutti_error 
     bool good = *words;
     for (TUTTI_WORDS(word, words))
         good = good && add_target(targets, word);
+
     if (!good)
         return tutti_fail(
             err, TUTTI_E_ARGUMENT, 0,
@@ -59,6 +61,7 @@ void tutti_targets_settle(const json_t *facts, const char *cuda, tutti_verdict v
                    "found no GPU, so this is for compute capability %s; --arch names others",
                    guess);
     }
+
     for (size_t i = json_array_size(targets); cuda && i--;) {
         const char *reason = tutti_cuda_lacks(cuda, tutti_str(json_array_get(targets, i), ""));
         if (!reason)
@@ -83,6 +86,7 @@ const char **tutti_targets_gencode(const json_t *targets)
         last = tutti_target_number(target);
         words[count++] = tutti_text("-gencode=arch=compute_%s,code=sm_%s", last, last);
     }
+
     if (last)
         words[count] = tutti_text("-gencode=arch=compute_%s,code=compute_%s", last, last);
     return words;

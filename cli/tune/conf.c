@@ -45,6 +45,7 @@ static tutti_status sort_lines(const char *text, const char *prefix, struct tune
 {
     char *end = tutti_pool(strlen(text) + 2);
     conf->kept = end;
+
     for (const char *at = text; *at; at = next_line(at)) {
         size_t skip = at == text && tutti_starts(at, ORDER_MARK) ? strlen(ORDER_MARK) : 0;
         const char *line = without_ending(at + skip), *setting = marked_setting(line);
@@ -53,6 +54,7 @@ static tutti_status sort_lines(const char *text, const char *prefix, struct tune
             return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                               "it was tuned in format %.20s, and this release knows only format %d",
                               version, FORMAT_VERSION);
+
         if (!prefix || !tutti_starts(setting, prefix)) {
             end = mempcpy(end, at, next_line(at) - at);
         } else if (tutti_same(without_ending(next_line(at)), setting)) {
@@ -60,6 +62,7 @@ static tutti_status sort_lines(const char *text, const char *prefix, struct tune
             at = next_line(at);
         }
     }
+
     if (*conf->kept && end[-1] != '\n')
         *end = '\n';
     return TUTTI_OK;
@@ -94,8 +97,10 @@ tutti_status tune_conf_write(const char *path, const struct tune_conf *conf,
         text = tutti_text("%s" MARK "%d: %.*s %s (%s)\n%s\n", text, FORMAT_VERSION, name, *settings,
                           *settings + name + 1, tutti_inert(purpose), *settings);
     }
+
     if (!tutti_same(path, "-"))
         return tutti_file_replace(path, *text ? tutti_slice(text, strlen(text) - 1) : "", err);
+
     fputs(text, stdout);
     return TUTTI_OK;
 }
@@ -117,6 +122,7 @@ void tune_conf_take_over(struct tune_conf *conf, const struct tune_conf *other)
             tutti_same(marked_setting(without_ending(previous)), line) ? previous : at;
         end = mempcpy(end, from, next_line(at) - from);
     }
+
     conf->kept = all;
 }
 

@@ -100,5 +100,6 @@ int tune_knobs_for(const struct tune_workload *workload, struct tune_knob knobs[
         knobs[count++] =
             (struct tune_knob){row->name, row->variables ? row->variables : row->name, settings};
     }
+
     return count;
 }

@@ -46,6 +46,7 @@ static double search_run(struct tune_search *s, struct tune_trial *trial)
     double time = 0, start = search_is_spent(s);
     if (s->out_of_time || s->baseline.failed || s->second_baseline.failed)
         return 0;
+
     tune_result result = s->machine.time(s->machine.arg, trial, &time);
     s->out_of_time = result == TUNE_OUT_OF_TIME;
     trial->failed = result == TUNE_FAILED;
@@ -66,6 +67,7 @@ static void search_screen(struct tune_search *s, struct tune_trial *trial, doubl
 {
     if (trial->failed || !may_screen(s) || (!*before && !(*before = search_run(s, &s->baseline))))
         return;
+
     double time = search_run(s, trial), after = time ? search_run(s, &s->baseline) : 0;
     if (after)
         trial->gains[trial->pairs++] = sqrt(*before * after) / time;
@@ -100,6 +102,7 @@ static struct tune_trial *take_best(struct tune_search *s, double least, bool *t
             least = tune_trial_gain(best);
         }
     }
+
     if (best)
         taken[best - s->trials] = true;
     return best;
@@ -109,6 +112,7 @@ static void screen_all(struct tune_search *s, double *before)
 {
     for (int i = 0; i < s->trial_count; i++)
         search_screen(s, &s->trials[i], before);
+
     for (int round = 1; round < ROUNDS; round++) {
         bool taken[TUNE_MOST_TRIALS] = {0};
         for (int i = 0; i < MOST_PROMISING; i++) {
@@ -126,6 +130,7 @@ static const struct tune_trial *search_combine(struct tune_search *s, double *be
     struct tune_trial *best = take_best(s, s->least_gain, taken), *next;
     if (!best)
         return NULL;
+
     turned[best->knob] = true;
     while ((next = take_best(s, s->least_gain, taken)) && may_screen(s)) {
         if (turned[next->knob])
@@ -138,6 +143,7 @@ static const struct tune_trial *search_combine(struct tune_search *s, double *be
         if (tune_trial_gain(both) >= tune_trial_gain(best) * sqrt(s->least_gain))
             best = both;
     }
+
     return best;
 }
 
@@ -156,6 +162,7 @@ static tune_outcome search_confirm(struct tune_search *s)
         if (losses > 1)
             return TUNE_NO_GAIN;
     }
+
     return tune_trial_gain(winner) >= s->least_gain ? TUNE_GAIN : TUNE_NO_GAIN;
 }
 
@@ -172,6 +179,7 @@ tune_outcome tune_search_run(struct tune_search *s, const struct tune_knob *knob
     double before = 0;
     list_trials(s, knobs, count);
     screen_all(s, &before);
+
     const struct tune_trial *best = search_combine(s, &before);
     s->winner.settings = best ? best->settings : NULL;
     tune_outcome outcome = TUNE_UNDECIDED;
@@ -179,6 +187,7 @@ tune_outcome tune_search_run(struct tune_search *s, const struct tune_knob *knob
         outcome = search_confirm(s);
     else if (tried_any(s))
         outcome = TUNE_NO_GAIN;
+
     return s->baseline.failed || s->second_baseline.failed ? TUNE_BROKEN : outcome;
 }
 

@@ -78,10 +78,12 @@ static tutti_status read_start(struct tune_session *s, struct tune_conf *conf, t
     struct tune_conf in_use;
     if (tune_always_reads(&s->workload, s->output))
         return tune_conf_read(s->output, NULL, conf, err);
+
     *conf = (struct tune_conf){.kept = "", .tuned = ""};
     if ((!tutti_same(s->output, "-") && tune_conf_read(s->output, prefix, conf, err)) ||
         read_in_use(prefix, &in_use, err))
         return err->status;
+
     s->earlier = conf->tuned;
     if (conf->exists)
         tune_conf_take_over(conf, &in_use);
@@ -109,8 +111,10 @@ static const char *who_sets(const struct tune_session *s, const struct tune_conf
     for (char **assignment = environ; *assignment; assignment++)
         if (tutti_match(*assignment, tutti_text("\\A(?:%s)=", variables)))
             return "the environment";
+
     if (tune_conf_sets(start, variables))
         return "your nccl.conf";
+
     for (TUTTI_WORDS(path, always_read(&s->workload)))
         if (!tune_conf_read(path, NULL, &conf, &unread) && tune_conf_sets(&conf, variables))
             return path;
@@ -131,6 +135,7 @@ static int free_knobs(const struct tune_session *s, const struct tune_conf *star
         finding = finding ? finding : tutti_finding_new(s->findings, "own-settings");
         tutti_note(finding, TUTTI_INFO, "%s is left as %s has it", knobs[i].name, source);
     }
+
     return kept;
 }
 
@@ -150,6 +155,7 @@ static void note_failure(struct tune_session *s, struct tune_trial *trial,
         tutti_fix(finding, "tutti verify    # checks the whole stack");
         return;
     }
+
     /* Nothing is wrong with the machine as it is used now, though wrong values may be a sign. */
     bool wrong = err->status == TUTTI_E_REMOTE;
     tutti_put_str(finding, "status", tutti_verdict_names[wrong ? TUTTI_WARN : TUTTI_INFO]);
@@ -179,9 +185,11 @@ static tune_result time_trial(void *arg, struct tune_trial *trial, double *time)
     tutti_error err;
     if (left <= 0)
         return TUNE_OUT_OF_TIME;
+
     verify_progress(tutti_text("%.0f s: %s", seconds_spent(s),
                                trial->settings ? tune_settings_text(trial->settings) : "default"));
     trial->record = trial->record ? trial->record : tutti_add(s->records);
+
     tutti_status status = verify_benchmark_run(&s->scratch, &s->workload.target,
                                                &s->workload.benchmark, &task, &report, &err);
     bool cut = status == TUTTI_E_TIMEOUT && left < s->limit;
@@ -192,6 +200,7 @@ static tune_result time_trial(void *arg, struct tune_trial *trial, double *time)
     } else if (!cut) {
         note_failure(s, trial, &task, &err);
     }
+
     json_decref(report);
     if (!status)
         return TUNE_TIMED;
@@ -205,9 +214,11 @@ static tune_result session_calibrate(struct tune_session *s)
     double unused, round = 0, start = seconds_spent(s);
     s->workload.benchmark.rounds = FIRST_ROUNDS;
     s->limit = s->timeout ? s->timeout : FIRST_LIMIT;
+
     tune_result result = time_trial(s, &first, &unused);
     for (TUTTI_EACH(row, json_array_get(tutti_get(first.record, "runs"), 0), ""))
         round += (tutti_real(row, "out_of_place.time") + tutti_real(row, "in_place.time")) / 1e6;
+
     s->workload.benchmark.rounds =
         (int)fmax(FIRST_ROUNDS, fmin(MOST_ROUNDS, TIMED_SECONDS / fmax(round, 1e-9)));
     s->search.run_seconds = seconds_spent(s) - start + TIMED_SECONDS;
@@ -221,6 +232,7 @@ static tutti_status session_search(struct tune_session *s, const struct tune_con
     struct tune_knob knobs[TUNE_MOST_KNOBS];
     if (tune_conf_write(verify_scratch_file(&s->scratch, BASELINE_FILE), start, NULL, "", err))
         return err->status;
+
     s->knob_count = free_knobs(s, start, knobs);
     s->search.machine = (struct tune_machine){time_trial, seconds_spent, s};
     tune_result first = session_calibrate(s);
@@ -229,6 +241,7 @@ static tutti_status session_search(struct tune_session *s, const struct tune_con
             s->knob_count ? tune_search_run(&s->search, knobs, s->knob_count) : TUNE_NO_GAIN;
     else
         s->outcome = first == TUNE_FAILED ? TUNE_BROKEN : TUNE_UNDECIDED;
+
     return TUTTI_OK;
 }
 
@@ -255,6 +268,7 @@ tutti_status tune_session_run(struct tune_session *s, tutti_error *err)
         (!tutti_same(s->output, "-") && tutti_file_replace(s->output, NULL, err)) ||
         verify_scratch_open(&s->scratch, NULL, err))
         return err->status;
+
     tutti_status status = session_search(s, &start, err);
     verify_progress("");
     verify_scratch_close(&s->scratch);

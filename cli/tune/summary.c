@@ -21,6 +21,7 @@ static double summary_typical(const struct tune_trial *trial, size_t row, const 
         values[count++] = sqrt(tutti_real(tutti_get(result, "out_of_place"), figure) *
                                tutti_real(tutti_get(result, "in_place"), figure));
     }
+
     return tune_median(values, count);
 }
 
@@ -43,8 +44,10 @@ static void add_curves(const struct tune_session *s, json_t *report)
     for (int i = 0; i < search->trial_count; i++)
         if (tune_trial_gain(&search->trials[i]) > (best ? tune_trial_gain(best) : 0))
             best = &search->trials[i];
+
     if (!best)
         return;
+
     json_t *curves = tutti_curves_new(report, tune_workload_text(&s->workload));
     add_series(curves, search->winner.pairs ? &search->second_baseline : &search->baseline);
     add_series(curves, search->winner.pairs ? &search->winner : best);
@@ -56,9 +59,11 @@ static void note_noise(const struct tune_session *s, json_t *report)
     double noise = tune_search_noise(search);
     if (!noise)
         return;
+
     tutti_put_real(report, "noise", noise);
     if (s->outcome != TUNE_NO_GAIN || noise <= search->least_gain)
         return;
+
     json_t *f = tutti_finding_new(s->findings, "noise");
     tutti_note(f, TUTTI_WARN,
                "the default's time changes by %.0f%% from run to run, which can hide a gain",
@@ -71,8 +76,10 @@ static json_t *trial_json(const struct tune_trial *trial)
     json_t *json = json_object(), *gains = tutti_array(json, "gains");
     for (TUTTI_WORDS(setting, trial->settings))
         tutti_add_str(tutti_array(json, "settings"), setting);
+
     for (int i = 0; i < trial->pairs; i++)
         json_array_append_new(gains, json_real(trial->gains[i]));
+
     if (tune_trial_gain(trial))
         tutti_put_real(json, "gain", tune_trial_gain(trial));
     tutti_put_copy(json, "trouble", tutti_get(trial->record, "trouble"));
@@ -95,16 +102,20 @@ static void add_candidates(const struct tune_session *s, json_t *report)
         if (!t->pairs && !t->failed)
             untried = tutti_join(untried, tune_settings_text(t->settings));
     }
+
     tutti_sort(list, faster_first);
     if (*untried && s->outcome < TUNE_UNDECIDED) {
         json_t *f = tutti_finding_new(s->findings, "budget");
         tutti_note(f, TUTTI_WARN, "the budget left no time for %s", untried);
         tutti_fix(f, "Run it again with --budget %.0f.", ceil(tune_search_need(&s->search)));
     }
+
     if (!tutti_get(json_array_get(list, 0), "gain"))
         return;
+
     json_t *f = tutti_finding_new(s->findings, "candidates");
     tutti_note(f, TUTTI_INFO, "speed against the default in the first measurement, noise included");
+
     for (TUTTI_EACH(candidate, list, ""))
         if (tutti_get(candidate, "gain"))
             tutti_cite(f, "%.2fx  %s", tutti_real(candidate, "gain"),
@@ -126,6 +137,7 @@ static void advise_use(const struct tune_session *s, json_t *f)
 {
     if (tune_always_reads(&s->workload, s->output))
         return;
+
     const char *path = tutti_same(s->output, "-") ? NULL : tutti_real_path(s->output);
     if (tune_nccl_is_before(&s->workload, "2.23"))
         tutti_fix(f, "Copy its lines to ~/.nccl.conf, since this NCCL ignores NCCL_CONF_FILE.");
@@ -157,6 +169,7 @@ static const char *note_no_gain(const struct tune_session *s, json_t *f)
         tutti_note(f, TUTTI_INFO, "no setting that bears on this workload is left to try");
         return "There was nothing to tune.";
     }
+
     if (winner->pairs && !winner->failed)
         tutti_note(f, TUTTI_PASS,
                    "%s looked faster, but measured again it won %d of %d pairs of runs, at %.2fx",
@@ -165,6 +178,7 @@ static const char *note_no_gain(const struct tune_session *s, json_t *f)
     else
         tutti_note(f, TUTTI_PASS, "no setting that works was %.0f%% faster than the default",
                    100 * (s->search.least_gain - 1));
+
     if (*s->earlier)
         tutti_fix(f, "Consider removing the earlier %s from %s.", s->earlier,
                   tutti_shell_word(s->output));
@@ -180,6 +194,7 @@ static const char *note_undecided(const struct tune_session *s, json_t *f)
                    tune_settings_text(winner->settings));
     else
         tutti_note(f, TUTTI_WARN, "the budget ended before any setting was tried");
+
     tutti_fix(f, "Run it again with --budget %.0f, or with fewer or smaller sizes.",
               ceil(fmax(tune_search_need(&s->search), 2 * s->search.budget)));
     return "The budget was too short to tell, so nothing was written.";
@@ -200,6 +215,7 @@ static void add_workload(const struct tune_session *s, json_t *report)
     const struct verify_target *target = &s->workload.target;
     const struct verify_benchmark *b = &s->workload.benchmark;
     json_t *json = verify_target_json(target), *f = tutti_finding_new(s->findings, "workload");
+
     json_object_update_new(json, json_pack("{ss ss sI sI si si}", "benchmark", b->name, "type",
                                            b->type, "minimum_bytes", (json_int_t)b->min_bytes,
                                            "maximum_bytes", (json_int_t)b->max_bytes, "step_factor",
@@ -212,6 +228,7 @@ static void add_workload(const struct tune_session *s, json_t *report)
     tutti_cite(f, "%s in %.0f s", tutti_plural(s->runs, "run"), s->seconds);
     if (!target->nvidia || !verify_target_shares(target))
         return;
+
     f = tutti_finding_new(s->findings, "shared-gpu");
     tutti_note(f, TUTTI_WARN, "the ranks share a GPU, so this does not carry over to a GPU a rank");
     tutti_why(f, "NVIDIA's ranks take turns on a GPU that they share, and before 2.30 they talk "
@@ -228,6 +245,7 @@ void tune_summarise(const struct tune_session *s, json_t *report)
     note_noise(s, report);
     if (s->search.winner.settings)
         json_object_set_new(report, "confirmation", trial_json(&s->search.winner));
+
     const char *summary = note_outcome(s, report);
     tutti_put_str(tutti_object(report, "verdict"), "status", outcome_names[s->outcome]);
     tutti_put_str(tutti_object(report, "verdict"), "summary", summary);

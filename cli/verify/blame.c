@@ -16,11 +16,13 @@ static json_t *blame_explain(const char *path)
     json_t *paste = json_object(), *findings = json_array();
     struct tutti_log *log = tutti_log_new();
     tutti_error unused; /* an empty log has no cause to tell */
+
     if (!tutti_log_complete(log, &unused)) {
         struct tutti_line_hooks hooks = tutti_log_line_hooks(log);
         tutti_paste_read_file(path, &hooks, paste, &unused);
         tutti_log_judge(log, findings);
     }
+
     tutti_findings_sort(findings);
     json_t *worst = json_array_get(findings, 0);
     worst = tutti_finding_verdict(worst) <= TUTTI_WARN ? json_incref(worst) : NULL;
@@ -55,6 +57,7 @@ void verify_blame(json_t *finding, const char *what, const struct verify_task *t
 {
     json_t *cause = blame_explain(task->log);
     bool hung = err->status == TUTTI_E_TIMEOUT;
+
     /* These rules only say that something failed, which the last lines show better. */
     bool known = cause && !tutti_match(tutti_str(cause, "id"), "^(?:unknown-|launcher-|traceback)");
     const char *complaint =
@@ -67,6 +70,7 @@ void verify_blame(json_t *finding, const char *what, const struct verify_task *t
         tutti_note(finding, TUTTI_FAIL, "%s failed: %s", what, complaint);
     else
         tutti_note(finding, TUTTI_FAIL, "%s failed: it %s", what, err->text);
+
     if (known)
         finding_take_cause(finding, cause);
     if (hung || !known)

@@ -29,6 +29,7 @@ static tutti_status time_copies(const struct bench_device *device, void *to, con
             return err->status;
         best = fmax(best, (double)bytes * IN_A_ROW / (double)(tutti_now() - start));
     }
+
     tutti_put_real(copy, key, best);
     return TUTTI_OK;
 }
@@ -38,10 +39,12 @@ static tutti_status go_round(const struct bench_device *device, void *host[2], v
 {
     for (size_t i = 0; i < bytes; i++)
         ((unsigned char *)host[0])[i] = 1 + (i ^ i >> 8 ^ i >> 16) % 255;
+
     if (time_copies(device, gpu[0], host[0], bytes, copy, "to_gpu", err) ||
         time_copies(device, gpu[1], gpu[0], bytes, copy, "within", err) ||
         time_copies(device, host[1], gpu[1], bytes, copy, "from_gpu", err))
         return err->status;
+
     tutti_put_bool(copy, "intact", !memcmp(host[0], host[1], bytes));
     tutti_put_int(copy, "bytes", bytes);
     return TUTTI_OK;
@@ -55,18 +58,23 @@ static tutti_status measure_gpu(int index, size_t bytes, json_t *copy, tutti_err
     void *host[2], *gpu[2];
     if (bench_device_open(&device, index, &facts, err))
         return err->status;
+
     tutti_put_int(copy, "index", index);
     tutti_put_str(copy, "bus_id", facts.bus_id);
+
     for (int i = 0; i < 2; i++)
         if (bench_device_alloc_pinned(&device, bytes, &host[i], err) ||
             bench_device_alloc(&device, bytes, &gpu[i], err))
             return err->status;
+
     if (go_round(&device, host, gpu, bytes, copy, err))
         return tutti_error_prefix(err, "GPU %d", index);
+
     for (int i = 0; i < 2; i++) {
         bench_device_free(&device, gpu[i]);
         bench_device_free_pinned(&device, host[i]);
     }
+
     bench_device_close(&device);
     return TUTTI_OK;
 }
@@ -85,6 +93,7 @@ static tutti_status copies_measure(const void *arg, tutti_error *err)
     tutti_status status = bench_count_gpus(&count, err);
     for (int i = 0; i < count && !status; i++)
         status = measure_gpu(i, bytes, tutti_add(copies), err);
+
     return status ? status : tutti_save(results_path(run), tutti_write_json, copies, err);
 }
 
@@ -93,6 +102,7 @@ void verify_copies(struct verify_run *run, json_t *record, json_t *finding)
     struct verify_task task = {"copy-speed", .limit = run->seconds, .work = copies_measure,
                                .arg = run};
     tutti_error err;
+
     if (tutti_int(run->facts, "cuda_driver.devices") <= 0) {
         tutti_note(finding, TUTTI_SKIP, "there is no GPU to copy to");
     } else if (verify_task_run(&run->scratch, &task, &err)) {

@@ -13,6 +13,7 @@ static void note_shadowing(const struct verify_run *run, const struct tutti_fami
         tutti_case_default_copy(&(struct tutti_case){.facts = run->facts}, family->key);
     if (!picked || tutti_is(found, "home.library", tutti_str(picked, "path")))
         return;
+
     const char *tested = verify_choose(run, family).path;
     for (TUTTI_EACH(path, found, "search_order")) {
         const json_t *copy = tutti_find(tutti_get(found, "copies"), "path", tutti_str(path, ""));
@@ -21,6 +22,7 @@ static void note_shadowing(const struct verify_run *run, const struct tutti_fami
         if (tutti_yes(copy, "tutti") ||
             !(tutti_yes(picked, "tutti") ? tutti_same(tested, tutti_str(path, "")) : newer))
             continue;
+
         tutti_note(f, TUTTI_FAIL, "%s shadows %s", tutti_copy_text(family->name, picked),
                    tutti_copy_text(family->name, copy));
         tutti_why(f,
@@ -53,6 +55,7 @@ void verify_doctor(struct verify_run *run, json_t *record, json_t *finding)
                         checks);
     judge_shadowing(run, checks);
     tutti_findings_sort(checks);
+
     tutti_verdict worst = tutti_finding_verdict(json_array_get(checks, 0));
     for (TUTTI_EACH(check, checks, "")) {
         bool alarm = tutti_finding_verdict(check) <= TUTTI_WARN;
@@ -61,6 +64,7 @@ void verify_doctor(struct verify_run *run, json_t *record, json_t *finding)
         if (alarm || run->verbose)
             json_array_append(tutti_get(run->report, "findings"), check);
     }
+
     tutti_note(finding, *alarms ? worst : TUTTI_PASS, "%s%s%s", tutti_findings_summary(checks),
                *alarms ? "; see " : "", alarms);
     tutti_put_int(record, "checks", json_array_size(checks));

@@ -71,11 +71,13 @@ static const char **choose_compiler(struct program *p, enum tutti_compiler *kind
         words = c_compiler();
     else if (nvcc)
         words = verify_concat(TUTTI_LIST(nvcc), NULL);
+
     if (!words)
         tutti_note(p->finding, TUTTI_SKIP, "there is no %s to build %s with",
                    *kind == TUTTI_CC ? "C compiler" : "nvcc", p->what);
     else if (*kind == TUTTI_CC && p->target.gpus)
         tutti_cite(p->finding, "there is no nvcc, so it has no kernel and leaves the GPU out");
+
     p->target.gpus = *kind == TUTTI_CC ? 0 : p->target.gpus;
     return words;
 }
@@ -88,9 +90,11 @@ static const char **choose_flags(const struct program *p, enum tutti_compiler ki
     struct tutti_build build = {p->run->facts, p->target.nvidia ? TUTTI_NVIDIA : TUTTI_OURS, kind,
                                 targets};
     const char **words = NULL;
+
     tutti_build_flags(&build, p->target.family, answer);
     for (TUTTI_EACH(word, answer, "flags"))
         words = verify_concat(words, TUTTI_LIST(tutti_text("%s", tutti_str(word, ""))));
+
     *library = tutti_text("%s", tutti_str(answer, "path"));
     if (!words) {
         json_t *trouble = json_array_get(tutti_get(answer, "findings"), 0);
@@ -100,6 +104,7 @@ static const char **choose_flags(const struct program *p, enum tutti_compiler ki
         if (!p->target.can_build)
             tutti_put_str(p->finding, "status", tutti_verdict_names[TUTTI_SKIP]);
     }
+
     json_decref(targets);
     json_decref(answer);
     return words;
@@ -117,6 +122,7 @@ static const char *program_build(struct program *p, const char *source_text, con
     const char *source = flags ? program_unpack(p, name, source_text) : NULL;
     if (!source || !program_unpack(p, "rank.h", verify_rank_h))
         return NULL;
+
     struct verify_task task = {
         tutti_text("%s-build", key),
         verify_concat(verify_concat(compiler, TUTTI_LIST(source, "-o", path)),
@@ -125,6 +131,7 @@ static const char *program_build(struct program *p, const char *source_text, con
     tutti_error err;
     if (!verify_task_run(scratch, &task, &err))
         return path;
+
     verify_blame(p->finding, tutti_text("building %s", p->what), &task, &err);
     tutti_cite(p->finding, "the command was %s", command_text(task.argv));
     return NULL;
@@ -142,6 +149,7 @@ static bool can_run_here(const struct program *p)
                    p->what);
     else
         return true;
+
     return false;
 }
 
@@ -169,11 +177,14 @@ static tutti_status program_launch(const struct program *p, const char *const *f
     task->limit = p->run->seconds;
     if (verify_task_run(&p->run->scratch, task, err))
         return err->status;
+
     int good = 0;
     for (TUTTI_WORDS(line, tutti_split(verify_task_output(task), "\n")))
         good += tutti_match(line, "^\\[ *\\d+\\] ok$") != NULL;
+
     if (good == target->ranks)
         return TUTTI_OK;
+
     return tutti_fail(err, TUTTI_E_REMOTE, 0, "ended with only %d of %d ranks done", good,
                       target->ranks);
 }
@@ -200,6 +211,7 @@ static bool note_impostor(const struct program *p, const char *linked, const cha
     const char *wanted = tutti_real_path(linked);
     if (!real || !wanted || tutti_same(tutti_folder_of(real), tutti_folder_of(wanted)))
         return false;
+
     tutti_note(p->finding, TUTTI_FAIL, "%s shadows %s, which the program was linked with",
                library_text(name, loaded), library_text(name, linked));
     tutti_why(p->finding, "The program ran on another library than the one under test.");
@@ -213,6 +225,7 @@ static void run_program(const struct program *p, const char *path, const char *l
     const char *id_file = tutti_text("%s.id", path);
     struct verify_task task = {.name = p->target.family->key};
     tutti_error err;
+
     unlink(id_file); /* from an earlier run with --keep */
     unlink(tutti_text("%s.draft", id_file));
     tutti_status status =
@@ -220,6 +233,7 @@ static void run_program(const struct program *p, const char *path, const char *l
                        TUTTI_LIST(path, id_file, tutti_text("%d", p->target.gpus)), &task, &err);
     if (note_impostor(p, linked, program_has_said(&task, "library")))
         return;
+
     if (status)
         verify_blame(p->finding, p->what, &task, &err);
     else
@@ -236,6 +250,7 @@ static void program_prove(struct verify_run *run, struct verify_target target, c
     const char *linked = NULL;
     if (!verify_has_library(&target, finding))
         return;
+
     const char *path = program_build(&p, source, &linked);
     if (path && can_run_here(&p))
         run_program(&p, path, linked);
@@ -280,9 +295,11 @@ void verify_pytorch(struct verify_run *run, json_t *record, json_t *finding)
         tutti_note(finding, TUTTI_SKIP, "name an interpreter with --python to test its PyTorch");
         return;
     }
+
     const char *script = program_unpack(&p, "all_reduce.py", verify_all_reduce_py);
     if (!script)
         return;
+
     if (program_launch(&p, real_gpu_flags(&p.target, preload),
                        TUTTI_LIST(run->python, script, tutti_text("%d", p.target.gpus)), &task,
                        &err))
@@ -291,6 +308,7 @@ void verify_pytorch(struct verify_run *run, json_t *record, json_t *finding)
         tutti_note(finding, TUTTI_PASS, "%s gives the right values, with %s",
                    program_has_said(&task, "using") ? program_has_said(&task, "using") : p.what,
                    verify_target_layout(&p.target));
+
     char own[PATH_MAX];
     const char *library =
         preload && !tutti_own_library(own, &err) ? own : program_has_said(&task, "library");
@@ -299,6 +317,7 @@ void verify_pytorch(struct verify_run *run, json_t *record, json_t *finding)
     else if (tutti_match(program_has_said(&task, "using"), "gloo$"))
         tutti_cite(finding,
                    "Gloo is PyTorch's own, so this tested neither NVIDIA's library nor Tutti's");
+
     tutti_put_str(record, "tested", tutti_match(program_has_said(&task, "using"), "^PyTorch \\S+"));
     tutti_put_str(record, "backend", tutti_match(program_has_said(&task, "using"), "\\w+$"));
     tutti_put_str(record, "path", library);

@@ -37,6 +37,7 @@ static void note_copy(const json_t *facts, const json_t *copy, json_t *f)
     const json_t *gpu = gpu_at(facts, tutti_str(copy, "bus_id"));
     long long generation = tutti_int(gpu, "pcie_slot_generation"),
               lanes = tutti_int(gpu, "pcie_width");
+
     double speed = tutti_real(copy, "to_gpu");
     const char *seen =
         tutti_text("GPU %lld takes %.1f GB/s from the host", tutti_int(copy, "index"), speed);
@@ -90,12 +91,14 @@ static double judge_links(const struct verify_target *target, const json_t *swee
     const json_t *device = json_array_get(tutti_get(sweep, "config.devices"), 0);
     double mark =
         tutti_note_all_reduce(tutti_str(device, "device_info"), target->ranks, size, busbw, f);
+
     if (!target->nvidia && tutti_finding_verdict(f) <= TUTTI_WARN) {
         tutti_put_str(f, "status", tutti_verdict_names[TUTTI_WARN]);
         tutti_why(f,
                   "The marks are those of NVIDIA's NCCL, and Tutti's may be slower between GPUs.");
         tutti_fix(f, "tutti verify --lib nvidia    # judges the hardware");
     }
+
     return mark;
 }
 
@@ -126,6 +129,7 @@ double verify_judge_sweep(const struct verify_target *target, const json_t *swee
         tutti_note(f, TUTTI_PASS, "%s; its speed is not judged, since %s", seen,
                    target->gpus ? "the ranks share a GPU" : "the marks are for GPUs");
     }
+
     tutti_cite(f, "%.1f us at %s, and a bus bandwidth of %.2f GB/s at %s",
                fmin(tutti_real(first, "out_of_place.time"), tutti_real(first, "in_place.time")),
                tutti_size_text(tutti_real(first, "size")), busbw, tutti_size_text(size));

@@ -21,6 +21,7 @@ static tutti_status check_names(const char *const *names, tutti_error *err)
     const char *all[TUTTI_COUNT(steps) + 1] = {0}, *list = "";
     for (size_t i = 0; i < TUTTI_COUNT(steps); i++)
         list = tutti_join(list, all[i] = steps[i].id);
+
     for (TUTTI_WORDS(name, names))
         if (!tutti_among(name, all))
             return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "there is no step '%.64s'; there are %s",
@@ -36,13 +37,16 @@ static tutti_status step_take(struct verify_run *run, const struct step *step, j
     int64_t start = tutti_now();
     if (verify_scratch_open(&run->scratch, run->keep, err))
         return err->status;
+
     json_t *finding = tutti_finding_new(findings, step->id);
     verify_progress(tutti_text("%s ...", step->id));
     step->run(run, record, finding);
     verify_progress("");
     verify_scratch_close(&run->scratch);
+
     for (size_t i = first; i < json_array_size(findings); i++)
         tutti_put_str(json_array_get(findings, i), "step", step->id);
+
     tutti_put_copy(record, "status", tutti_get(finding, "status"));
     tutti_put_real(record, "seconds", (double)(tutti_now() - start) / TUTTI_SECOND);
     return TUTTI_OK;
@@ -63,17 +67,21 @@ static void add_verdict(json_t *report)
     const json_t *records = tutti_get(report, "steps");
     json_t *verdict = tutti_object(report, "verdict"), *tested = json_array();
     tutti_verdict worst = TUTTI_FAIL;
+
     while (worst < TUTTI_SKIP && !tutti_findings_count(records, worst))
         worst++;
+
     worst = worst == TUTTI_INFO ? TUTTI_PASS : worst;
     for (TUTTI_EACH(record, records, ""))
         if (tutti_get(record, "tested") && tutti_finding_verdict(record) != TUTTI_SKIP)
             tutti_add_str(tested, tutti_str(record, "tested"));
+
     const char *word = "PASSED";
     if (worst == TUTTI_FAIL)
         word = "FAILED";
     else if (worst == TUTTI_SKIP)
         word = "NOT TESTED";
+
     tutti_put_str(verdict, "status", tutti_verdict_names[worst]);
     tutti_put_str(verdict, "summary",
                   tutti_text("%s%s%s.%s%s%s", word, json_array_size(tested) ? " with " : "",
@@ -89,11 +97,13 @@ tutti_status verify_steps_run(struct verify_run *run, const char *const *names, 
     tutti_status status = check_names(names, err);
     if (status)
         return status;
+
     json_t *facts = tutti_machine_collect(&(struct tutti_request){
         "", .python = run->python,
         .seconds = run->seconds > TUTTI_PROBE_SECONDS ? run->seconds : TUTTI_PROBE_SECONDS});
     run->facts = facts;
     tutti_put_str(run->report, "host", tutti_str(facts, "system.hostname"));
+
     for (const struct step *step = steps; step < steps + TUTTI_COUNT(steps) && !status; step++) {
         json_t *record = tutti_add(tutti_array(run->report, "steps"));
         tutti_put_str(record, "id", step->id);
@@ -101,6 +111,7 @@ tutti_status verify_steps_run(struct verify_run *run, const char *const *names, 
         if (!*names || tutti_among(step->id, names))
             status = step_take(run, step, record, err);
     }
+
     add_verdict(run->report);
     json_decref(facts);
     return status;

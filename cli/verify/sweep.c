@@ -20,12 +20,15 @@ static struct verify_benchmark sweep_plan(const struct verify_run *run,
     bool shares = verify_target_shares(target);
     bool apart = target->gpus && !shares, take_turns = shares && target->nvidia;
     size_t last = 32 << 20;
+
     if (apart)
         last = 512 << 20;
     else if (shares && !take_turns)
         last = 128 << 20;
+
     while (!apart && last * target->ranks > MOST_BYTES_TOGETHER)
         last /= FACTOR;
+
     last = run->max_bytes ? run->max_bytes : last;
     struct verify_benchmark benchmark = {
         .name = "all_reduce",
@@ -37,6 +40,7 @@ static struct verify_benchmark sweep_plan(const struct verify_run *run,
     };
     while (benchmark.min_bytes / FACTOR >= FIRST_BYTES)
         benchmark.min_bytes /= FACTOR;
+
     return benchmark;
 }
 
@@ -51,6 +55,7 @@ static void add_curves(json_t *report, const struct verify_target *target, const
                           verify_target_shares(target) ? "the GPU's copy rate"
                                                        : "healthy at the last size",
                           mark);
+
     for (TUTTI_EACH(row, sweep, "results")) {
         tutti_curves_add_point(tutti_curves_series(curves, "out of place"), tutti_int(row, "size"),
                                tutti_real(row, "out_of_place.time"),
@@ -78,12 +83,14 @@ void verify_all_reduce(struct verify_run *run, json_t *record, json_t *finding)
                   "steps nccl-program and nvshmem-program.");
         return;
     }
+
     if (!verify_benchmark_run(&run->scratch, &target, &benchmark, &task, &sweep, &err))
         add_curves(run->report, &target, sweep,
                    verify_judge_sweep(&target, sweep, tutti_get(copy_step, "copies"), finding));
     else
         verify_blame(finding, tutti_text("the sweep on %s", verify_target_name(&target)), &task,
                      &err);
+
     if (target.nvidia && tutti_int(sweep, "out_of_bounds.count") > 0)
         tutti_advise_wrong_values(finding);
     if (*tutti_str(sweep, "set_for_sharing"))

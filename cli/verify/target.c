@@ -12,9 +12,11 @@ static const json_t *runnable_nccl(const json_t *facts)
         tutti_find(copies, "path", tutti_str(facts, "libraries.nccl.home.library")),
         tutti_case_default_copy(&(struct tutti_case){.facts = facts}, "nccl"),
     };
+
     for (size_t i = 0; i < TUTTI_COUNT(choices); i++)
         if (choices[i] && !tutti_yes(choices[i], "tutti"))
             return choices[i];
+
     for (TUTTI_EACH(copy, copies, ""))
         if (!tutti_yes(copy, "tutti"))
             return copy;
@@ -36,9 +38,11 @@ static const char *find_nvidia(const json_t *facts, struct verify_target *target
     bool nccl = target->family == &tutti_nccl_family;
     struct tutti_install install;
     json_t *findings = json_array(), *trouble = tutti_finding_new(findings, "");
+
     target->can_build = tutti_install_find(facts, target->family, TUTTI_NVIDIA, &install, trouble);
     const char *unfit = tutti_text("%s", tutti_str(trouble, "summary"));
     json_decref(findings);
+
     const json_t *copy = nccl ? runnable_nccl(facts) : NULL;
     target->path = target->can_build ? install.path : json_string_value(tutti_get(copy, "path"));
     target->version = target->can_build ? install.version : tutti_str(copy, "version");
@@ -64,6 +68,7 @@ static bool gpus_are_apart(const json_t *facts)
     json_t *access;
     if (tutti_case_active_ports(&(struct tutti_case){.facts = facts}))
         return false;
+
     for (TUTTI_EACH(gpu, facts, "nvml.gpus")) {
         json_object_foreach(tutti_get(gpu, "peer_access"), peer, access)
         {
@@ -71,6 +76,7 @@ static bool gpus_are_apart(const json_t *facts)
                 return true;
         }
     }
+
     return false;
 }
 
@@ -91,10 +97,12 @@ struct verify_target verify_target_choose(const json_t *facts, const struct tutt
     if (family == &tutti_nvshmem_family && target.gpus > 1 && gpus_are_apart(facts))
         target.gpus = 1;
     target.ranks = ranks ? ranks : usual_ranks(facts, target.gpus);
+
     const char *obstacle = maker == TUTTI_OURS ? NULL : find_nvidia(facts, &target);
     target.nvidia = maker == TUTTI_NVIDIA || (maker == TUTTI_ANY_MAKER && !obstacle);
     if (target.nvidia)
         return target;
+
     return (struct verify_target){family,
                                   .version = "",
                                   .can_build = true,

@@ -34,9 +34,11 @@ tutti_status verify_scratch_open(struct verify_scratch *scratch, const char *kee
     char *path = keep ? tutti_text("%s", keep) : tutti_text("%s/tutti-XXXXXX", parent);
     *scratch = (struct verify_scratch){.keep = keep};
     tutti_signals_hold(ending_signals, &scratch->interrupts, &scratch->inherited_mask);
+
     bool made = keep ? !mkdir(path, 0777) || errno == EEXIST : mkdtemp(path) != NULL;
     if (made && !access(tutti_text("%s/.", path), W_OK) && (scratch->path = tutti_real_path(path)))
         return TUTTI_OK;
+
     int errnum = errno;
     sigprocmask(SIG_SETMASK, &scratch->inherited_mask, NULL);
     if (keep)
@@ -161,8 +163,10 @@ const char *verify_task_output(const struct verify_task *task)
     char *text = tutti_pool(size + 1);
     if (fd < 0)
         return text;
+
     ssize_t got = pread(fd, text, size, end - size);
     close(fd);
+
     for (ssize_t i = 0; i < got; i++)
         text[i] = text[i] ? text[i] : ' ';
     return text;
@@ -193,8 +197,10 @@ const char **verify_concat(const char *const *first, const char *const *second)
     const char **words =
         tutti_pool((count_words(first) + count_words(second) + 1) * sizeof(*words));
     const char **end = words;
+
     while (first && *first)
         *end++ = *first++;
+
     while (second && *second)
         *end++ = *second++;
     return words;

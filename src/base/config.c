@@ -23,11 +23,14 @@ static void config_load(struct conf *file, const char *path)
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return;
+
     ssize_t size = read(fd, file->text, FILE_BYTES);
     close(fd);
     file->size = size > 0 ? size : 0;
+
     while (size == FILE_BYTES && file->size && file->text[file->size - 1] != '\n')
         file->size--;
+
     for (size_t i = 0; i < file->size; i++) {
         if (file->text[i] == '\n' || file->text[i] == '\r')
             file->text[i] = '\0';

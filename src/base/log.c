@@ -48,6 +48,7 @@ static FILE *open_file(const char *pattern)
         else
             used += snprintf(to, sizeof(path) - used, "%c", *pattern);
     }
+
     FILE *opened = used && used < sizeof(path) ? fopen(path, "ae") : NULL;
     if (!opened)
         fputs("tutti: NCCL_DEBUG_FILE can't be opened, so the log goes to standard output\n",
@@ -64,10 +65,13 @@ static enum level read_level(void)
         {"VERSION", VERSION}, {"WARN", WARN}, {"INFO", INFO}, {"ABORT", INFO}, {"TRACE", INFO}};
     if (level)
         return level;
+
     const char *word = tutti_config_get("NCCL_DEBUG"), *path = tutti_config_get("NCCL_DEBUG_FILE");
     level = SILENT;
+
     for (size_t i = 0; word && i < sizeof(words) / sizeof(*words); i++)
         level = strcasecmp(word, words[i].word) ? level : words[i].level;
+
     gethostname(host, sizeof(host) - 1);
     host[strcspn(host, ".")] = '\0';
     if (level > SILENT && path)
@@ -89,14 +93,17 @@ void tutti_log_problem(const char *function, const char *text)
     bool is_new = true;
     function = function ? function : "";
     pthread_mutex_lock(&lock);
+
     for (int i = 0; i < REMEMBERED; i++)
         is_new &= strcmp(printed[i], text) != 0;
+
     if (is_new) {
         snprintf(printed[problems++ % REMEMBERED], TUTTI_ERROR_TEXT, "%s", text);
         fprintf(stderr, "tutti: %s%s%s\n", function, *function ? ": " : "", text);
         if (read_level() >= WARN && file)
             write_line("WARN", function, text);
     }
+
     pthread_mutex_unlock(&lock);
 }
 
@@ -117,6 +124,7 @@ void tutti_log_announce(const char *identity)
         write_line("INFO", "", text);
         announced = true;
     }
+
     pthread_mutex_unlock(&lock);
 }
 
@@ -131,6 +139,7 @@ void tutti_log_info(const char *format, ...)
         va_end(args);
         write_line("INFO", "", text);
     }
+
     pthread_mutex_unlock(&lock);
 }
 

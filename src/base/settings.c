@@ -42,6 +42,7 @@ tutti_status tutti_setting_read(tutti_setting_id id, uint64_t *value, tutti_erro
                           "%s must be a number from %" PRIu64 " to %" PRIu64, row->name,
                           row->smallest, row->largest);
     }
+
     return TUTTI_OK;
 }
 

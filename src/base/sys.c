@@ -76,10 +76,12 @@ tutti_status tutti_sys_thread(pthread_t *thread, const char *name, void *(*run)(
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+
     int errnum = pthread_create(&started, NULL, run, arg);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (errnum)
         return tutti_fail(err, TUTTI_E_SYSTEM, errnum, "start a thread");
+
     pthread_setname_np(started, name);
     if (thread)
         *thread = started;

@@ -147,6 +147,7 @@ static void *run_detached(void *arg)
         comm->async_failure = async_call->outcome;
         atomic_store(&comm->async_failed, true);
     }
+
     async_mark_ended(comm);
     free(async_call);
     atomic_fetch_sub(&comm->unfinished, 1);
@@ -170,10 +171,12 @@ tutti_status tutti_async_calls_run(struct tutti_async_call *async_calls, tutti_e
     for (struct tutti_async_call *async_call = async_calls; async_call;
          async_call = async_call->next)
         async_call->seq = async_call->comm->async_begun++;
+
     if (async_calls && !async_calls->comm->options.blocking) {
         run_without_blocking(async_calls);
         return TUTTI_IN_PROGRESS;
     }
+
     for (struct tutti_async_call *async_call = async_calls; async_call;
          async_call = async_call->next) {
         async_call->has_thread =
@@ -182,6 +185,7 @@ tutti_status tutti_async_calls_run(struct tutti_async_call *async_calls, tutti_e
         if (!async_call->has_thread)
             async_run(async_call);
     }
+
     for (struct tutti_async_call *async_call = async_calls, *next; async_call; async_call = next) {
         next = async_call->next;
         if (async_call->has_thread)
@@ -192,5 +196,6 @@ tutti_status tutti_async_calls_run(struct tutti_async_call *async_calls, tutti_e
         }
         free(async_call);
     }
+
     return status;
 }

@@ -200,6 +200,7 @@ tutti_status tutti_comm_status(struct tutti_comm *comm, tutti_error *err)
                        (atomic_load(&comm->finalized) && !atomic_load(&comm->failure_matters))
                    ? TUTTI_OK
                    : tutti_node_status(&comm->node, err);
+
     *err = atomic_load(&comm->async_failed) ? comm->async_failure : comm->refusal;
     return err->status;
 }
@@ -273,6 +274,7 @@ tutti_status tutti_comm_memory_of(const struct tutti_comm *comm, const struct tu
         *memory = TUTTI_MEMORY_CUDA;
     if (!op->call.count || !tutti_driver_in_use(false))
         return TUTTI_OK;
+
     *memory = memory_of(op->send ? op->send : op->recv);
     if (op->send && op->recv && op->recv != op->send && memory_of(op->recv) != *memory)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,

@@ -47,6 +47,7 @@ static void *array_grow(const void *items, size_t *room, size_t item_size, tutti
     void *copy = tutti_sys_alloc(larger * item_size, err);
     if (!copy)
         return NULL;
+
     if (*room)
         memcpy(copy, items, *room * item_size);
     *room = larger;
@@ -81,6 +82,7 @@ tutti_status tutti_group_submit(struct tutti_task *task, tutti_error *err)
         return refuse_mixing(err);
     if (note_mode(task->comm, err))
         return TUTTI_E_USAGE;
+
     if (group.task_count == group.task_room) {
         struct tutti_task *tasks = array_grow(group.tasks, &group.task_room, sizeof(*tasks), err);
         if (!tasks)
@@ -88,6 +90,7 @@ tutti_status tutti_group_submit(struct tutti_task *task, tutti_error *err)
         free_tasks();
         group.tasks = tasks;
     }
+
     task->generation = tutti_handle_generation(task->comm);
     group.tasks[group.task_count++] = *task;
     return TUTTI_OK;
@@ -111,6 +114,7 @@ static tutti_status poll_init(const struct init *init, bool *joining, tutti_erro
     tutti_status status = enter_again(init->comm, init->generation, err);
     if (status)
         return status;
+
     if (!*joining)
         tutti_sys_futex_wait(&init->comm->state, TUTTI_COMM_JOINING, 20 * TUTTI_MS);
     if (init->comm->state == TUTTI_COMM_JOINING)
@@ -118,6 +122,7 @@ static tutti_status poll_init(const struct init *init, bool *joining, tutti_erro
     else if (init->comm->state == TUTTI_COMM_REFUSED && tutti_comm_status(init->comm, err))
         status =
             tutti_error_prefix(err, "%s", tutti_rank_name(init->comm->node.rank_map.rank).text);
+
     tutti_handle_leave(init->comm);
     return status;
 }
@@ -134,6 +139,7 @@ static tutti_status await_inits(const struct init *inits, size_t count, tutti_er
             status = outcome ? outcome : status;
         }
     }
+
     return status;
 }
 
@@ -151,6 +157,7 @@ static tutti_status record_init(const struct init *init, tutti_error *err)
         return refuse_mixing(err);
     if (note_mode(init->comm, err))
         return TUTTI_E_USAGE;
+
     if (group.init_count == group.init_room) {
         struct init *inits = array_grow(group.inits, &group.init_room, sizeof(*inits), err);
         if (!inits)
@@ -158,6 +165,7 @@ static tutti_status record_init(const struct init *init, tutti_error *err)
         free(group.inits);
         group.inits = inits;
     }
+
     group.inits[group.init_count++] = *init;
     return TUTTI_OK;
 }
@@ -179,14 +187,17 @@ tutti_status tutti_group_submit_async(const struct tutti_async_call *async_call,
         return refuse_mixing(err);
     if (group.depth && note_mode(async_call->comm, err))
         return TUTTI_E_USAGE;
+
     struct tutti_async_call *copy = tutti_sys_alloc(sizeof(*copy), err);
     if (!copy)
         return TUTTI_E_SYSTEM;
+
     *copy = *async_call;
     if (!group.depth) {
         tutti_handle_share(async_call->comm);
         return tutti_async_calls_run(copy, err);
     }
+
     copy->generation = tutti_handle_generation(async_call->comm);
     copy->next = group.async_calls;
     group.async_calls = copy;
@@ -208,6 +219,7 @@ static tutti_status group_end_async_calls(tutti_status status, tutti_error *err)
             entered = async_call;
         }
     }
+
     while (status && (async_call = entered)) {
         entered = async_call->next;
         tutti_handle_leave(async_call->comm);
@@ -232,8 +244,10 @@ static tutti_status launch_tasks(tutti_error *err)
             status = enter_again(task->comm, task->generation, err);
         entered += !status;
     }
+
     if (!status)
         status = tutti_launch(group.tasks, group.task_count, err);
+
     while (entered--) {
         if (starts_a_run(entered))
             tutti_handle_leave(group.tasks[entered].comm);
@@ -247,13 +261,16 @@ tutti_status tutti_group_end(tutti_error *err)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "there is no ncclGroupStart to end");
     if (--group.depth)
         return TUTTI_OK;
+
     tutti_status status = group.spoiled.status;
     if (status)
         *err = group.spoiled;
     else if (group.has_blocking)
         status = await_inits(group.inits, group.init_count, err);
+
     for (size_t i = 0; i < group.init_count && status; i++)
         drop_init(&group.inits[i]);
+
     status = group_end_async_calls(status, err);
     if (!status)
         status = group.init_count && group.has_nonblocking ? TUTTI_IN_PROGRESS : launch_tasks(err);

@@ -25,6 +25,7 @@ static struct tutti_comm *take_spare(void)
         spares--;
         memset(&comm->node, 0, sizeof(*comm) - offsetof(struct tutti_comm, node));
     }
+
     pthread_mutex_unlock(&lock);
     return comm;
 }
@@ -38,6 +39,7 @@ struct tutti_comm *tutti_handle_create(tutti_error *err)
             return NULL;
         comm->magic = TUTTI_MAGIC;
     }
+
     atomic_fetch_add(&comm->guard, GENERATION + OPEN + 1);
     return comm;
 }
@@ -50,6 +52,7 @@ tutti_status tutti_handle_enter(struct tutti_comm *comm, tutti_error *err)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator is not one of Tutti's");
     if (atomic_fetch_add(&comm->guard, 1) & OPEN)
         return TUTTI_OK;
+
     tutti_handle_leave(comm);
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator has been destroyed or aborted");
 }
@@ -88,6 +91,7 @@ void tutti_handle_recycle(struct tutti_comm *comm)
         newest_spare->next_spare = comm;
     else
         oldest_spare = comm;
+
     newest_spare = comm;
     pthread_mutex_unlock(&lock);
 }

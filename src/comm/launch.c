@@ -41,6 +41,7 @@ static bool has_one_stream_lane(const struct tutti_task *tasks, size_t count)
         if (task->comm != first->comm || tutti_op_lane(&task->op) != tutti_op_lane(&first->op))
             return false;
     }
+
     return true;
 }
 
@@ -71,10 +72,12 @@ static struct pass step_all(struct tutti_task **unfinished)
     struct pass pass = {.will_be_woken = true};
     const struct tutti_node_shared *shared = (*unfinished)->comm->node.shared;
     struct tutti_task **link = unfinished;
+
     while (*link) {
         struct tutti_task *task = *link;
         struct tutti_node *node = &task->comm->node;
         tutti_step step = task->op.engine->ops->step(&task->op);
+
         if (step >= TUTTI_STEP_MOVED)
             tutti_node_wake(node);
         if (step < TUTTI_STEP_DONE && tutti_node_failed(node))
@@ -87,6 +90,7 @@ static struct pass step_all(struct tutti_task **unfinished)
         else
             link = &task->next_unfinished;
     }
+
     return pass;
 }
 
@@ -128,6 +132,7 @@ static void advance_all(struct launch *launch, bool may_sleep)
             shown = false;
             continue;
         }
+
         if (backoff.nap && !shown)
             show_blocked(launch->unfinished);
         shown = backoff.nap;
@@ -141,10 +146,12 @@ static tutti_status launch_complete(struct launch *launch, tutti_error *err)
     struct tutti_task *const end = launch->tasks + launch->count;
     tutti_status status = TUTTI_OK;
     advance_all(launch, true);
+
     for (struct tutti_task *task = launch->tasks; task < end; task++) {
         task->op.engine->ops->finish(&task->op);
         tutti_comm_slot_count(&task->comm->node.scope.slot->finished);
     }
+
     for (struct tutti_task *task = launch->tasks; task < end && !status; task++) {
         /* A host operation that is done has its result, whatever has happened since. */
         if (!task->done || task->op.engine->ops->stream_ordered)
@@ -159,10 +166,12 @@ static void *complete_in_background(void *arg)
     struct launch *launch = arg;
     tutti_error ignored;
     launch_complete(launch, &ignored);
+
     for (size_t i = 0; i < launch->count; i++) {
         atomic_fetch_sub(&launch->tasks[i].comm->unfinished, 1);
         tutti_handle_leave(launch->tasks[i].comm);
     }
+
     free(launch);
     return NULL;
 }
@@ -174,6 +183,7 @@ static tutti_status launch_without_blocking(const struct tutti_task *tasks, size
     struct launch *launch = tutti_sys_alloc(sizeof(*launch) + count * sizeof(*tasks), err);
     if (!launch)
         return TUTTI_E_SYSTEM;
+
     launch->tasks = launch->unfinished = memcpy(launch + 1, tasks, count * sizeof(*tasks));
     launch->count = count;
     start_all(launch->tasks, count);
@@ -183,14 +193,18 @@ static tutti_status launch_without_blocking(const struct tutti_task *tasks, size
         free(launch);
         return status;
     }
+
     for (size_t i = 0; i < count; i++) {
         tutti_handle_share(tasks[i].comm);
         atomic_fetch_add(&tasks[i].comm->unfinished, 1);
     }
+
     if (!tutti_sys_thread(NULL, "tutti-launch", complete_in_background, launch, err))
         return TUTTI_IN_PROGRESS;
+
     for (size_t i = 0; i < count; i++)
         tutti_node_fail(&tasks[i].comm->node, err);
+
     complete_in_background(launch);
     return TUTTI_E_SYSTEM;
 }

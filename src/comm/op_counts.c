@@ -32,6 +32,7 @@ static void op_counts_check_lane(const struct tutti_op_counts *op_counts, int la
     const char *noun = lane ? "message" : "operation";
     tutti_error err;
     const int rank = node->rank_map.rank;
+
     if ((host_lead > 0 && cuda_lead < 0) || (host_lead < 0 && cuda_lead > 0))
         tutti_error_set(&err, TUTTI_E_USAGE, 0,
                         "%s %" PRIu32 ": %s passed host memory; %s passed CUDA memory", noun,
@@ -46,6 +47,7 @@ static void op_counts_check_lane(const struct tutti_op_counts *op_counts, int la
                         tutti_rank_name(peer).text);
     else
         return;
+
     tutti_node_fail(node, &err);
 }
 

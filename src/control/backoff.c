@@ -34,6 +34,7 @@ static void backoff_nap(struct tutti_backoff *backoff, struct tutti_node *node, 
         tutti_sys_futex_wait(futex_word, backoff->futex_word, backoff->nap);
         backoff->nap *= 2;
     }
+
     /* Pairs with the exchange in tutti_node_wake_sleepers(). The caller looks at its condition once
      * more before it sleeps, and a wake-up in between changes the word. */
     uint32_t rearmed = atomic_fetch_or(futex_word, 1) | 1;
@@ -48,15 +49,18 @@ void tutti_backoff_pause(struct tutti_backoff *backoff, struct tutti_node *node,
         backoff_nap(backoff, node, will_be_woken);
         return;
     }
+
     backoff->pauses++;
     if (!node->oversubscribed &&
         backoff->pauses % (tutti_node_spans_hosts(node) ? POLLS_PER_YIELD : PAUSES_PER_YIELD)) {
         backoff_relax();
         return;
     }
+
     sched_yield();
     if (backoff->pauses % YIELDS_PER_CLOCK)
         return;
+
     int64_t now = tutti_now();
     if (!backoff->since)
         backoff->since = now;

@@ -251,6 +251,7 @@ tutti_presence tutti_node_probe(struct tutti_node *node, int rank)
             pthread_mutex_unlock(&entry->life);
         presence = atomic_load(&entry->presence);
     }
+
     if (presence == TUTTI_RANK_DEAD && !tutti_node_failed(node)) {
         struct tutti_failure death = {.cause = TUTTI_CAUSE_DIED,
                                       .rank = tutti_node_global_rank(node, rank)};
@@ -258,6 +259,7 @@ tutti_presence tutti_node_probe(struct tutti_node *node, int rank)
                         tutti_rank_name(death.rank).text, entry->pid);
         tutti_node_record_failure(node, &death);
     }
+
     return presence;
 }
 

@@ -20,6 +20,7 @@ tutti_status tutti_rank_map_arrange(struct tutti_rank_map *rank_map, tutti_error
 {
     uint16_t *counts = rank_map->first_place + 1;
     rank_map->hosts = 0;
+
     for (int rank = 0; rank < rank_map->size; rank++) {
         int host = rank_map->host_of[rank];
         if (host > rank_map->hosts)
@@ -31,12 +32,15 @@ tutti_status tutti_rank_map_arrange(struct tutti_rank_map *rank_map, tutti_error
         rank_map->hosts += host == rank_map->hosts;
         rank_map->place_of[rank] = counts[host]++;
     }
+
     for (int host = 0; host < rank_map->hosts; host++)
         rank_map->first_place[host + 1] += rank_map->first_place[host];
+
     for (int rank = 0; rank < rank_map->size; rank++) {
         rank_map->place_of[rank] += rank_map->first_place[rank_map->host_of[rank]];
         rank_map->rank_at[rank_map->place_of[rank]] = rank;
     }
+
     rank_map->host = rank_map->host_of[rank_map->rank];
     return TUTTI_OK;
 }

@@ -52,26 +52,33 @@ static tutti_status load_kernels(struct tutti_device *device, tutti_error *err)
         TUTTI_KERNELS(X)
 #undef X
     };
+
     cu_result result = tutti_cu.module_load(&device->module, tutti_kernels);
     if (result && result != TUTTI_CUDA_ERROR_OUT_OF_MEMORY && !tutti_kernels_size)
         return tutti_fail(err, TUTTI_E_USAGE, 0,
                           "this build of Tutti has no GPU kernels: build it where nvcc is found");
+
     if (!result)
         result = tutti_cu.module_function(&device->copy, device->module, "tutti_copy");
+
     for (int type = 0; type < TUTTI_TYPE_COUNT && !result; type++) {
         char name[32];
         snprintf(name, sizeof(name), "tutti_reduce_%s", tutti_types[type].name);
         result = tutti_cu.module_function(&device->reduce[type], device->module, name);
     }
+
     for (int i = 0; i < TUTTI_KERNEL_COUNT && !result; i++)
         result = tutti_cu.module_function(&device->kernels[i], device->module, symbols[i]);
+
     if (!result)
         result = tutti_cu.function_attribute(&device->compiled_for,
                                              TUTTI_CU_FUNC_ATTRIBUTE_PTX_VERSION, device->copy);
     if (!result)
         result = tutti_cu.mem_alloc(&device->relay, RELAY_WORDS * sizeof(uint64_t));
+
     for (int i = 0; i < TUTTI_SPARE_STREAMS && !result; i++)
         result = tutti_cu.stream_create(&device->spare_streams[i], TUTTI_CU_STREAM_NON_BLOCKING);
+
     if (!result)
         result = tutti_cu.event_create(&device->probe, TUTTI_CU_EVENT_DISABLE_TIMING);
     return tutti_cu_check(result, "load the kernels", err);
@@ -90,6 +97,7 @@ static void device_destroy(struct tutti_device *device)
         tutti_cu.module_unload(device->module);
         tutti_device_leave(device, before);
     }
+
     if (device->context)
         tutti_cu.primary_release(device->ordinal);
     free(device);
@@ -105,6 +113,7 @@ static tutti_status device_prepare(struct tutti_device *device, tutti_error *err
         result = tutti_cu.primary_retain(&device->context, device->ordinal);
     if (result)
         return tutti_cu_fail(result, "open the GPU", err);
+
     struct tutti_saved_context before = tutti_device_enter(device);
     tutti_status status = load_kernels(device, err);
     tutti_device_leave(device, before);
@@ -116,14 +125,17 @@ static tutti_status device_create(int ordinal, struct tutti_device **out, tutti_
     struct tutti_device *device = tutti_sys_alloc(sizeof(*device), err);
     if (!device)
         return TUTTI_E_SYSTEM;
+
     device->ordinal = ordinal;
     atomic_store(&device->passes,
                  tutti_now()); /* past whatever an earlier user left in the relay words */
+
     tutti_status status = device_prepare(device, err);
     if (status) {
         device_destroy(device);
         return status;
     }
+
     device->next = devices;
     *out = devices = device;
     return TUTTI_OK;
@@ -135,11 +147,13 @@ tutti_status tutti_device_open(int ordinal, struct tutti_device **out, tutti_err
     struct tutti_device *device = devices;
     while (device && device->ordinal != ordinal)
         device = device->next;
+
     tutti_status status = device ? TUTTI_OK : device_create(ordinal, &device, err);
     if (!status) {
         device->references++;
         *out = device;
     }
+
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -154,6 +168,7 @@ void tutti_device_close(struct tutti_device *device)
         *link = device->next;
         device_destroy(device);
     }
+
     pthread_mutex_unlock(&lock);
 }
 
@@ -199,10 +214,12 @@ tutti_status tutti_device_launch(struct tutti_device *device, const struct tutti
     size_t tiles =
         tutti_div_up(plan->bytes, copies ? TUTTI_PLAN_COPY_TILE : TUTTI_PLAN_REDUCE_TILE);
     size_t each = BLOCKS_PER_PROCESSOR;
+
     if (launch->in_step)
         each = TUTTI_PLAN_RESIDENT_THREADS / threads;
     else if (!copies && launch->jobs > 1)
         each = SPLIT_BLOCKS_PER_PROCESSOR;
+
     size_t most = device->processors * each / launch->jobs;
     cu_result result = plan->cancel ? arrange_relay(device, launch, plan) : 0;
     if (!result)
@@ -221,6 +238,7 @@ cu_result tutti_graph_tie(cu_graph graph, void *data, void (*drop)(void *))
         drop(data);
         return result;
     }
+
     result = tutti_cu.graph_retain(graph, object, 1, 0);
     tutti_cu.object_release(object, 1);
     return result;

@@ -40,12 +40,14 @@ static tutti_status bind_calls(void *library, tutti_error *err)
         size_t offset;
         bool needed;
     } calls[] = {
+
 #define NEEDED(member, symbol, parameters) {#symbol, offsetof(struct tutti_driver, member), true},
 #define NEWER(member, symbol, parameters) {#symbol, offsetof(struct tutti_driver, member), false},
         TUTTI_CU_CALLS(NEEDED) TUTTI_CU_NEWER_CALLS(NEWER)
 #undef NEEDED
 #undef NEWER
     };
+
     tutti_status status = TUTTI_OK;
     pthread_mutex_lock(&bind_lock);
     if (!atomic_load_explicit(&bound, memory_order_acquire)) {
@@ -61,6 +63,7 @@ static tutti_status bind_calls(void *library, tutti_error *err)
         }
         atomic_store_explicit(&bound, !status, memory_order_release);
     }
+
     pthread_mutex_unlock(&bind_lock);
     if (status)
         dlclose(library);
@@ -98,6 +101,7 @@ static bool bind_if_loaded(void)
         /* Pairs with the load above: a thread that skips the search sees its outcome. */
         atomic_store_explicit(&loads_seen, loads, memory_order_release);
     }
+
     return atomic_load_explicit(&bound, memory_order_acquire);
 }
 
@@ -111,6 +115,7 @@ bool tutti_driver_in_use(bool thorough)
         return true;
     if (tutti_cu.device_count(&count) || count == 0)
         return false;
+
     atomic_store_explicit(&initialised, true, memory_order_relaxed);
     return true;
 }

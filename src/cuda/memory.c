@@ -24,6 +24,7 @@ struct tutti_allocation tutti_cuda_allocation(cu_address address)
     void *values[] = {&found.id, &found.base, &found.size, &found.device, &exportable};
     if (tutti_cu.pointer_attributes(sizeof(values) / sizeof(*values), attributes, values, address))
         return (struct tutti_allocation){0};
+
     found.exportable = exportable;
     return found;
 }
@@ -45,12 +46,14 @@ tutti_status tutti_cuda_alloc(size_t size, void **memory, tutti_error *err)
         size > TUTTI_CUDA_LARGE_PAGE && size < SIZE_MAX / 2 ? -size % TUTTI_CUDA_LARGE_PAGE : 0;
     cu_address address = 0;
     cu_result result = ensure_context(0);
+
     if (!result)
         result = tutti_program_alloc(&address, size + padding);
     if (result) {
         tutti_cu_fail(result, "on the GPU", err);
         return tutti_error_prefix(err, "allocate %zu bytes", size);
     }
+
     *memory = (void *)(uintptr_t)address;
     return TUTTI_OK;
 }

@@ -42,6 +42,7 @@ void cuda_gpu_info_find(struct cuda_gpu_info *own, bool uses_driver, int ordinal
         own->undecided = devices > 1;
         return;
     }
+
     own->ordinal = ordinal;
     own->under_mps = tutti_device_is_under_mps(ordinal);
     find_links(own, devices);
@@ -70,5 +71,6 @@ int cuda_most_on_one_gpu(const struct cuda_gpu_info *topology, int ranks)
             count += a->ordinal >= 0 && b->ordinal >= 0 && cuda_same_gpu(a, b);
         most = count > most ? count : most;
     }
+
     return most;
 }

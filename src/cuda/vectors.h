@@ -182,6 +182,7 @@ __device__ void reduce_elements(const Work &work, unsigned sources, uint64_t off
 {
     using stored = typename E::stored;
     using wide = typename E::wide;
+
     // Sixteen accumulators leave no registers for more.
     constexpr int most_loads = N == 16 ? 2 : LOADS_IN_FLIGHT;
     constexpr int batch = N == 1 ? 1 : most_loads;
@@ -189,16 +190,20 @@ __device__ void reduce_elements(const Work &work, unsigned sources, uint64_t off
 #pragma unroll
     for (int k = 0; k < N; k++)
         sum[k] = identity<Op, wide>();
+
 #pragma unroll 1
     for (unsigned first = 0; first < sources; first += batch) {
         pack<stored, N> loaded[batch];
+
 #pragma unroll
         for (int i = 0; i < batch; i++)
             load_or_clear<Nested>(first + i < sources, loaded[i].word,
                                   work.source[first + i] + offset);
+
 #pragma unroll
         for (int i = 0; i < batch && first + i < sources; i++) {
             const wide scale = wide(*reinterpret_cast<const stored *>(&work.scalar[first + i]));
+
 #pragma unroll
             for (int k = 0; k < N; k++) {
                 wide value = wide(loaded[i].at[k]);
@@ -207,11 +212,14 @@ __device__ void reduce_elements(const Work &work, unsigned sources, uint64_t off
             }
         }
     }
+
 #pragma unroll
     for (int k = 0; k < N && Op == TUTTI_AVG; k++) // the count may not fit in a byte
         sum[k] = wide(sum[k] / decltype(+sum[k])(sources));
+
     pack<stored, N> result;
     narrow(sum, result);
+
 #pragma unroll 1
     for (unsigned target = 0; target < work.targets; target++)
         store(work.target[target] + offset, result.word);
@@ -224,16 +232,20 @@ __device__ void reduce_two_by_two(const Work &work, uint64_t offset, uint64_t ga
     using stored = typename E::stored;
     using wide = typename E::wide;
     pack<stored, N> loaded[2][2];
+
 #pragma unroll
     for (int i = 0; i < 4; i++)
         load_or_clear<true>(true, loaded[i / 2][i % 2].word,
                             work.source[i % 2] + offset + i / 2 * gap);
+
 #pragma unroll
     for (int vector = 0; vector < 2; vector++) {
         wide sum[N];
+
 #pragma unroll
         for (int k = 0; k < N; k++) {
             wide terms[2];
+
 #pragma unroll
             for (int i = 0; i < 2; i++) {
                 terms[i] = wide(loaded[vector][i].at[k]);
@@ -245,6 +257,7 @@ __device__ void reduce_two_by_two(const Work &work, uint64_t offset, uint64_t ga
         }
         pack<stored, N> result;
         narrow(sum, result);
+
 #pragma unroll 1
         for (unsigned target = 0; target < work.targets; target++)
             store(work.target[target] + offset + vector * gap, result.word);
@@ -287,6 +300,7 @@ __device__ void spread(crew by, uint64_t source, const uint64_t *targets, unsign
     for (uint64_t offset = part.begin + by.index * tile + by.thread * sizeof(Unit);
          offset < part.end; offset += by.count * tile) {
         Unit loaded[LOADS_IN_FLIGHT];
+
 #pragma unroll
         for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
             if constexpr (Nested)
@@ -295,8 +309,10 @@ __device__ void spread(crew by, uint64_t source, const uint64_t *targets, unsign
             else if (offset + i * step < part.end) // read once, so it leaves the cache first
                 loaded[i] = __ldcs(&global_at<Unit>(source + offset + i * step));
         }
+
 #pragma unroll 1
         for (unsigned target = 0; target < count; target++) {
+
 #pragma unroll
             for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
                 if (offset + i * step < part.end)
@@ -314,11 +330,13 @@ __device__ __forceinline__ void copy(crew by, uint64_t source, const uint64_t *t
     uint64_t unlike = 0;
     for (unsigned target = 0; target < count; target++)
         unlike |= targets[target] ^ source;
+
     span middle = middle_of(source, bytes, unlike % sizeof(uint32_t) == 0);
     if (unlike % VECTOR_BYTES == 0)
         spread<uint4, Nested>(by, source, targets, count, middle);
     else
         spread<uint32_t, Nested>(by, source, targets, count, middle);
+
     spread<uint8_t, Nested>(by, source, targets, count, {0, middle.begin});
     spread<uint8_t, Nested>(by, source, targets, count, {middle.end, bytes});
 }

@@ -71,6 +71,7 @@ static const struct tutti_call *next_camp(const struct tutti_call *const *calls,
             smallest = calls[rank];
         }
     }
+
     return smallest;
 }
 
@@ -83,12 +84,14 @@ static void append_camp(tutti_error *err, const struct tutti_call *call, enum fi
         tutti_error_append(err, " called %s", tutti_shapes[call->kind].name);
     if (field == KIND)
         return;
+
     if (field == NUMBER)
         tutti_error_append(err, " as operation ");
     else if (first)
         tutti_error_append(err, " with %s ", labels[field]);
     else
         tutti_error_append(err, " with ");
+
     append_value(err, call, field);
 }
 
@@ -102,6 +105,7 @@ static enum field first_difference(const struct tutti_call *const *calls, int ra
                 return field;
         }
     }
+
     return field;
 }
 
@@ -114,6 +118,7 @@ tutti_status tutti_calls_mismatch(const struct tutti_call *const *calls, int ran
     bool told[TUTTI_MAX_WORLD] = {false}, alike[TUTTI_MAX_WORLD];
     const struct tutti_call *camp = next_camp(calls, ranks, NUMBER, told);
     enum field field = first_difference(calls, ranks, camp);
+
     tutti_error_set(err, TUTTI_E_USAGE, 0, "operation %" PRIu32, camp->number);
     for (bool first = true; (camp = next_camp(calls, ranks, field, told)); first = false) {
         mark_alike(calls, ranks, field, camp, alike);
@@ -123,6 +128,7 @@ tutti_status tutti_calls_mismatch(const struct tutti_call *const *calls, int ran
         for (int rank = 0; rank < ranks; rank++)
             told[rank] |= alike[rank];
     }
+
     if (field == NUMBER)
         tutti_error_append(err, memory_hint);
     return TUTTI_E_USAGE;
@@ -138,6 +144,7 @@ tutti_status tutti_pair_check(const struct tutti_call *send, int sender,
                           tutti_rank_name(receiver).text, memory_hint);
     if (send->count == recv->count && send->type == recv->type)
         return TUTTI_OK;
+
     return tutti_fail(err, TUTTI_E_USAGE, 0,
                       "message %" PRIu32 ": %s called send with count %" PRIu64
                       " of %s; %s called recv with count %" PRIu64 " of %s",

@@ -46,8 +46,10 @@ static tutti_status choose_channel(struct tutti_launcher *launcher, tutti_offer 
     } else {
         launcher->channel = fallback;
     }
+
     if (launcher->channel)
         return TUTTI_OK;
+
     if (offer == TUTTI_OFFERS_NOTHING)
         tutti_error_set(err, TUTTI_E_USAGE, 0, "%sset MASTER_ADDR and MASTER_PORT",
                         srun ? "give srun --mpi=pmix or --mpi=pmi2, or " : "");
@@ -118,11 +120,13 @@ static tutti_status connect_channel(struct tutti_launcher *launcher, tutti_error
     const struct tutti_channel *channel = launcher->channel;
     if (channel->connect && channel_call_connect(launcher, err))
         return err->status;
+
     if (channel->disconnect && !process.connected) {
         process.connected = channel;
         process.owner = getpid();
         atexit(disconnect_at_exit);
     }
+
     process.users++;
     return TUTTI_OK;
 }
@@ -159,6 +163,7 @@ tutti_status tutti_launcher_broadcast(struct tutti_launcher *launcher, void *byt
                           sizeof(payload.bytes), size);
     if (!launcher->channel)
         return TUTTI_OK;
+
     if (size && !launcher->rank)
         memcpy(payload.bytes, bytes, size);
     if (channel_call_broadcast(launcher, &payload, err))
@@ -168,6 +173,7 @@ tutti_status tutti_launcher_broadcast(struct tutti_launcher *launcher, void *byt
                         payload.size, launcher->rank, size);
         return launcher_blame(launcher, err);
     }
+
     if (size && launcher->rank)
         memcpy(bytes, payload.bytes, size);
     return TUTTI_OK;

@@ -73,6 +73,7 @@ static tutti_status receive_line(struct line *line, const struct tutti_wait_limi
             return TUTTI_OK;
         }
     }
+
     return tutti_fail(err, TUTTI_E_REMOTE, 0, "the answer is too long");
 }
 
@@ -92,6 +93,7 @@ ask(const char *expected, struct line *answer, const struct tutti_wait_limit *li
             return TUTTI_OK;
         tutti_error_set(err, TUTTI_E_REMOTE, 0, "the launcher answered '%.200s'", answer->text);
     }
+
     return tutti_error_prefix(err, "PMI %.*s", (int)strcspn(question.text, " \n"), question.text);
 }
 
@@ -102,9 +104,11 @@ static tutti_status pmi_connect(struct tutti_launcher *launcher,
     (void)launcher;
     if (pmi >= 0)
         return TUTTI_OK;
+
     pmi = fcntl(strtol(tutti_variable("PMI_FD"), NULL, 10), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (pmi < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "copy PMI_FD");
+
     started_by_mpi = ask_mpi("MPI_Initialized") == 1;
     if ((!started_by_mpi && ask("response_to_init", &answer, limit, err,
                                 "cmd=init pmi_version=1 pmi_subversion=1\n")) ||
@@ -113,6 +117,7 @@ static tutti_status pmi_connect(struct tutti_launcher *launcher,
         pmi = -1;
         return err->status;
     }
+
     space = value_of(&answer, "kvsname");
     return TUTTI_OK;
 }

@@ -88,8 +88,10 @@ static tutti_status pmix_connect(struct tutti_launcher *launcher,
         sem_init(&fence.ended, 0, 0);
         connected = true;
     }
+
     if (launcher->size)
         return TUTTI_OK;
+
     if (!get_number(self.rank, PX_LOCAL_RANK, &launcher->local_rank, &unknown))
         get_number(PX_RANK_WILDCARD, PX_LOCAL_SIZE, &launcher->local_size, &unknown);
     return get_number(PX_RANK_WILDCARD, PX_JOB_SIZE, &launcher->size, err);
@@ -121,9 +123,11 @@ static tutti_status pmix_meet(const struct tutti_wait_limit *limit, tutti_error 
     static const struct px_info collect = {PX_COLLECT_DATA, .value = {PX_BOOL, {.flag = true}}};
     if (fence.pending)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "an earlier wait for the other ranks failed");
+
     int result = px.Fence_nb(NULL, 0, &collect, 1, end_fence, NULL);
     if (result)
         return pmix_check(result == PX_OPERATION_SUCCEEDED ? 0 : result, "Fence", err);
+
     fence.pending = fence_await(limit, err);
     if (fence.pending)
         return tutti_error_prefix(err, "wait for the other ranks: PMIx_Fence");
@@ -146,6 +150,7 @@ static tutti_status pmix_broadcast(const struct tutti_launcher *launcher, unsign
         return TUTTI_OK;
     if (pmix_get(0, key, &got, err))
         return err->status;
+
     bool has_bytes = got->type == PX_BYTE_OBJECT;
     bool whole = has_bytes && got->data.bo.size == sizeof(*payload);
     if (whole)

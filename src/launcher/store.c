@@ -142,6 +142,7 @@ static tutti_status read_outcome(struct store *store, int64_t round,
     uint64_t size = 0;
     if (store_await(store, "outcome", round))
         return store->err->status;
+
     put_request(&store->message, STORE_GET);
     put_key(&store->message, store->launcher, "outcome", round);
     if (store_exchange(store->fd, &store->message, &size, sizeof(size), store->limit, store->err))
@@ -150,6 +151,7 @@ static tutti_status read_outcome(struct store *store, int64_t round,
         return tutti_fail(store->err, TUTTI_E_REMOTE, 0, "the store gave back a damaged value");
     if (tutti_socket_receive(store->fd, outcome, size, store->limit, store->err))
         return store->err->status;
+
     if ((*found = size >= sizeof(*payload)))
         memcpy(payload, outcome, sizeof(*payload));
     return TUTTI_OK;
@@ -160,10 +162,12 @@ static tutti_status lead_round(struct store *store, const struct tutti_launcher_
     int64_t round = 1;
     if (store_add(store, "round", 0, &round))
         return store->err->status;
+
     store_append(store, "outcome", round - 1, "", 1);
     store_append(store, "open", round, "", 1);
     if (store_await(store, "full", round))
         return store->err->status;
+
     store_append(store, "outcome", round, payload, sizeof(*payload));
     return store_await(store, "outcome", round);
 }
@@ -173,6 +177,7 @@ static tutti_status join_round(struct store *store, struct tutti_launcher_payloa
     int64_t round = 0, guests = store->launcher->size - 1;
     if (store_add(store, "round", 0, &round))
         return store->err->status;
+
     round += !round;
     for (bool found = false; !found; round++) {
         int64_t position = 1;
@@ -183,6 +188,7 @@ static tutti_status join_round(struct store *store, struct tutti_launcher_payloa
         if (position <= guests && read_outcome(store, round, payload, &found))
             return store->err->status;
     }
+
     return TUTTI_OK;
 }
 
@@ -221,6 +227,7 @@ static tutti_status store_join(const struct tutti_launcher *launcher,
     int fd;
     if (store_greet(launcher, endpoint, &fd, &answer, limit, err))
         return tutti_error_prefix(err, "reach rank 0");
+
     struct store store = {launcher, fd, limit, err, {0}};
     if (answer > 0 && answer <= UINT32_MAX)
         status = launcher->rank ? join_round(&store, payload) : lead_round(&store, payload);
@@ -230,6 +237,7 @@ static tutti_status store_join(const struct tutti_launcher *launcher,
                                                 : "what listens there is no PyTorch store");
     else if (tutti_socket_receive(fd, payload, sizeof(*payload), limit, err))
         status = tutti_error_prefix(err, "wait with rank 0 for the other ranks");
+
     tutti_socket_close(fd);
     return status;
 }
@@ -244,6 +252,7 @@ static int store_admit(const struct tutti_launcher *launcher, int fd, const bool
     tutti_error dropped;
     if (tutti_socket_receive(fd, greeting.bytes, greeting.size, limit, &dropped))
         return 0;
+
     memcpy(digits, greeting.bytes + greeting.size - sizeof(int64_t) - RANK_DIGITS, RANK_DIGITS);
     long long rank = strtoll(digits, NULL, 10);
     bool known = rank > 0 && rank < launcher->size && missing[rank] &&
@@ -285,12 +294,14 @@ static tutti_status store_host(const struct tutti_launcher *launcher, int listen
     tutti_status status =
         guests && missing ? store_gather(launcher, listener, missing, guests, &count, limit, err)
                           : tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "list the ranks");
+
     tutti_socket_close(listener);
     for (int i = 0; i < count; i++) {
         if (!status && tutti_socket_send(guests[i], payload, sizeof(*payload), limit, err))
             status = tutti_error_prefix(err, "a rank has left");
         tutti_socket_close(guests[i]);
     }
+
     free(guests);
     free(missing);
     return status;

@@ -55,6 +55,7 @@ tutti_status tutti_variable_number(const char *name, int least, int most, int *v
     if (!isdigit((unsigned char)*text) || *end || number < least || number > most)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "%s must be a number from %d to %d", name,
                           least, most);
+
     *value = number;
     return TUTTI_OK;
 }
@@ -83,6 +84,7 @@ static long slurm_local_size(void)
         at += strcspn(at, ",");
         at += *at == ',';
     }
+
     return 0;
 }
 
@@ -102,6 +104,7 @@ static void read_host(const struct kind *kind, struct tutti_launcher *launcher)
         rank = launcher->rank;
         size = launcher->size;
     }
+
     launcher->local_rank = rank >= 0 && rank < launcher->size ? rank : 0;
     launcher->local_size = size > rank && size <= launcher->size ? size : 0;
 }
@@ -151,6 +154,7 @@ tutti_status tutti_variables_read(struct tutti_launcher *launcher, tutti_offer *
         launcher->size = launcher->local_size = 1;
         return TUTTI_OK;
     }
+
     if (!strncmp(tutti_variable(kind->mark), "tutti-", strlen("tutti-")))
         launcher->name = "tutti run";
     if (kind->size && tutti_variable_number(kind->size, 1, MOST_RANKS, &launcher->size, err))
@@ -158,6 +162,7 @@ tutti_status tutti_variables_read(struct tutti_launcher *launcher, tutti_offer *
     if (tutti_variable_number(kind->rank, 0, (kind->size ? launcher->size : MOST_RANKS) - 1,
                               &launcher->rank, err))
         return err->status;
+
     read_host(kind, launcher);
     launcher->job = kind->job[0] ? hash_job(kind) | 1 : 0;
     return TUTTI_OK;

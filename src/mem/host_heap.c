@@ -87,14 +87,17 @@ static tutti_status heap_place(struct block *block, tutti_error *err)
         block->offset = after->offset + after->size;
         before = after;
     }
+
     size_t end = block->offset + block->size;
     if (end > heap.file_size) {
         if (tutti_sys_resize(heap.file, end, err))
             return TUTTI_E_SYSTEM;
         heap.file_size = end;
     }
+
     if (tutti_sys_map(heap.file, block->offset, block->size, &memory, err))
         return TUTTI_E_SYSTEM;
+
     madvise(memory, block->size, MADV_HUGEPAGE);
     block->memory = memory;
     block->next = after;
@@ -102,6 +105,7 @@ static tutti_status heap_place(struct block *block, tutti_error *err)
         before->next = block;
     else
         atomic_store(&heap.blocks, block);
+
     return TUTTI_OK;
 }
 
@@ -112,18 +116,22 @@ tutti_status tutti_heap_alloc(size_t size, void **memory, tutti_error *err)
     struct sysinfo machine;
     if (!sysinfo(&machine) && size / machine.mem_unit > machine.totalram + machine.totalswap)
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate %zu bytes", size);
+
     struct block *block = tutti_sys_alloc(sizeof(*block), err);
     if (!block)
         return TUTTI_E_SYSTEM;
+
     block->size = tutti_round_up(size, TUTTI_PAGE);
     pthread_once(&once, watch_forks);
     heap_lock();
+
     bool failed = heap_start(err) || heap_place(block, err);
     heap_unlock();
     if (failed) {
         free(block);
         return TUTTI_E_SYSTEM;
     }
+
     *memory = block->memory;
     return TUTTI_OK;
 }
@@ -132,8 +140,10 @@ bool tutti_heap_free(void *memory)
 {
     struct block *before = NULL, *block;
     heap_lock();
+
     for (block = atomic_load(&heap.blocks); block && block->memory != memory; block = block->next)
         before = block;
+
     bool found = block;
     if (found) {
         if (before)
@@ -146,6 +156,7 @@ bool tutti_heap_free(void *memory)
                       (off_t)block->size);
         free(block);
     }
+
     heap_unlock();
     return found;
 }
@@ -155,6 +166,7 @@ uint64_t tutti_heap_locate(const void *buffer, size_t size)
     uint64_t offset = TUTTI_NOT_IN_HEAP;
     if (!atomic_load(&heap.blocks))
         return offset;
+
     heap_lock();
     for (struct block *block = atomic_load(&heap.blocks);
          block && block->offset != TUTTI_NOT_IN_HEAP; block = block->next) {
@@ -164,6 +176,7 @@ uint64_t tutti_heap_locate(const void *buffer, size_t size)
             break;
         }
     }
+
     heap_unlock();
     return offset;
 }

@@ -84,5 +84,6 @@ void tutti_segment_release(struct tutti_segment *segment)
         munmap(segment->base, segment->size);
         free(segment);
     }
+
     pthread_mutex_unlock(&lock);
 }

@@ -21,6 +21,7 @@ static tutti_status name_kernel(char *name, size_t size, tutti_error *err)
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     if (fd < 0 && errno != ENOENT && errno != EACCES)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "read this host's boot id");
+
     if (fd < 0 || read(fd, name, size) <= 0)
         gethostname(name, size);
     if (fd >= 0)
@@ -35,6 +36,7 @@ tutti_status tutti_host_identity(uint64_t *identity, tutti_error *err)
     struct stat network;
     if (name_kernel(kernel, sizeof(kernel), err))
         return TUTTI_E_SYSTEM;
+
     *identity = tutti_hash(TUTTI_HASH_START, kernel, sizeof(kernel));
     if (!stat("/proc/thread-self/ns/net", &network) || !stat("/proc/self/ns/net", &network))
         *identity = tutti_hash(*identity, &network.st_ino, sizeof(network.st_ino));
@@ -61,8 +63,10 @@ static int address_rate(const struct ifaddrs *entry, const char *list, int versi
         (entry->ifa_flags & running) != running ||
         !tutti_name_passes_filter(list, entry->ifa_name, TUTTI_NO_PORTS))
         return -1;
+
     while (!list && !tutti_name_passes_filter(by_default[place], entry->ifa_name, TUTTI_NO_PORTS))
         place++;
+
     if (is_link_local(&address))
         return 4 * (place ? place : 1) + 2;
     return 4 * place + (address.version == 6);
@@ -79,6 +83,7 @@ static tutti_status read_version(int *version, tutti_error *err)
         *version = 6;
     else
         *version = -1;
+
     if (*version < 0)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "NCCL_SOCKET_FAMILY must be AF_INET or AF_INET6");
     return TUTTI_OK;
@@ -91,12 +96,14 @@ static tutti_status address_refuse(const char *list, int version, tutti_error *e
         kind = "IPv4";
     else if (version == 6)
         kind = "IPv6";
+
     if (list)
         tutti_error_set(err, TUTTI_E_USAGE, 0,
                         "NCCL_SOCKET_IFNAME=%.200s matches no running interface with an %s address",
                         list, kind);
     else
         tutti_error_set(err, TUTTI_E_USAGE, 0, "no running interface has an %s address", kind);
+
     tutti_text_make_printable(err->text, sizeof(err->text));
     return TUTTI_E_USAGE;
 }
@@ -123,6 +130,7 @@ tutti_status tutti_interface_choose(struct tutti_interface *interface, tutti_err
         return TUTTI_E_USAGE;
     if (getifaddrs(&all))
         return tutti_network_fail(err, errno, "list the network interfaces");
+
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         int rating = address_rate(entry, list, version);
         if (rating < 0 || (best >= 0 && rating >= best))
@@ -133,6 +141,7 @@ tutti_status tutti_interface_choose(struct tutti_interface *interface, tutti_err
         if (interface->address.version == 6)
             interface->index = ((const struct sockaddr_in6 *)entry->ifa_addr)->sin6_scope_id;
     }
+
     freeifaddrs(all);
     return best < 0 ? address_refuse(list, version, err) : TUTTI_OK;
 }
@@ -148,6 +157,7 @@ struct tutti_endpoint_text tutti_endpoint_print(const struct tutti_endpoint *end
     else
         snprintf(printed.text, sizeof(printed.text), endpoint->version == 6 ? "[%s]:%u" : "%s:%u",
                  address, endpoint->port);
+
     return printed;
 }
 
@@ -158,6 +168,7 @@ unsigned tutti_endpoint_unpack(const struct tutti_endpoint *endpoint, unsigned i
     struct sockaddr_in6 six = {.sin6_family = AF_INET6,
                                .sin6_port = four.sin_port,
                                .sin6_scope_id = is_link_local(endpoint) ? index : 0};
+
     memcpy(&four.sin_addr, endpoint->bytes, sizeof(four.sin_addr));
     memcpy(&six.sin6_addr, endpoint->bytes, sizeof(six.sin6_addr));
     socklen_t size = endpoint->version == 6 ? sizeof(six) : sizeof(four);
@@ -177,5 +188,6 @@ struct tutti_endpoint tutti_endpoint_pack(const struct sockaddr *address)
         endpoint = (struct tutti_endpoint){.version = 6, .port = ntohs(six->sin6_port)};
         memcpy(endpoint.bytes, &six->sin6_addr, sizeof(six->sin6_addr));
     }
+
     return endpoint;
 }

@@ -17,6 +17,7 @@ static bool hooks_run_unlocked(void)
 {
     if (pthread_mutex_trylock(&lock))
         return false;
+
     is_too_late = true;
     struct tutti_exit_hook **link = &hooks;
     while (*link) {
@@ -31,6 +32,7 @@ static bool hooks_run_unlocked(void)
             pthread_mutex_unlock(hook->lock);
         }
     }
+
     const bool is_done = !hooks;
     pthread_mutex_unlock(&lock);
     return is_done;
@@ -52,6 +54,7 @@ bool tutti_exit_hook_add(struct tutti_exit_hook *hook)
         hook->next = hooks;
         hooks = hook;
     }
+
     pthread_mutex_unlock(&lock);
     return is_added;
 }

@@ -132,6 +132,7 @@ static int connection_greet(struct tutti_connection *connection)
             return errnum;
         connection->must_connect = false;
     }
+
     return tutti_socket_push(connection->fd, &connection->greeting, sizeof(connection->greeting),
                              &connection->greeting_moved);
 }

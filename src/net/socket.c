@@ -71,6 +71,7 @@ static int socket_create(int listener, int family)
         fd = -1;
         errno = ENOMEM;
     }
+
     tutti_control_unlock();
     return fd;
 }

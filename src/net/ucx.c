@@ -157,14 +157,17 @@ tutti_status tutti_ucx_connect(struct tutti_ucx *ucx, const void *address,
     };
     if (!ucx->worker)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "%s", exiting);
+
     struct tutti_ucx_peer *peer = calloc(1, sizeof(*peer));
     if (!peer)
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate a connection");
+
     ucs_status_t status = call->ucp_ep_create(ucx->worker, &params, &peer->endpoint);
     if (status != UCS_OK) {
         free(peer);
         return tutti_fail(err, TUTTI_E_REMOTE, 0, "%s", call->ucs_status_string(status));
     }
+
     peer->next = ucx->peers;
     *out = ucx->peers = peer;
     return TUTTI_OK;
@@ -178,8 +181,10 @@ void tutti_ucx_describe(struct tutti_ucx_peer *peer, char *text, size_t size)
     *text = '\0';
     if (!stream)
         return;
+
     call->ucp_ep_print_info(peer->endpoint, stream);
     fclose(stream);
+
     for (const char *line = report; (line = strstr(line, "lane[")); line++) {
         if (sscanf(line, "lane[%*d]: %*d:%63s", lane) != 1)
             continue;
@@ -204,16 +209,19 @@ static void drop_transfers(struct tutti_ucx *ucx)
 {
     /* A send that is under way may yet fill a socket that has room. */
     tutti_ucx_shut_sockets(ucx->events, ucx->mark, ucx->sends ? TUTTI_SHUT_ALL : TUTTI_SHUT_FULL);
+
     for (struct tutti_transfer *transfer = ucx->receives, *next; transfer; transfer = next) {
         next = transfer->next;
         call->ucp_request_cancel(ucx->worker, transfer->request);
     }
+
     for (struct tutti_ucx_peer *peer = ucx->peers; peer; peer = peer->next) {
         ucp_request_param_t param = ucx_begin(&ucx->sends, &peer->closing);
         param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
         param.flags = UCP_EP_CLOSE_FLAG_FORCE;
         ucx_follow(&peer->closing, call->ucp_ep_close_nbx(peer->endpoint, &param));
     }
+
     for (int64_t limit = tutti_now() + closing_time; ucx->sends && tutti_now() < limit;)
         tutti_ucx_progress(ucx);
 }
@@ -235,6 +243,7 @@ static void ucx_stop(struct tutti_ucx *ucx)
         drop_unread_messages(ucx);
         call->ucp_worker_destroy(ucx->worker);
     }
+
     if (ucx->context)
         tutti_ucx_context_release(ucx->context);
     ucx->worker = NULL;
@@ -247,13 +256,16 @@ static void stop_at_exit(void *arg)
     static int64_t limit;
     struct tutti_ucx *ucx = arg;
     struct tutti_transfer flush;
+
     if (!limit)
         limit = tutti_now() + flushing_time_at_exit;
     tutti_ucx_flush(ucx, &flush);
+
     while (flush.state == TUTTI_TRANSFER_BUSY && tutti_now() < limit) {
         if (!tutti_ucx_progress(ucx))
             usleep(100);
     }
+
     ucx_stop(ucx);
     fail_all(ucx, exiting);
 }
@@ -262,10 +274,12 @@ void tutti_ucx_close(struct tutti_ucx *ucx)
 {
     ucx_stop(ucx);
     fail_all(ucx, call->ucs_status_string(UCS_ERR_CANCELED));
+
     for (struct tutti_ucx_peer *peer = ucx->peers, *next; peer; peer = next) {
         next = peer->next;
         free(peer);
     }
+
     tutti_exit_hook_remove(&ucx->exit_hook);
     free(ucx->address);
     free(ucx);
@@ -277,6 +291,7 @@ static ucs_status_t copy_address(struct tutti_ucx *ucx)
     ucs_status_t status = call->ucp_worker_get_address(ucx->worker, &address, &ucx->address_size);
     if (status != UCS_OK)
         return status;
+
     if ((ucx->address = malloc(ucx->address_size)))
         memcpy(ucx->address, address, ucx->address_size);
     call->ucp_worker_release_address(ucx->worker, address);
@@ -311,24 +326,28 @@ tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mut
     struct tutti_ucx *ucx = calloc(1, sizeof(*ucx));
     if (!ucx)
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate a UCX worker");
+
     ucx->events = -1;
     ucx->exit_hook = (struct tutti_exit_hook){stop_at_exit, ucx, .lock = lock};
     if (lock && !tutti_exit_hook_add(&ucx->exit_hook)) {
         free(ucx);
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "start UCX: %s", exiting);
     }
+
     ucx->context = tutti_ucx_context_retain(interface, err);
     if (!ucx->context) {
         tutti_exit_hook_remove(&ucx->exit_hook);
         free(ucx);
         return TUTTI_E_SYSTEM;
     }
+
     ucs_status_t status = ucx_start_worker(ucx, sleeps);
     if (status != UCS_OK) {
         tutti_ucx_close(ucx);
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "start a UCX worker on interface %s: %s",
                           interface->name, call->ucs_status_string(status));
     }
+
     *out = ucx;
     return TUTTI_OK;
 }

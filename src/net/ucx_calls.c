@@ -44,6 +44,7 @@ static void *open_without_hooks(const char *name)
     size_t count = 0;
     while (environ && environ[count])
         count++;
+
     char **copy = getenv("UCX_MEM_EVENTS") ? NULL : calloc(count + 2, sizeof(*copy));
     if (copy) {
         copy[0] = (char *)"UCX_MEM_EVENTS=n";
@@ -52,6 +53,7 @@ static void *open_without_hooks(const char *name)
         /* Release: other threads' getenv() reads the entries through this pointer. */
         __atomic_store_n(&environ, environment_copy = copy, __ATOMIC_RELEASE);
     }
+
     void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
     if (copy && environ == copy)
         environ = copy + 1;
@@ -65,6 +67,7 @@ static void *open_library(void)
     const bool was_there = dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD);
     void *library = open_without_hooks("libucp.so.0");
     void (*restore_handlers)(void) = NULL;
+
     if (library && !was_there)
         *(void **)&restore_handlers = dlsym(library, "ucs_debug_disable_signals");
     if (restore_handlers)
@@ -111,6 +114,7 @@ static void list_rdma_ports(char *devices, size_t size)
     if ((disabled && strtol(disabled, NULL, 0)) ||
         glob("/sys/class/infiniband/*/ports/*/state", 0, NULL, &found))
         return;
+
     for (char **path = found.gl_pathv; *path; path++) {
         size_t used = strlen(devices);
         if (sscanf(*path, "/sys/class/infiniband/%63[^/]/ports/%7[0-9]", adapter, port) == 2 &&
@@ -118,6 +122,7 @@ static void list_rdma_ports(char *devices, size_t size)
             size - used > sizeof(adapter) + sizeof(port))
             snprintf(devices + used, size - used, ",%s:%s", adapter, port);
     }
+
     globfree(&found);
 }
 
@@ -145,17 +150,21 @@ static void ucx_calls_configure(ucp_config_t *config, const struct tutti_interfa
     snprintf(devices, sizeof(devices), "%s", interface->name);
     list_rdma_ports(devices, sizeof(devices));
     ucx_calls_prefer(config, "UCX_NET_DEVICES", devices);
+
     /* No shared memory, which would join what are meant to be hosts, and nothing that starts CUDA.
      */
     ucx_calls_prefer(config, "UCX_TLS", strchr(devices, ',') ? "ib,tcp" : "tcp");
+
     /* Handling one event can close a connection that has another in the same batch. UCX 1.13 then
      * aborts the process, which happens when a peer fails while the two are connecting. */
     ucx_calls_prefer(config, "UCX_TCP_MAX_POLL", "1");
     avoid_tcp_zero_copy(config);
+
     /* The heartbeat finds dead peers, and UCX's own checks cost each worker a descriptor. */
     ucx_calls_prefer(config, "UCX_KEEPALIVE_INTERVAL", "inf");
     if (strchr(devices, ',') || getenv("UCX_TLS") || getenv("UCX_NET_DEVICES"))
         return;
+
     /* Its defaults make a system call for every 8 KiB, add a round trip to a round's messages, and
      * block for minutes in connecting to a host that is cut off. */
     ucx_calls_prefer(config, "UCX_TCP_TX_SEG_SIZE", "64K");
@@ -227,6 +236,7 @@ struct tutti_ucx_context *tutti_ucx_context_retain(const struct tutti_interface 
            (context->process != getpid() ||
             memcmp(&context->address, &interface->address, sizeof(context->address)) != 0))
         context = context->next;
+
     if (!context)
         context = context_create(interface, err);
     if (context)

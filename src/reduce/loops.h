@@ -49,6 +49,7 @@ INLINE vec narrow(tutti_type type, const vec *parts)
         return round_to_bfloat16(parts[0]) >> 16 | (round_to_bfloat16(parts[1]) & 0xffff0000);
     case TUTTI_f8e4m3:
     case TUTTI_f8e5m2:
+
 #pragma GCC unroll 4
         for (int part = 0; part < 4; part++)
             packed |= minifloat_narrow((vec_f32)parts[part], type == TUTTI_f8e4m3 ? E4M3 : E5M2)
@@ -90,6 +91,7 @@ INLINE vec combine(tutti_type type, tutti_redop op, vec a, vec b)
         return a | b;
     if (op == TUTTI_XOR)
         return a ^ b;
+
     switch (type) {
     case TUTTI_int8:
         return combine_i8(op, a, b);
@@ -125,6 +127,7 @@ INLINE vec divide_bytes(vec sum, int n, bool is_signed)
         vec_f32 quotient = __builtin_convertvector(byte, vec_f32) / (float)n;
         packed |= ((vec) __builtin_convertvector(quotient, vec_i32) & 0xff) << 8 * part;
     }
+
     return packed;
 }
 
@@ -172,11 +175,14 @@ INLINE void accumulate(struct flavour is, const struct tutti_reduce_args *reduce
     const char *from = reduce->source[source] + offset;
     const int parts = parts_of(is.type);
     vec scale = {0};
+
     if (is.op == TUTTI_PREMULSUM)
         scale = widen(is.type, splat_element(reduce->scalar[source], is.size), 0);
+
 #pragma GCC unroll 4
     for (int i = 0; i < vectors; i++) {
         vec loaded = tail ? load_part(from, tail) : load(from + i * VECTOR_BYTES);
+
 #pragma GCC unroll 4
         for (int part = 0; part < parts; part++) {
             vec *sum = &sums[i * parts + part];
@@ -193,14 +199,18 @@ INLINE void reduce_vectors(struct flavour is, const struct tutti_reduce_args *re
 {
     vec sums[ACCUMULATORS], results[ACCUMULATORS];
     accumulate(is, reduce, 0, true, offset, vectors, tail, sums);
+
     for (int source = 1; source < reduce->sources; source++)
         accumulate(is, reduce, source, false, offset, vectors, tail, sums);
+
 #pragma GCC unroll 4
     for (int i = 0; i < vectors; i++)
         results[i] = is.op == TUTTI_AVG ? divide(is.type, sums[i], reduce->sources)
                                         : narrow(is.type, &sums[i * parts_of(is.type)]);
+
     for (int target = 0; target < reduce->targets; target++) {
         char *to = reduce->target[target] + offset;
+
 #pragma GCC unroll 4
         for (int i = 0; i < vectors; i++) {
             if (tail)
@@ -233,6 +243,7 @@ INLINE void reduce_all(struct flavour is, const struct tutti_reduce_args *shared
     const int streamed = reduce.streamed ? count_streamable(shared, is.size) : 0;
     size_t head =
         reduce.bytes > 8 * stride || streamed ? -(uintptr_t)reduce.target[0] % VECTOR_BYTES : 0;
+
     head -= head % is.size;
     for (size_t offset = 0; offset < reduce.bytes; head = 0) {
         for (; !head && reduce.bytes - offset >= stride; offset += stride)
@@ -243,6 +254,7 @@ INLINE void reduce_all(struct flavour is, const struct tutti_reduce_args *shared
         reduce_vectors(is, &reduce, offset, 1, odd < VECTOR_BYTES ? odd : 0, 0);
         offset += odd < VECTOR_BYTES ? odd : VECTOR_BYTES;
     }
+
     if (streamed)
         finish_streaming();
 }

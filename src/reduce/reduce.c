@@ -77,6 +77,7 @@ tutti_status tutti_loops_choose(unsigned choice, const struct tutti_loops **loop
             return TUTTI_OK;
         }
     }
+
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                       "TUTTI_CPU_LOOPS names an instruction set that this processor lacks");
 }
@@ -88,6 +89,7 @@ void tutti_reduce_run(tutti_reduce_loop *loop, const struct tutti_reduce_args *r
         loop(reduce);
         return;
     }
+
     set_mode(DEFAULT_MODE);
     loop(reduce);
     set_mode(mode);
@@ -105,8 +107,10 @@ uint64_t tutti_reciprocal(tutti_type type, int n)
     };
     int fraction_bits = formats[type].fraction_bits, bias = formats[type].bias;
     int shift = 0; /* 1/n = significand / 2^shift */
+
     while ((1LL << shift) < n && shift < bias - 1)
         shift++;
+
     unsigned __int128 one = (unsigned __int128)1 << (fraction_bits + shift);
     uint64_t significand = (uint64_t)((2 * one + n - 1) / (2 * (uint64_t)n));
     return ((uint64_t)(bias - shift - 1) << fraction_bits) + significand;

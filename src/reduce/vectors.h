@@ -91,6 +91,7 @@ INLINE vec_f32 minifloat_widen(vec value, struct minifloat format)
     uint32_t rebias = (uint32_t)(FLOAT_BIAS - format.bias) << FLOAT_FRACTION_BITS;
     vec magnitude = value & (sign_bit - 1);
     vec normal = (magnitude << shift) + rebias;
+
     /* A subnormal is its fraction under the smallest exponent, less the implied leading one. */
     vec smallest = splat(rebias + (1U << FLOAT_FRACTION_BITS));
     vec_f32 subnormal = (vec_f32)(normal + (1U << FLOAT_FRACTION_BITS)) - (vec_f32)smallest;
@@ -109,6 +110,7 @@ INLINE vec minifloat_narrow(vec_f32 value, struct minifloat format)
     vec magnitude = (vec)value & INT32_MAX;
     vec normal =
         (magnitude - rebias + ((1U << (shift - 1)) - 1) + (magnitude >> shift & 1)) >> shift;
+
     /* Adding a float whose last place is the format's smallest step makes the processor round. */
     vec anchor = splat(rebias + ((uint32_t)(shift + 1) << FLOAT_FRACTION_BITS));
     vec subnormal = (vec)((vec_f32)magnitude + (vec_f32)anchor) - anchor;

@@ -97,6 +97,7 @@ static inline struct tutti_rma_op tutti_rma_op_cut(struct tutti_rma_op *rest, si
         request->offset += bytes * request->stride;
         rest->local += bytes * rest->local_stride;
     }
+
     return part;
 }
 

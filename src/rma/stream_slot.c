@@ -64,10 +64,12 @@ static bool stream_slot_advance(struct tutti_rma_transport *transport, struct st
         memcpy(&slot->rma_op.request, control->request, sizeof(control->request));
         slot->is_sending = true;
     }
+
     if (!slot->rma_op.is_spent)
         moved = tutti_rma_transport_send(transport, &slot->rma_op, &slot->unanswered);
     if (!slot->rma_op.is_spent || atomic_load(&slot->unanswered))
         return moved;
+
     slot->is_sending = false;
     atomic_store(&control->answered, 1);
     return true;
@@ -127,6 +129,7 @@ static struct stream_slot *stream_slots_find(struct tutti_stream_slots *slots,
                  pthread_equal(slot->owner.thread, owner->thread))
             return slot;
     }
+
     return vacant;
 }
 
@@ -148,17 +151,20 @@ static cu_result stream_slot_acquire(struct tutti_stream_slots *slots,
     int capturing = 0;
     cu_result result =
         tutti_cu.capture_info(owner.stream, &capturing, &owner.capture, &graph, NULL, NULL);
+
     owner.capture = capturing ? owner.capture : 0;
     *out = stream_slots_find(slots, &owner, bytes);
     if (!result && !*out)
         result = stream_slot_build(slots, bytes, out);
     if (result)
         return result;
+
     (*out)->owner = owner;
     if (!capturing)
         atomic_fetch_add(&(*out)->calls_queued, 1);
     else if (atomic_load(&(*out)->references) == 1)
         result = stream_slot_tie(*out, graph);
+
     tutti_rma_transport_wake(slots->transport);
     return result;
 }
@@ -174,12 +180,14 @@ static cu_result stream_slot_queue_request(const struct stream_slot *slot, cu_st
     cu_mem_op ops[] = {[REQUEST_WORDS] = FLAG_OP(slot, WRITE, answered, 0),
                        FLAG_OP(slot, WRITE, posted, 1),
                        FLAG_OP(slot, WAIT, answered, 1)};
+
     for (size_t i = 0; i < REQUEST_WORDS; i++) {
         const size_t offset = i * sizeof(uint64_t);
         ops[i] = FLAG_OP(slot, WRITE, request,
                          tutti_shmem_bits((const char *)request + offset, sizeof(uint64_t)));
         ops[i].address += offset;
     }
+
     return tutti_cu.stream_mem_ops(stream, sizeof(ops) / sizeof(*ops), ops, 0);
 }
 
@@ -192,6 +200,7 @@ static cu_result stream_slot_queue_part(const struct stream_slot *slot,
     const struct tutti_copy_shape shape =
         tutti_rma_request_shape(&part->request, part->local_stride, puts);
     cu_result result = puts ? tutti_access_copy(queue, data, part->local, &shape) : 0;
+
     if (!result)
         result = stream_slot_queue_request(slot, queue->stream, &part->request);
     if (!result && part->request.verb == TUTTI_RMA_GET)
@@ -206,11 +215,13 @@ tutti_status tutti_stream_slots_queue(struct tutti_stream_slots *slots, cu_strea
     struct stream_slot *slot = NULL;
     cu_result result =
         stream_slot_acquire(slots, &scope, tutti_rma_request_bytes(&rma_op.request), &slot);
+
     while (!result && !rma_op.is_spent) {
         const struct tutti_rma_op part =
             tutti_rma_op_cut(&rma_op, slot->bytes - sizeof(struct control));
         result = stream_slot_queue_part(slot, &scope.queue, &part);
     }
+
     if (!result && !slot->owner.capture)
         result = tutti_cu.stream_mem_ops(
             scope.queue.stream, 1,

@@ -36,6 +36,7 @@ static struct native_wait native_wait_for_range(uint64_t edge, bool upwards, uin
         return round;
     if (upwards == (edge > half))
         return (struct native_wait){AT_LEAST, round.operand, false};
+
     /* The native wait does not end for the range's far end. With 64 bits that is 2^63 or more from
      * the edge, where no counter goes, and it keeps the commonest wait of all from polling. */
     return size == 8 ? round : (struct native_wait){NO_NATIVE_WAIT, 0, false};
@@ -78,6 +79,7 @@ static cu_result queue_native_waits(cu_stream stream, const struct tutti_shmem_c
                 .flags = native_wait.kind};
         result = tutti_cu.stream_mem_ops(stream, count, ops, 0);
     }
+
     return result;
 }
 
@@ -89,6 +91,7 @@ tutti_status tutti_rma_stream_wait(const struct tutti_rma_gpu *gpu, cu_stream st
     cu_result result = native_wait.kind == NO_NATIVE_WAIT
                            ? 0
                            : queue_native_waits(scope.queue.stream, condition, native_wait);
+
     if (!result && !native_wait.enough)
         result = tutti_gpu_scope_launch(
             &scope, (struct tutti_access_request){TUTTI_ACCESS_WAIT, .wait = *condition}, 1);

@@ -121,8 +121,10 @@ static void transport_post(struct tutti_rma_transport *self, struct out_packet *
                        sizeof(out_packet->request) + bytes, false, &out_packet->transfer);
     else
         transport_fail_provisionally(self, out_packet->rank, err.text);
+
     if (transport_retire(self, out_packet))
         return;
+
     if (!self->out_packets)
         tutti_rma_transport_wake(self); /* the sender may go away and compute */
     out_packet->next = self->out_packets;
@@ -135,19 +137,23 @@ static void transport_send_part(struct tutti_rma_transport *self, const struct t
     const int slot = __builtin_ctzll(~self->slots_taken);
     const size_t bytes = tutti_rma_request_bytes(&part->request);
     const bool puts = part->request.verb == TUTTI_RMA_PUT;
+
     self->slots[slot] = (struct slot){*part, unanswered};
     self->slots_taken |= UINT64_C(1) << slot;
     self->bytes_unanswered += bytes;
     atomic_fetch_add(unanswered, 1);
+
     struct out_packet *out_packet = out_packet_create(self, &part->request, puts ? bytes : 0);
     if (!out_packet)
         return;
+
     out_packet->request.slot = slot;
     if (puts) {
         const struct tutti_copy_shape shape =
             tutti_rma_request_shape(&part->request, part->local_stride, true);
         tutti_copy_on_cpu(out_packet->data, part->local, &shape);
     }
+
     transport_post(self, out_packet, puts ? bytes : 0);
 }
 
@@ -156,12 +162,14 @@ bool tutti_rma_transport_send(struct tutti_rma_transport *self, struct tutti_rma
 {
     bool moved = false;
     pthread_mutex_lock(&self->lock);
+
     for (;
          !rma_op->is_spent && ~self->slots_taken && self->bytes_unanswered < MOST_UNANSWERED_BYTES;
          moved = true) {
         const struct tutti_rma_op part = tutti_rma_op_cut(rma_op, TUTTI_RMA_PACKET_BYTES);
         transport_send_part(self, &part, unanswered);
     }
+
     pthread_mutex_unlock(&self->lock);
     return moved;
 }
@@ -174,16 +182,19 @@ static bool transport_take_answer(struct tutti_rma_transport *self, const struct
     const unsigned number = packet->request.slot;
     if (number >= SLOTS || !(self->slots_taken >> number & 1))
         return false;
+
     const struct tutti_rma_op *part = &self->slots[number].part;
     const struct tutti_copy_shape shape =
         tutti_rma_request_shape(&part->request, part->local_stride, false);
     if (bytes !=
         (part->request.verb == TUTTI_RMA_PUT ? 0 : tutti_rma_request_bytes(&part->request)))
         return false;
+
     if (part->request.verb == TUTTI_RMA_GET)
         tutti_copy_on_cpu(part->local, packet->data, &shape);
     else if (bytes && part->local)
         memcpy(part->local, packet->data, bytes);
+
     self->slots_taken &= ~(UINT64_C(1) << number);
     self->bytes_unanswered -= tutti_rma_request_bytes(&part->request);
     atomic_fetch_sub(self->slots[number].unanswered, 1);
@@ -198,6 +209,7 @@ static bool transport_has_room_for(const struct tutti_rma_transport *self,
     if (!request->size ||
         (!updates && request->count - 1 >= TUTTI_RMA_PACKET_BYTES / request->size))
         return false;
+
     const size_t size = self->regions[request->region].size;
     const size_t span =
         updates ? request->size
@@ -251,10 +263,12 @@ static bool transport_serve(struct tutti_rma_transport *self, struct packet *pac
     if (!transport_has_room_for(self, request) ||
         bytes != (puts ? tutti_rma_request_bytes(request) : 0))
         return false;
+
     const size_t answer_bytes = puts ? 0 : tutti_rma_request_bytes(request);
     struct out_packet *answer = out_packet_create(self, request, answer_bytes);
     if (!answer)
         return true;
+
     answer->request.verb = TUTTI_RMA_ANSWER;
     tutti_rma_transport_fence(self);
     if (transport_carry_out(self, request, self->regions[request->region].base + request->offset,
@@ -263,6 +277,7 @@ static bool transport_serve(struct tutti_rma_transport *self, struct packet *pac
         free(answer);
         return true;
     }
+
     tutti_rma_transport_fence(self);
     transport_post(self, answer, answer_bytes);
     return true;
@@ -289,6 +304,7 @@ bool tutti_rma_transport_poll(struct tutti_rma_transport *self)
 {
     if (pthread_mutex_trylock(&self->lock))
         return false;
+
     bool moved = tutti_ucx_progress(self->ucx);
     for (; self->incoming.state != TUTTI_TRANSFER_BUSY; moved = true) {
         if (tutti_ucx_has_exited(self->ucx))
@@ -300,6 +316,7 @@ bool tutti_rma_transport_poll(struct tutti_rma_transport *self)
                                                        "another host's request makes no sense"});
         transport_await_packet(self);
     }
+
     for (struct out_packet **link = &self->out_packets, *next; *link;) {
         next = (*link)->next;
         if (transport_retire(self, *link))
@@ -307,6 +324,7 @@ bool tutti_rma_transport_poll(struct tutti_rma_transport *self)
         else
             link = &(*link)->next;
     }
+
     if (self->provisional.error.status && tutti_now() >= self->confirmed_from)
         tutti_node_fail(self->node, &self->provisional.error);
     pthread_mutex_unlock(&self->lock);
@@ -326,6 +344,7 @@ void tutti_rma_transport_sleep(struct tutti_rma_transport *self, int64_t ns)
     pthread_mutex_unlock(&self->lock);
     if (events[0].fd < 0)
         return;
+
     ppoll(events, 2, &(struct timespec){ns / TUTTI_SECOND, ns % TUTTI_SECOND}, NULL);
     if (events[1].revents)
         eventfd_read(self->alarm, &ignored);

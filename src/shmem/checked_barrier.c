@@ -60,6 +60,7 @@ static void barrier_describe(tutti_error *words, int pe, const struct statement 
         [SHMEM_SPLIT] = {"splits the team in a way of its own", NULL},
         [SHMEM_FINALIZE] = {"is in nvshmem_finalize", NULL},
     };
+
     tutti_error_append(words, "PE %d ", pe);
     if (statement->purpose == SHMEM_PLACE)
         tutti_error_append(words, "puts its heap %s",
@@ -80,10 +81,12 @@ uint32_t shmem_checked_barrier(const char *call, nvshmem_team_t handle, enum shm
     const struct tutti_shmem_team *team = shmem_team(call, handle);
     const struct statement own = {purpose, bid, argument};
     struct statement all[TUTTI_SHMEM_MAX_PES];
+
     shmem_check_device_error();
     if (tutti_shmem_job.has_heap)
         tutti_shmem_quiet(shmem_from_host(call));
     barrier_exchange(call, handle, &own, all, sizeof(own));
+
     for (int place = 0; place < team->size; place++) {
         if (all[place].purpose != purpose || all[place].argument != argument) {
             tutti_error words = {TUTTI_E_USAGE, "all PEs must make the same call, but "};
@@ -94,5 +97,6 @@ uint32_t shmem_checked_barrier(const char *call, nvshmem_team_t handle, enum shm
         }
         bid = all[place].bid < bid ? all[place].bid : bid;
     }
+
     return bid;
 }

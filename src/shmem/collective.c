@@ -13,6 +13,7 @@ void tutti_shmem_barrier(struct tutti_shmem_caller here, nvshmem_team_t team)
             return;
         shmem_place_heap(here.call);
     }
+
     shmem_modules_publish(here.call, NULL);
     if (shmem_is_queued(here))
         shmem_gpu_barrier(here, team);
@@ -50,6 +51,7 @@ static struct tutti_call collective_translate(const struct tutti_shmem_collectiv
         [TUTTI_SHMEM_XOR] = TUTTI_XOR,
     };
     const bool as_bytes = call->pattern < TUTTI_SHMEM_REDUCE || redops[call->op] >= TUTTI_AND;
+
     return (struct tutti_call){.count = call->count * (as_bytes ? call->size : 1),
                                .root = call->root,
                                .kind = kinds[call->pattern],
@@ -77,6 +79,7 @@ void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_coll
         tutti_shmem_barrier(here, call.team);
         return;
     }
+
     struct tutti_op op = {.call = collective_translate(&call), .recv = call.dest};
     const struct tutti_shape *shape = &tutti_shapes[op.call.kind];
     const struct tutti_shmem_segment *dest =
@@ -86,6 +89,7 @@ void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_coll
         source = check_buffer(here.call, &call, call.source, shape->split ? team->size : 1);
         op.send = call.source;
     }
+
     /* Between hosts the CPU does the arithmetic, and it has every type and operation. */
     if (!shmem_on_gpu())
         shmem_launch(here.call, call.team, TUTTI_MEMORY_HOST, &op);

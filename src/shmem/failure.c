@@ -148,6 +148,7 @@ void shmem_refuse(const char *call, enum tutti_shmem_event mistake, uint64_t num
         [TUTTI_SHMEM_BAD_COMPARISON] = "there is no comparison",
         [TUTTI_SHMEM_BAD_SIGNAL_OP] = "there is no signal operation",
     };
+
     shmem_require_init(call);
     if (mistake == TUTTI_SHMEM_BAD_PE)
         tutti_shmem_fail(call, "PE %d is not in 0 to %d", (int)number, job->view.pes - 1);

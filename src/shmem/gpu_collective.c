@@ -6,9 +6,11 @@ void shmem_gpu_launch(struct tutti_shmem_caller here, nvshmem_team_t team, struc
     const struct tutti_gpu_scope scope = shmem_gpu_scope_begin(here);
     const struct tutti_comm *comm = shmem_comm(here.call, team, TUTTI_MEMORY_CUDA);
     tutti_error err;
+
     op->stream = scope.queue.stream;
     shmem_launch(here.call, team, TUTTI_MEMORY_CUDA, op);
     shmem_gpu_scope_end(here.call, &scope, 0, scope.from_host);
+
     /* After a failure an engine lets the stream go on, with no result. */
     if (scope.from_host && atomic_load(&comm->failure_matters) &&
         tutti_node_status(&comm->node, &err))

@@ -61,6 +61,7 @@ static void add_hole(struct block *hole)
                                                        : by_address(*link, hole) < 0);
          link = &(*link)->next)
         before = *link;
+
     hole->next = *link;
     *link = hole;
     merge_with_next(hole);
@@ -155,6 +156,7 @@ static struct block *heap_carve(const char *call, size_t size, size_t alignment)
         hole->size = size;
         return hole;
     }
+
     return NULL;
 }
 
@@ -182,12 +184,14 @@ void *tutti_shmem_alloc(const char *call, size_t size, size_t alignment, bool ze
     check_request(call, size, alignment);
     if (!size)
         return NULL;
+
     shmem_place_heap(call);
     shmem_modules_publish(call, NULL);
     const size_t whole = tutti_round_up(size, GRAIN);
     struct block *block;
     while (!(block = heap_carve(call, whole, alignment)))
         heap_grow(call, 0, whole);
+
     block->serial = ++heap.allocations;
     heap.used_bytes += whole;
     if (!tsearch(block, &heap.used, by_address))
@@ -202,9 +206,11 @@ void tutti_shmem_free(const char *call, void *memory)
     shmem_require_init(call);
     if (!memory)
         return;
+
     struct block **found = tfind(&(struct block){.start = memory}, &heap.used, by_address);
     if (!found)
         tutti_shmem_fail(call, "%p did not come from nvshmem_malloc, or has been freed", memory);
+
     struct block *block = *found;
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FREE, block->serial, 0);
     tdelete(block, &heap.used, by_address);

@@ -91,6 +91,7 @@ void tutti_shmem_start(const char *call, const struct tutti_id *id, int pe, int 
     job->inits = 1;
     job->heap_limit = job_read_heap_limit(call);
     shmem_monitor_start(call);
+
     /* CUDA is started to count the GPUs only in a program that was written for it. */
     int gpus = shmem_modules_exist() || tutti_driver_in_use(true) ? shmem_gpu_count() : 0;
     shmem_teams_define_nodes(call, (int)shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_INIT,
@@ -118,6 +119,7 @@ void tutti_shmem_stop(const char *call)
         job->inits--;
         return;
     }
+
     if (shmem_on_gpu())
         shmem_gpu_drain(call);
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FINALIZE, 0, 0);

@@ -58,12 +58,14 @@ static const char *modules_publish(const struct tutti_shmem_view *view)
     pthread_mutex_lock(&lock);
     if (view)
         current = *view;
+
     for (struct tutti_shmem_module *module = modules; module && !problem; module = module->next) {
         if (module->publish && (view || !module->published))
             problem = current.on_gpu ? shmem_gpu_publish(module, &current)
                                      : module->publish(&current, NULL);
         module->published = true;
     }
+
     atomic_store(&some_are_behind, false);
     pthread_mutex_unlock(&lock);
     return problem;

@@ -36,18 +36,22 @@ static struct tutti_shmem_team run_of(const uint16_t *keys, int pe, int most)
     for (int other = 0; other < job->view.pes; other++) {
         if (keys[other] != keys[pe])
             continue;
+
         const bool breaks =
             run.size == most || (run.size > 1 && other != tutti_shmem_member(&run, run.size));
         if (breaks && other > pe)
             break;
+
         if (breaks || !run.size)
             run = (struct tutti_shmem_team){other, .stride = 1};
         else if (run.size == 1)
             run.stride = other - run.start;
+
         if (other == pe)
             run.own = run.size;
         run.size++;
     }
+
     return run;
 }
 
@@ -56,8 +60,10 @@ void shmem_teams_define_nodes(const char *call, int gpus)
     const uint16_t *hosts = shmem_world_node()->rank_map.host_of;
     const int own = job->view.pe, pes = job->view.pes;
     uint16_t node_ranks[TUTTI_SHMEM_MAX_PES] = {0};
+
     for (int pe = 0; pe < pes; pe++)
         node_ranks[pe] = run_of(hosts, pe, gpus).own;
+
     set_team(call, NVSHMEM_TEAM_SHARED, run_of(hosts, own, pes));
     set_team(call, NVSHMEMX_TEAM_NODE, run_of(hosts, own, gpus));
     set_team(call, NVSHMEMX_TEAM_SAME_MYPE_NODE, run_of(node_ranks, own, pes));
@@ -76,6 +82,7 @@ static nvshmem_team_t agree_on_handle(const char *call, nvshmem_team_t parent)
     uint8_t used[TUTTI_SHMEM_MAX_TEAMS];
     for (nvshmem_team_t handle = 0; handle < TUTTI_SHMEM_MAX_TEAMS; handle++)
         used[handle] = job->directory.teams[handle].size != 0;
+
     shmem_launch(call, parent, TUTTI_MEMORY_HOST,
                  &(struct tutti_op){.call = {.count = sizeof(used),
                                              .kind = TUTTI_ALL_REDUCE,
@@ -116,6 +123,7 @@ bool tutti_shmem_split(const char *call, nvshmem_team_t parent, uint64_t argumen
     const struct tutti_shmem_team team = {tutti_shmem_member(above, members.start),
                                           members.stride * above->stride, members.size,
                                           .own = tutti_shmem_place(&members, above->own)};
+
     shmem_checked_barrier(call, parent, SHMEM_SPLIT, argument, 0);
     nvshmem_team_t handle = agree_on_handle(call, parent);
     *out = team.own < 0 ? NVSHMEM_TEAM_INVALID : handle;
@@ -124,12 +132,14 @@ bool tutti_shmem_split(const char *call, nvshmem_team_t parent, uint64_t argumen
                              TUTTI_SHMEM_MAX_TEAMS);
         return false;
     }
+
     if (team.own >= 0) {
         job->contexts[handle] = contexts;
         set_team(call, handle, team);
         clear_flags(call, handle);
         form_first_comm(call, handle);
     }
+
     return true;
 }
 

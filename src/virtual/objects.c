@@ -135,6 +135,7 @@ bool virtual_object_take(enum virtual_object_kind kind, uint64_t handle,
         found->charge = 0;
         virtual_object_remove(found);
     }
+
     virtual_objects_unlock();
     return taken;
 }
@@ -180,5 +181,6 @@ void virtual_objects_forget_context(const void *context)
                 virtual_object_remove(object);
         }
     }
+
     virtual_objects_unlock();
 }

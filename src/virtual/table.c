@@ -190,6 +190,7 @@ tutti_status virtual_table_charge(struct virtual_table *table, int index, uint64
         table->was_full[index] = true;
         status = TUTTI_E_CUDA;
     }
+
     if (!status)
         own.slot->bytes[index] += bytes;
     table_unlock(table);

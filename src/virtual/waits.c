@@ -165,6 +165,7 @@ static bool any_stream(const void *context, bool (*test)(void *stream))
                 return true;
         }
     }
+
     return test(VIRTUAL_STREAM_LEGACY);
 }
 

@@ -88,11 +88,13 @@ static tutti_status measure(struct link_session *session, struct side *own, json
     struct side other = {0};
     if (link_measure(session, &own->figures, err))
         return err->status;
+
     memcpy(own->port.interface, session->interface.name, sizeof(own->port.interface));
     tutti_ucx_describe(session->peer, own->port.transport, sizeof(own->port.transport));
     link_port_describe(&own->port);
     if (link_swap(session, own, &other, sizeof(other), err))
         return err->status;
+
     bool client = session->is_client;
     tutti_put_int(report, "message_bytes", session->plan.message_bytes);
     tutti_put_real(report, "seconds", session->plan.milliseconds / 1e3);
@@ -113,6 +115,7 @@ static void print_figures(const json_t *report)
                tutti_str(side, "transport"),
                nominal > 0 ? tutti_text(", nominally %g Gbit/s", nominal) : "");
     }
+
     printf("%-17s %.2f us one way\n", "latency", tutti_real(report, "latency_us"));
     printf("%-17s %.4g Gbit/s\n", "client to server", tutti_real(report, "client.sent_gbps"));
     printf("%-17s %.4g Gbit/s\n\n", "server to client", tutti_real(report, "server.sent_gbps"));
@@ -128,6 +131,7 @@ static void blame_link(json_t *f, const struct link_session *session, const tutt
                      "and let that port through the firewall.");
         return;
     }
+
     tutti_cite(f, "the other host used %s", tutti_endpoint_print(&session->other).text);
     tutti_fix(f,
               "If both sides kept running: choose interfaces of one network with "
@@ -149,6 +153,7 @@ static tutti_status link_run(void *argument, char **operands, json_t *report, tu
                    err) ||
         (options->gbps && parse_real("--gbps", options->gbps, 1e-6, 1e6, &own.stated_gbps, err)))
         return err->status;
+
     session.plan = (struct link_plan){options->size, lround(seconds * 1e3)};
     bool failed = link_open(&session, err) ||
                   (operands[0] ? link_call(&session, operands[0], options->port, err)
@@ -157,11 +162,13 @@ static tutti_status link_run(void *argument, char **operands, json_t *report, tu
     link_close(&session);
     if (failed && err->status != TUTTI_E_REMOTE)
         return err->status;
+
     if (failed)
         blame_link(tutti_finding_new(tutti_get(report, "findings"), "link-connection"), &session,
                    err);
     else
         link_judge(report);
+
     if (!failed && !options->output.json && !options->output.piped)
         print_figures(report);
     return TUTTI_OK;

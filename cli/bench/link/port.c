@@ -21,6 +21,7 @@ static double interface_gbps(const char *name)
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return 0;
+
     snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
     int32_t megabits = ioctl(fd, SIOCETHTOOL, &request) ? 0 : ethtool_cmd_speed(&settings);
     close(fd);
@@ -41,6 +42,7 @@ void link_port_describe(struct link_port *port)
     const char **lanes = tutti_split(port->transport, ", ");
     const char *counted[sizeof(port->transport)] = {NULL}, **next = counted;
     double tcp = 0, rdma = 0;
+
     gethostname(port->hostname, sizeof(port->hostname) - 1);
     for (TUTTI_WORDS(lane, lanes)) {
         const char *device = tutti_match(lane, "/([^/:]+:\\d+)$");
@@ -51,8 +53,10 @@ void link_port_describe(struct link_port *port)
             rdma += rdma_gbps(device);
         }
     }
+
     port->uses_rdma = next > counted;
     port->nominal_gbps = port->uses_rdma ? rdma : tcp;
+
     for (TUTTI_WORDS(state, tutti_glob(RDMA_FOLDER, "*/ports/*/state")))
         port->has_rdma |= tutti_match(tutti_read("", state), "ACTIVE") != NULL;
 }

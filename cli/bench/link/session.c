@@ -79,6 +79,7 @@ static tutti_status session_swap(struct link_session *session, const void *own, 
         if (!tutti_ucx_progress(session->ucx))
             poll(&(struct pollfd){.fd = session->control, .events = pulled ? POLLIN : 0}, 1, 1);
     }
+
     return session_fail_as_lost(ETIMEDOUT, err);
 }
 
@@ -115,12 +116,14 @@ static tutti_status session_greet(struct link_session *session, tutti_error *err
         check_greeting(&theirs, !session->is_client, err) ||
         session_swap(session, own_address, size, address, theirs.address_bytes, timeout, err))
         return err->status;
+
     session->other = theirs.address;
     session->other.port = 0;
     if (!session->is_client)
         session->plan = theirs.plan;
     if (!tutti_ucx_connect(session->ucx, address, &session->peer, err))
         return TUTTI_OK;
+
     err->status = TUTTI_E_REMOTE;
     return err->status;
 }
@@ -142,6 +145,7 @@ static tutti_status await_client(struct link_session *session, int listen_fd, in
         tutti_say("dropped a client: %s", err->text);
         hang_up(session);
     }
+
     return tutti_fail(err, TUTTI_E_REMOTE, 0, "nobody called in %d s", seconds);
 }
 
@@ -150,9 +154,11 @@ tutti_status link_serve(struct link_session *session, int port, int seconds, tut
     struct tutti_interface interface = session->interface;
     struct tutti_endpoint where;
     int listen_fd;
+
     interface.address.port = port;
     if (tutti_socket_listen_tcp(&interface, &where, &listen_fd, err))
         return err->status;
+
     tutti_say("waiting on %s; on the other host, run: tutti bench link %s --port %d",
               interface.name, tutti_endpoint_print(&session->interface.address).text, where.port);
     tutti_status status = await_client(session, listen_fd, seconds, err);
@@ -185,9 +191,11 @@ tutti_status link_call(struct link_session *session, const char *host, int port,
     int result = getaddrinfo(host, NULL, &hints, &list);
     if (result)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "look up '%s': %s", host, gai_strerror(result));
+
     for (const struct addrinfo *at = list; at && status && !session->other.version;
          at = at->ai_next)
         status = session_dial(session, at, port, err);
+
     freeaddrinfo(list);
     return status;
 }
@@ -215,6 +223,7 @@ tutti_status link_await(struct link_session *session, const struct tutti_transfe
                               (int)(timeout / TUTTI_SECOND));
         sched_yield(); /* the other side may be on this core */
     }
+
     if (transfer->state == TUTTI_TRANSFER_FAILED)
         return tutti_fail(err, TUTTI_E_REMOTE, 0, "UCX: %s", transfer->failure);
     return TUTTI_OK;

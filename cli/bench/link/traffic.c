@@ -60,6 +60,7 @@ static tutti_status traffic_ping(struct traffic *t, double *latency_us, tutti_er
         if (!count)
             end = start + t->session->plan.milliseconds * TUTTI_MS;
     }
+
     qsort(t->round_trips, count, sizeof(*t->round_trips), compare_times);
     int64_t median = t->round_trips[count / 2];
     *latency_us = (double)median / 2 / TUTTI_US;
@@ -87,6 +88,7 @@ static tutti_status send_stream(struct traffic *t, int64_t end, tutti_error *err
         tutti_ucx_send(t->session->ucx, t->session->peer, TAG_DATA, t->pattern,
                        empty ? 0 : t->session->plan.message_bytes, false, transfer);
     }
+
     for (int i = 0; i < WINDOW; i++)
         if (link_await(t->session, &t->window[i], err))
             return err->status;
@@ -105,6 +107,7 @@ static tutti_status receive_stream(struct traffic *t, tutti_error *err)
     uint64_t bytes = 0;
     for (size_t slot = 0; slot < WINDOW; slot++)
         post_receive(t, slot);
+
     for (size_t slot = 0, empty = 0; empty < WINDOW; slot = (slot + 1) % WINDOW) {
         if (link_await(t->session, &t->window[slot], err))
             return err->status;
@@ -114,6 +117,7 @@ static tutti_status receive_stream(struct traffic *t, tutti_error *err)
         else
             empty++;
     }
+
     return send_word(t, bytes, err);
 }
 
@@ -134,9 +138,11 @@ static tutti_status traffic_receive(struct traffic *t, uint64_t *wrong, tutti_er
     size_t size = t->session->plan.message_bytes;
     if (receive_stream(t, err))
         return err->status;
+
     memset(t->landing, 0, WINDOW * size);
     if (send_word(t, 0, err) || receive_stream(t, err))
         return err->status;
+
     for (size_t slot = 0; slot < WINDOW; slot++)
         for (size_t i = 0; i < size; i++)
             *wrong += t->landing[slot * size + i] != t->pattern[i];
@@ -147,6 +153,7 @@ static tutti_status traffic_run(struct traffic *t, struct link_figures *figures,
 {
     for (size_t i = 0; i < t->session->plan.message_bytes; i++)
         t->pattern[i] = (char)(bench_hash(i, 0) | 1);
+
     if (t->session->is_client
             ? traffic_ping(t, &figures->latency_us, err) ||
                   traffic_send(t, &figures->sent_gbps, err) ||
@@ -164,6 +171,7 @@ tutti_status link_measure(struct link_session *session, struct link_figures *fig
     char *buffers = malloc((1 + WINDOW) * size);
     if (!buffers)
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate %zu bytes", (1 + WINDOW) * size);
+
     struct traffic traffic = {.session = session, .pattern = buffers, .landing = buffers + size};
     *figures = (struct link_figures){0};
     tutti_status status = traffic_run(&traffic, figures, err);

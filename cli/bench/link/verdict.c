@@ -27,15 +27,18 @@ static void judge_rate(json_t *f, const json_t *report)
                    slower);
         return;
     }
+
     tutti_verdict verdict = TUTTI_FAIL;
     if (slower >= HEALTHY * nominal)
         verdict = TUTTI_PASS;
     else if (slower >= BROKEN * expected)
         verdict = TUTTI_WARN;
+
     tutti_note(f, verdict, "the slower direction carries %.3g Gbit/s, %.0f%% of the nominal %g",
                slower, 100 * slower / nominal, nominal);
     if (verdict == TUTTI_PASS)
         return;
+
     if (expected < nominal)
         tutti_why(f, "One TCP connection is bound by a core before it fills a port this fast.");
     tutti_fix(f, "Run it again on idle hosts. Then look for a slower hop, lost packets or unequal "
@@ -50,6 +53,7 @@ static void judge_transport(json_t *f, const json_t *report)
         tutti_note(f, TUTTI_PASS, "the data went over %s", tutti_str(report, "client.transport"));
         return;
     }
+
     tutti_note(f, TUTTI_WARN, "both hosts have an active RDMA port, but the data went over %s",
                tutti_str(report, "client.transport"));
     tutti_fix(f, "Check NCCL_IB_DISABLE, NCCL_IB_HCA and UCX_TLS, and that `ucx_info -d` lists the "

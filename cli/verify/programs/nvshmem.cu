@@ -40,6 +40,7 @@ int main(int argc, char **argv)
     NVSHMEM(nvshmemx_set_attr_uniqueid_args(rank, ranks, &id, &attr));
     NVSHMEM(nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attr));
     require(nvshmem_my_pe() == rank && nvshmem_n_pes() == ranks, "init", "the PEs did not meet");
+
     int *buffer = (int *)CALL(nvshmem_malloc(COUNT * sizeof(int)));
     require(buffer != NULL, "nvshmem_malloc", "it gave no memory");
     shift(buffer, (rank + 1) % ranks);

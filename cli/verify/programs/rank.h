@@ -85,6 +85,7 @@ static inline void share(void *id, size_t size)
                 "sharing the id", "its file can't be written");
         return;
     }
+
     while (!(file = fopen(id_file, "r")))
         usleep(1000);
     require(fread(id, size, 1, file) && !fclose(file), "sharing the id", "its file can't be read");
@@ -98,6 +99,7 @@ static inline void check(const int *buffer, int factor)
     CUDA(cudaMemcpy(copy, buffer, sizeof(copy), cudaMemcpyDeviceToHost));
 #else
     memcpy(copy, buffer, sizeof(copy));
+
 #endif
     for (int i = 0; i < COUNT; i++)
         require(copy[i] == factor * (i + 1), "the result", "it has wrong values");

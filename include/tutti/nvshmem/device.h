@@ -46,6 +46,7 @@ TUTTI_SHMEM_INLINE struct tutti_shmem_worker tutti_shmem_worker_in(enum tutti_sh
         worker.index = lane;
         worker.count = left < TUTTI_SHMEM_WARP_THREADS ? left : TUTTI_SHMEM_WARP_THREADS;
     }
+
     return scope == TUTTI_SHMEM_THREAD ? alone : worker;
 }
 
@@ -125,9 +126,11 @@ TUTTI_SHMEM_INLINE char *tutti_shmem_reach(struct tutti_shmem_caller here, const
 {
     if (pe == tutti_shmem_view_of(here)->pe)
         return (char *)address;
+
     const struct tutti_shmem_segment *segment = tutti_shmem_segment_of(here, address, bytes);
     tutti_shmem_require(here, (unsigned)pe < (unsigned)tutti_shmem_own_view.pes, TUTTI_SHMEM_BAD_PE,
                         (uint64_t)pe);
+
     char *part = segment->at[pe];
     tutti_shmem_require(here, part != NULL, TUTTI_SHMEM_REMOTE_PE, (uint64_t)pe);
     return part + ((const char *)address - segment->base);
@@ -164,12 +167,14 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_copy(struct tutti_shmem_worker worker, c
     const size_t unit = unlike % 16 ? 4 : 16, to_edge = -(uintptr_t)to & (unit - 1);
     const size_t head = unlike % 4 || to_edge > bytes ? bytes : to_edge;
     const size_t middle = (bytes - head) & ~(unit - 1);
+
     if (middle && unit == 16)
         tutti_shmem_copy_quads(worker, (tutti_shmem_quad *)(to + head),
                                (const tutti_shmem_quad *)(from + head), middle / 16);
     else if (middle)
         tutti_shmem_copy_words(worker, (uint32_t *)(to + head), (const uint32_t *)(from + head),
                                middle / 4);
+
     TUTTI_SHMEM_ROLLED
     for (size_t odd = worker.index; odd < bytes - middle; odd += worker.count) {
         const size_t at = odd < head ? odd : odd + middle;
@@ -217,6 +222,7 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_strided(struct tutti_shmem_caller here, 
                                  puts ? (const char *)from : remote, to_stride, from_stride, count,
                                  size);
     }
+
     tutti_shmem_sync_threads(here.scope);
 }
 
@@ -255,6 +261,7 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_signal(struct tutti_shmem_caller here, u
                         TUTTI_SHMEM_BAD_SIGNAL_OP, (uint64_t)op);
     if (tutti_shmem_worker_in(here.scope).index)
         return;
+
     char *remote = tutti_shmem_reach(here, flag, sizeof(*flag), pe);
     if (after_put)
         tutti_shmem_fence_all();
@@ -270,12 +277,14 @@ TUTTI_SHMEM_INLINE uint64_t tutti_shmem_watch(struct tutti_shmem_caller here,
     tutti_shmem_view_of(here);
     tutti_shmem_require(here, (unsigned)condition->cmp <= NVSHMEM_CMP_GE,
                         TUTTI_SHMEM_BAD_COMPARISON, (uint64_t)condition->cmp);
+
     unsigned polls = 0;
     while (!tutti_shmem_look(condition, &scan)) {
         if (!waits)
             return scan.result;
         tutti_shmem_pause(&polls);
     }
+
     tutti_shmem_fence_all(); /* pairs with the writer's, before it changed the variable */
     return scan.result;
 }
@@ -303,19 +312,23 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_barrier(struct tutti_shmem_caller here,
     struct tutti_shmem_flags *own = (struct tutti_shmem_flags *)first->base + handle;
     const uint64_t count = tutti_shmem_load(&own->entered, 8) + 1;
     unsigned polls = 0;
+
     tutti_shmem_sync_threads(here.scope);
     if (worker.index == 0)
         tutti_shmem_store(&own->entered, 8, count);
+
     for (int place = (int)worker.index; place < team.size; place += (int)worker.count) {
         char *part = first->at[tutti_shmem_member(&team, place)];
         if (place == (int)worker.index)
             tutti_shmem_fence_all();
         tutti_shmem_store(&((struct tutti_shmem_flags *)part)[handle].arrived[team.own], 8, count);
     }
+
     for (int place = (int)worker.index; place < team.size; place += (int)worker.count) {
         while (tutti_shmem_load(&own->arrived[place], 8) < count)
             tutti_shmem_pause(&polls);
     }
+
     if ((int)worker.index < team.size)
         tutti_shmem_fence_all();
     tutti_shmem_sync_threads(here.scope);
@@ -345,6 +358,7 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_collect(struct tutti_shmem_caller here,
     const struct tutti_shmem_team team = tutti_shmem_need_team(here, call.team);
     const size_t bytes = tutti_shmem_bytes(call.count, call.size);
     const size_t blocks = call.pattern == TUTTI_SHMEM_REDUCESCATTER ? (size_t)team.size : 1;
+
     tutti_shmem_require(here, (unsigned)call.root < (unsigned)team.size, TUTTI_SHMEM_BAD_ROOT,
                         (uint64_t)call.root);
     tutti_shmem_barrier(here, call.team);
@@ -357,6 +371,7 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_collect(struct tutti_shmem_caller here,
             tutti_shmem_segment_of(here, call.dest, bytes));
         tutti_shmem_run_reduction(tutti_shmem_worker_in(here.scope), &reduction);
     }
+
     tutti_shmem_barrier(here, call.team);
 }
 

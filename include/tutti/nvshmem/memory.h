@@ -87,6 +87,7 @@ TUTTI_SHMEM_INLINE uint64_t tutti_shmem_apply(enum tutti_shmem_op op, void *at, 
         tutti_shmem_store(at, size, value);
         return 0;
     }
+
     return size == 4 ? tutti_shmem_update_4(op, (unsigned *)at, (unsigned)value, (unsigned)expected)
                      : tutti_shmem_update_8(op, (unsigned long long *)at, value, expected);
 }
@@ -104,6 +105,7 @@ TUTTI_SHMEM_INLINE void tutti_shmem_copy_strided(struct tutti_shmem_worker worke
     unsigned unit = size < 8 ? size : 8;
     if (((uintptr_t)to | (uintptr_t)from) % unit)
         unit = 1;
+
     for (size_t i = worker.index; i < count; i += worker.count) {
         const ptrdiff_t place = (ptrdiff_t)(i * size);
         for (unsigned part = 0; part < size; part += unit)
@@ -127,6 +129,7 @@ TUTTI_SHMEM_INLINE bool tutti_shmem_satisfies(const struct tutti_shmem_condition
     uint64_t value = values ? tutti_shmem_load(values + index * size, size) : condition->value;
     uint64_t left = tutti_shmem_ordinal(bits, size, condition->kind),
              right = tutti_shmem_ordinal(value, size, condition->kind);
+
     switch (condition->cmp) {
     case NVSHMEM_CMP_EQ:
         return left == right;
@@ -156,10 +159,12 @@ TUTTI_SHMEM_INLINE bool tutti_shmem_look(const struct tutti_shmem_condition *con
     const enum tutti_shmem_quorum quorum = condition->quorum;
     bool missed = false;
     scan->result = quorum == TUTTI_SHMEM_ANY ? SIZE_MAX : 0;
+
     TUTTI_SHMEM_ROLLED
     for (size_t i = scan->passed; i < condition->count; i++) {
         if (condition->status && condition->status[i])
             continue;
+
         const char *variable = (const char *)condition->variables + i * condition->size;
         uint64_t bits = tutti_shmem_load(variable, condition->size);
         if (!tutti_shmem_satisfies(condition, i, bits)) {
@@ -175,6 +180,7 @@ TUTTI_SHMEM_INLINE bool tutti_shmem_look(const struct tutti_shmem_condition *con
             return true;
         }
     }
+
     if (quorum == TUTTI_SHMEM_ALL)
         scan->result = 1;
     return !missed || (quorum == TUTTI_SHMEM_SOME && scan->result);

@@ -57,6 +57,7 @@ tutti_shmem_reduce_integer(const struct tutti_shmem_reduction *reduction, size_t
         uint64_t next = tutti_shmem_element(reduction, place, offset);
         bool less = tutti_shmem_ordinal(next, reduction->size, reduction->kind) <
                     tutti_shmem_ordinal(kept, reduction->size, reduction->kind);
+
         if (op == TUTTI_SHMEM_ADD)
             kept = kept + next;
         else if (op == TUTTI_SHMEM_PROD)
@@ -70,6 +71,7 @@ tutti_shmem_reduce_integer(const struct tutti_shmem_reduction *reduction, size_t
         else if (less == (op == TUTTI_SHMEM_MIN))
             kept = next;
     }
+
     return kept;
 }
 
@@ -111,6 +113,7 @@ TUTTI_SHMEM_INLINE void tutti_shmem_run_reduction(struct tutti_shmem_worker work
             result = tutti_shmem_reduce_double(reduction, offset);
         else
             result = tutti_shmem_reduce_float(reduction, offset);
+
         TUTTI_SHMEM_ROLLED
         for (int place = first; place < end; place++) {
             char *part = reduction->dest->at[tutti_shmem_member(&reduction->team, place)];

@@ -53,6 +53,7 @@ static inline int nvshmemx_collective_launch_query_gridsize(const void *kernel, 
     const int sharers = tuttiShmemPrepareLaunch(__func__);
     int device = 0, processors = 0, each = 0;
     cudaError_t error = cudaGetDevice(&device);
+
     (void)arguments;
     if (!error)
         error = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device);
@@ -78,6 +79,7 @@ static inline int nvshmemx_collective_launch(const void *kernel, dim3 grid, dim3
         grid.x = (unsigned)blocks;
         grid.y = grid.z = 1;
     }
+
     return tutti_shmem_launch_result(
         __func__,
         cudaLaunchCooperativeKernel(kernel, grid, block, arguments, shared_bytes, stream));

@@ -182,6 +182,7 @@ tutti_shmem_find(const struct tutti_shmem_directory *directory, const void *addr
         if (offset < segment->size && bytes <= segment->size - offset)
             return segment;
     }
+
     return NULL;
 }
 

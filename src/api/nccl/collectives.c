@@ -34,11 +34,13 @@ static tutti_status take_buffers(const struct request *request, const struct tut
     if (request->count > PTRDIFF_MAX / (sizeof(uint64_t) * TUTTI_MAX_WORLD))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "count %zu is larger than any memory",
                           request->count);
+
     if (request->count && tutti_call_sends(&op->call, node->rank_map.rank)) {
         op->send = request->send;
         if (check_buffer(op->send, "sendbuff", size, err))
             return TUTTI_E_ARGUMENT;
     }
+
     if (request->count && tutti_call_receives(&op->call, node->rank_map.rank)) {
         op->recv = request->recv;
         if (check_buffer(op->recv, "recvbuff", size, err))
@@ -56,6 +58,7 @@ static tutti_status request_translate(const struct request *request, const struc
     if (request->other < 0 || request->other >= comm->node.rank_map.size)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "%s %d is not in 0 to %d",
                           is_pair ? "peer" : "root", request->other, comm->node.rank_map.size - 1);
+
     op->call = (struct tutti_call){.count = request->count,
                                    .root = is_pair ? 0 : request->other,
                                    .kind = request->kind,
@@ -75,9 +78,11 @@ static tutti_status submit_entered(const struct request *request, tutti_error *e
     tutti_status status = tutti_comm_require_usable(task.comm, err);
     if (!status)
         status = request_translate(request, task.comm, &task.op, err);
+
     /* An empty collective does not synchronise, but an empty send still meets its receive. */
     if (status || (!request->count && !tutti_call_is_pair(&task.op.call)))
         return status;
+
     status = tutti_comm_memory_of(task.comm, &task.op, &task.memory, err);
     return status ? status : tutti_group_submit(&task, err);
 }

@@ -32,10 +32,12 @@ static tutti_status read_fields(const ncclConfig_t *config, struct tutti_comm_op
 {
     if (tutti_api_check_config(config, "NCCL_CONFIG_INITIALIZER", err))
         return TUTTI_E_ARGUMENT;
+
     int blocking = HAS(config, blocking, 21400) ? config->blocking : NCCL_CONFIG_UNDEF_INT;
     if (blocking != NCCL_CONFIG_UNDEF_INT && blocking != 0 && blocking != 1)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the config's blocking is %d, not 0 or 1",
                           blocking);
+
     options->blocking = blocking != 0;
     if (HAS(config, commName, 22700) && config->commName) {
         snprintf(options->name, sizeof(options->name), "%s", config->commName);

@@ -11,6 +11,7 @@ TUTTI_API(ncclResult_t, ncclGetUniqueId, (ncclUniqueId * uniqueId))
     struct tutti_id id;
     tutti_error err;
     tutti_api_announce();
+
     tutti_status status = tutti_api_require(uniqueId, "uniqueId", &err);
     if (!status)
         status = tutti_id_create(&id, &err);
@@ -18,6 +19,7 @@ TUTTI_API(ncclResult_t, ncclGetUniqueId, (ncclUniqueId * uniqueId))
         memset(uniqueId, 0, sizeof(*uniqueId));
         memcpy(uniqueId, &id, sizeof(id));
     }
+
     return tutti_api_result("ncclGetUniqueId", status, &err);
 }
 
@@ -39,6 +41,7 @@ tutti_status tutti_api_init_rank(ncclComm_t *comm, const struct tutti_init_reque
         return TUTTI_E_ARGUMENT;
     if (rank < 0 || rank >= size)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "rank %d is not in 0 to %d", rank, size - 1);
+
     tutti_status status = tutti_comm_create(&request->id, rank, size, request->device,
                                             &request->options, handle, err);
     if (status == TUTTI_E_SYSTEM) /* as its init thread would have */
@@ -54,11 +57,13 @@ static ncclResult_t init_by_id(const char *function, ncclComm_t *comm, int size,
                                          .device = -1,
                                          .options = {.blocking = true, .init_call = function}};
     tutti_error err;
+
     if (comm)
         *comm = NULL;
     if (tutti_api_require(comm, "comm", &err) || tutti_api_require(id, "commIds", &err) ||
         tutti_api_read_config(config, &request.options, &err))
         return tutti_api_grouped_result(function, TUTTI_E_ARGUMENT, &err);
+
     memcpy(&request.id, id, sizeof(request.id));
     return tutti_api_grouped_result(function, tutti_api_init_rank(comm, &request, &err), &err);
 }
@@ -87,6 +92,7 @@ TUTTI_API(ncclResult_t, ncclCommInitRankScalable,
             tutti_fail(&err, TUTTI_E_ARGUMENT, 0, "nId is %d, and must be 1 to the number of ranks",
                        nId),
             &err);
+
     /* The first id serves all. Each spare one ends if its maker is among the ranks. */
     for (int i = 1; commIds && i < nId; i++) {
         struct tutti_id spare;
@@ -95,6 +101,7 @@ TUTTI_API(ncclResult_t, ncclCommInitRankScalable,
         if (memcmp(&commIds[i], commIds, sizeof(*commIds)) != 0)
             tutti_id_withdraw(&spare, &err);
     }
+
     return init_by_id(function, newcomm, nranks, commIds, myrank, config);
 }
 
@@ -118,6 +125,7 @@ static tutti_status init_all(ncclComm_t *comms, const int *devices,
         check_devices(devices, size, gpus, err) ||
         tutti_api_read_config(NULL, &request->options, err))
         return TUTTI_E_ARGUMENT;
+
     memset(comms, 0, size * sizeof(ncclComm_t));
     tutti_status status = tutti_id_create(&request->id, err);
     for (int rank = 0; rank < size && !status; rank++) {
@@ -127,6 +135,7 @@ static tutti_status init_all(ncclComm_t *comms, const int *devices,
             request->device = devices[rank];
         status = tutti_api_init_rank(&comms[rank], request, err);
     }
+
     return status;
 }
 
@@ -135,10 +144,12 @@ TUTTI_API(ncclResult_t, ncclCommInitAll, (ncclComm_t * comms, int ndev, const in
     struct tutti_init_request request = {
         .size = ndev, .options = {.blocking = true, .init_call = "ncclCommInitAll"}};
     tutti_error err;
+
     tutti_group_start();
     tutti_status status = init_all(comms, devlist, &request, &err);
     if (status)
         tutti_group_spoil(&err);
+
     tutti_status ended = tutti_group_end(&err);
     status = status ? status : ended;
     if (status && status != TUTTI_IN_PROGRESS)

@@ -105,6 +105,7 @@ TUTTI_API(ncclResult_t, ncclMemFree, (void *ptr))
     tutti_error err;
     if (!ptr || tutti_heap_free(ptr))
         return ncclSuccess;
+
     tutti_status status =
         tutti_driver_in_use(true) && tutti_cuda_knows(ptr)
             ? tutti_cuda_free(ptr, &err)

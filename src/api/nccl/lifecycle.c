@@ -22,9 +22,11 @@ static ncclResult_t request_submit(const char *function, ncclComm_t comm, prepar
     tutti_error err;
     if (request->child)
         *request->child = NULL;
+
     tutti_status status = tutti_handle_enter(async_call.comm, &err);
     if (status)
         return tutti_api_grouped_result(function, status, &err);
+
     status = prepare(&async_call, request, &err);
     if (!status)
         status = tutti_group_submit_async(&async_call, &err);
@@ -52,6 +54,7 @@ static tutti_status prepare_split(struct tutti_async_call *async_call,
     if (async_call->color < 0 && async_call->color != NCCL_SPLIT_NOCOLOR)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "color %d is negative, and not NCCL_SPLIT_NOCOLOR", async_call->color);
+
     tutti_status status = prepare_child(async_call, request, err);
     if (!status)
         status = tutti_comm_require_idle(comm, err);
@@ -67,6 +70,7 @@ static tutti_status list_survivors(struct tutti_async_call *async_call,
     bool excluded[TUTTI_MAX_WORLD] = {false};
     if (!request->excluded || request->excluded_count < 1)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "excludeRanksList is NULL or empty");
+
     for (int i = 0; i < request->excluded_count; i++) {
         int rank = request->excluded[i];
         if (rank < 0 || rank >= rank_map->size || rank == rank_map->rank)
@@ -74,12 +78,14 @@ static tutti_status list_survivors(struct tutti_async_call *async_call,
                               rank, rank == rank_map->rank ? "the caller" : "no rank");
         excluded[rank] = true;
     }
+
     for (int rank = 0; rank < rank_map->size; rank++) {
         if (rank == rank_map->rank)
             async_call->rank_list.own = async_call->rank_list.size;
         if (!excluded[rank])
             async_call->rank_list.ranks[async_call->rank_list.size++] = rank;
     }
+
     return TUTTI_OK;
 }
 

@@ -21,6 +21,7 @@ static ncclResult_t read_number(const char *function, ncclComm_t comm, size_t of
         *answer = value < 0 ? 0 : value; /* CUDA's device, until one is chosen, is 0 */
         tutti_handle_leave(tutti_api_comm(comm));
     }
+
     return tutti_api_result(function, status, &err);
 }
 
@@ -61,6 +62,7 @@ ncclResult_t tuttiCommGetEngine(ncclComm_t comm, const void *buffer, const char 
     tutti_error err;
     if (query_enter(comm, name, "name", &err))
         return tutti_api_failure("tuttiCommGetEngine", &err);
+
     tutti_status status = tutti_comm_require_idle(self, &err);
     if (!status)
         status = tutti_comm_memory_of(self, &op, &memory, &err);

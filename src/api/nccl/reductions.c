@@ -31,6 +31,7 @@ static tutti_status reductions_find(const struct tutti_comm *comm, ncclRedOp_t r
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "reduction operator %d is not a created one of this communicator",
                           (int)redop);
+
     *scaling = &comm->scalings[index];
     return TUTTI_OK;
 }
@@ -45,6 +46,7 @@ tutti_status tutti_api_reduction(const struct tutti_comm *comm, ncclRedOp_t redo
             op->scalar = tutti_reciprocal(op->call.type, comm->node.rank_map.size);
         return TUTTI_OK;
     }
+
     tutti_status status = reductions_find(comm, redop, &scaling, err);
     if (status)
         return status;
@@ -52,6 +54,7 @@ tutti_status tutti_api_reduction(const struct tutti_comm *comm, ncclRedOp_t redo
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
                           "the reduction was created for data type %s, not %s",
                           tutti_types[scaling->type].name, tutti_types[op->call.type].name);
+
     op->call.redop = TUTTI_PREMULSUM;
     op->scalar = scaling->scalar;
     op->scalar_is_address = scaling->is_address;
@@ -64,13 +67,16 @@ static tutti_status find_room(struct tutti_comm *comm, int *index, tutti_error *
         if (!comm->scalings[*index].live)
             return TUTTI_OK;
     }
+
     if (*index == MAX_SCALINGS)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "a communicator holds at most %d reductions",
                           MAX_SCALINGS);
+
     int count = *index ? 2 * *index : 4;
     struct tutti_scaling *scalings = tutti_sys_alloc(count * sizeof(*scalings), err);
     if (!scalings)
         return TUTTI_E_SYSTEM;
+
     if (*index)
         memcpy(scalings, comm->scalings, *index * sizeof(*scalings));
     free(comm->scalings);
@@ -88,12 +94,14 @@ static tutti_status reductions_create(ncclRedOp_t *op, const void *scalar, ncclD
     if (tutti_api_require(op, "op", err) || tutti_api_require(scalar, "scalar", err) ||
         tutti_api_check_type(type, err))
         return TUTTI_E_ARGUMENT;
+
     if (residence == ncclScalarDevice)
         scaling.scalar = (uintptr_t)scalar;
     else if (residence == ncclScalarHostImmediate)
         memcpy(&scaling.scalar, scalar, tutti_types[type].size);
     else
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "there is no residence %d", (int)residence);
+
     tutti_status status = find_room(comm, &index, err);
     if (!status) {
         comm->scalings[index] = scaling;
@@ -120,11 +128,13 @@ TUTTI_API(ncclResult_t, ncclRedOpDestroy, (ncclRedOp_t op, ncclComm_t comm))
     struct tutti_scaling *scaling;
     tutti_error err;
     tutti_status status = tutti_handle_enter(tutti_api_comm(comm), &err);
+
     if (!status) {
         status = reductions_find(tutti_api_comm(comm), op, &scaling, &err);
         if (!status)
             scaling->live = false;
         tutti_handle_leave(tutti_api_comm(comm));
     }
+
     return tutti_api_result("ncclRedOpDestroy", status, &err);
 }

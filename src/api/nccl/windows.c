@@ -24,11 +24,13 @@ static ncclResult_t count_registration(const char *function, ncclComm_t comm, in
     tutti_error err;
     if (tutti_handle_enter(self, &err))
         return tutti_api_failure(function, &err);
+
     tutti_status status = TUTTI_OK;
     if (atomic_fetch_add(&self->registrations, change) + change < 0) {
         atomic_fetch_sub(&self->registrations, change);
         status = tutti_fail(&err, TUTTI_E_USAGE, 0, "the handle is not registered");
     }
+
     tutti_handle_leave(self);
     return tutti_api_result(function, status, &err);
 }
@@ -79,6 +81,7 @@ TUTTI_API(ncclResult_t, ncclCommQueryProperties, (ncclComm_t comm, struct proper
         tutti_api_check_config(props, "NCCL_COMM_PROPERTIES_INITIALIZER", &err) ||
         tutti_handle_enter(self, &err))
         return tutti_api_failure("ncclCommQueryProperties", &err);
+
     int device = self->device < 0 ? 0 : self->device;
     const struct properties known = {.rank = self->node.rank_map.rank,
                                      .ranks = self->node.rank_map.size,

@@ -50,6 +50,7 @@ static int init_start(const char *call, unsigned flags, const nvshmemx_init_attr
 {
     if (tutti_shmem_nest())
         return NVSHMEMX_SUCCESS;
+
     if (flags == NVSHMEMX_INIT_WITH_UNIQUEID)
         start_by_id(call, attr);
     else if (flags == NVSHMEMX_INIT_WITH_MPI_COMM)
@@ -63,6 +64,7 @@ static int init_start(const char *call, unsigned flags, const nvshmemx_init_attr
         start_by_mpi(call, NULL);
     else
         start_by_launcher(call);
+
     return NVSHMEMX_SUCCESS;
 }
 

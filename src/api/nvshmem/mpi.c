@@ -22,6 +22,7 @@ static void *find_library(void)
         if (is_mpi)
             return library;
     }
+
     return NULL;
 }
 
@@ -63,6 +64,7 @@ tutti_status tutti_mpi_open(struct tutti_mpi *mpi, const void *comm, tutti_error
                           "the program has loaded no shared library of Open MPI or MPICH");
     if (!is_running(mpi->library))
         return tutti_fail(err, TUTTI_E_USAGE, 0, "MPI is not running: call MPI_Init first");
+
     void *open_mpi_world = dlsym(mpi->library, "ompi_mpi_comm_world");
     if (open_mpi_world) {
         mpi->comm = (uintptr_t)(comm ? *(void *const *)comm : open_mpi_world);
@@ -71,6 +73,7 @@ tutti_status tutti_mpi_open(struct tutti_mpi *mpi, const void *comm, tutti_error
         mpi->comm = comm ? (uintptr_t) * (const int *)comm : MPICH_COMM_WORLD;
         mpi->byte = MPICH_BYTE;
     }
+
     tutti_status status = ask_comm(mpi, "MPI_Comm_rank", &mpi->rank, err);
     return status ? status : ask_comm(mpi, "MPI_Comm_size", &mpi->size, err);
 }

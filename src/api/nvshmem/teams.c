@@ -35,6 +35,7 @@ int nvshmem_team_split_strided(nvshmem_team_t parent, int start, int stride, int
                              size, start, stride, pes);
         return NVSHMEMX_ERROR_INVALID_VALUE;
     }
+
     const uint64_t argument = (uint64_t)start << 40 | (uint64_t)last << 20 | (uint64_t)size;
     return tutti_shmem_split(__func__, parent, argument, members,
                              contexts_in(__func__, config, config_mask), team)
@@ -56,6 +57,7 @@ int nvshmem_team_split_2d(nvshmem_team_t parent, int xrange,
         tutti_shmem_complain(__func__, "xrange is %d, and must be positive", xrange);
         return NVSHMEMX_ERROR_INVALID_VALUE;
     }
+
     const int width = xrange < pes ? xrange : pes, x = own % width, left = pes - (own - x);
     const struct tutti_shmem_team row = {own - x, 1, left < width ? left : width, .own = 0};
     const struct tutti_shmem_team column = {x, width, (pes - x + width - 1) / width, .own = 0};
@@ -66,6 +68,7 @@ int nvshmem_team_split_2d(nvshmem_team_t parent, int xrange,
     if (tutti_shmem_split(__func__, parent, argument, column,
                           contexts_in(__func__, yaxis_config, yaxis_mask), yaxis_team))
         return NVSHMEMX_SUCCESS;
+
     tutti_shmem_dissolve(__func__, *xaxis_team);
     *xaxis_team = NVSHMEM_TEAM_INVALID;
     return NVSHMEMX_ERROR_OUT_OF_MEMORY;

@@ -36,8 +36,10 @@ __device__ bool is_cancelled(const tutti_plan &plan)
         if (fresh_word(plan.relay) == plan.pass)
             return false;
     }
+
     if (fresh_word(plan.cancel))
         return true;
+
     __stcg(&global_at<unsigned long long>(plan.relay), plan.pass);
     return false;
 }
@@ -49,6 +51,7 @@ __device__ bool begin_is_cancelled(const tutti_plan &plan, job &work)
         work.targets = 0;
     if (!__syncthreads_or(threadIdx.x == 0 && plan.cancel && is_cancelled(plan)))
         return false;
+
 #pragma unroll 1
     for (uint64_t at = uint64_t(blockIdx.x) * blockDim.x + threadIdx.x;
          blockIdx.y == 0 && at < plan.output_bytes; at += uint64_t(gridDim.x) * blockDim.x)
@@ -63,10 +66,12 @@ __device__ void reduce_all(const tutti_plan &plan, const job &work, span middle)
     const uint64_t thread = uint64_t(blockIdx.x) * TUTTI_PLAN_REDUCE_THREADS + threadIdx.x;
     const uint64_t threads = uint64_t(gridDim.x) * TUTTI_PLAN_REDUCE_THREADS;
     const uint64_t gap = middle.end - middle.begin;
+
 #pragma unroll 1
     for (uint64_t offset = middle.begin + thread * VECTOR_BYTES; offset < middle.end;
          offset += threads * VECTOR_BYTES)
         reduce_elements<E, Op, VECTOR_BYTES / size>(work, plan.members, offset);
+
 #pragma unroll 1
     for (uint64_t odd = thread * size; odd < plan.bytes - gap; odd += threads * size)
         reduce_elements<E, Op, 1>(work, plan.members, odd < middle.begin ? odd : odd + gap);
@@ -81,6 +86,7 @@ template <typename E> __device__ void reduce(const tutti_plan &plan)
     uint64_t unlike = 0;
     if (begin_is_cancelled(plan, work))
         return;
+
     if (member < plan.members) {
         const tutti_plan_member &own = plan.member[member];
         work.source[member] = source_block(plan, member, block);
@@ -94,6 +100,7 @@ template <typename E> __device__ void reduce(const tutti_plan &plan)
             unlike |= own.target ^ model;
         }
     }
+
     span middle = middle_of(model, plan.bytes, !__syncthreads_or(unlike % VECTOR_BYTES));
     with_redop<E>(plan.redop, [&](auto op) { reduce_all<E, op.value>(plan, work, middle); });
 }
@@ -111,6 +118,7 @@ KERNEL(tutti_copy, TUTTI_PLAN_COPY_THREADS)
     const bool split = plan.shape & TUTTI_PLAN_SPLIT;
     if (begin_is_cancelled(plan, work) || !plan.member[sender].source)
         return;
+
     if (member < plan.members && plan.member[member].target) {
         uint64_t from = source_block(plan, sender, split ? member : 0);
         uint64_t to = target_block(plan, member, plan.shape & TUTTI_PLAN_JOIN ? blockIdx.y : 0);
@@ -120,6 +128,7 @@ KERNEL(tutti_copy, TUTTI_PLAN_COPY_THREADS)
             work.target[index] = to;
         }
     }
+
     __syncthreads();
     const unsigned together = split ? 1 : work.targets;
 #pragma unroll 1
@@ -172,6 +181,7 @@ extern "C" __global__ void __launch_bounds__(TUTTI_MOVE_THREADS) tutti_relay(tut
         } known;
         uint64_t words[sizeof(known) / sizeof(uint64_t)];
     } sheet;
+
     const tutti_copy_list &copy_list = sheet.known.copy_list;
     unsigned first = 0, rows = 0;
     do {
@@ -185,6 +195,7 @@ extern "C" __global__ void __launch_bounds__(TUTTI_MOVE_THREADS) tutti_relay(tut
                            plan.output_bytes);
         if (copy_list.unanswered || copy_list.copy_round != plan.copy_round)
             return;
+
 #pragma unroll 1
         for (unsigned i = 0; i < TUTTI_MOVES_AT_ONCE && first + i < copy_list.count; i++) {
             carry_out(sheet.known.moves[i], rows);

@@ -33,6 +33,7 @@ void host_adaptive_copy_run(struct host_adaptive_copy *adaptive_copy,
         memcpy(to, from, bytes);
         return;
     }
+
     bool streaming =
         favours_streaming(adaptive_copy) != (++adaptive_copy->copies % COPIES_PER_TRIAL == 0);
     int64_t start = tutti_now();
@@ -40,6 +41,7 @@ void host_adaptive_copy_run(struct host_adaptive_copy *adaptive_copy,
         loops->copy(&(struct tutti_reduce_args){&from, &to, 1, 1, .streamed = 1, .bytes = bytes});
     else
         memcpy(to, from, bytes);
+
     size_t sample = tutti_min((size_t)(tutti_now() - start) * COST_BYTES / bytes, TUTTI_MS);
     adaptive_copy->cost[streaming] = adaptive_copy_blend(adaptive_copy->cost[streaming], sample);
 }

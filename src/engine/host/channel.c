@@ -71,6 +71,7 @@ void host_channels_plan(struct host_engine *self)
     self->channel_bytes = HOST_CHANNELS_BYTES / self->size / unit * unit;
     const size_t room = (self->channel_bytes - sizeof(struct channel)) / BUFFERS / unit * unit;
     self->buffer_bytes = tutti_min(self->chunk_bytes, room - BUFFER_STAGGER);
+
     for (int peer = 0; peer < self->size; peer++) {
         struct host_pair *pair = &self->pairs[peer];
         for (int cell = 0; cell < HOST_CELLS; cell++) {
@@ -86,9 +87,11 @@ static bool is_vacated(const struct channel *channel, struct host_pair *pair, ui
 {
     if (pair->vacated >= cells)
         return true;
+
     const uint64_t vacated = atomic_load_explicit(&channel->vacated, memory_order_acquire);
     if (vacated < cells)
         return false;
+
     const uint64_t returned = atomic_load_explicit(&channel->returned, memory_order_relaxed);
     memcpy(pair->buffers, &returned, sizeof(returned));
     pair->vacated = vacated;
@@ -114,6 +117,7 @@ static uint8_t fill_buffer(struct host_engine *self, int peer, uint8_t buffer, c
                                from, bytes);
         return buffer;
     }
+
     buffer = channel_trade(&pair->spares[--pair->warm], buffer);
     memcpy(buffer_of(self, peer, buffer), from, bytes);
     return buffer;
@@ -161,6 +165,7 @@ static tutti_step channel_pull(struct host_engine *self, struct tutti_op *op,
         return step;
     if (!host_peer_access_begin(self))
         return TUTTI_STEP_FAILED;
+
     host_copy(self, op->recv + op->cursor, from + op->cursor, bytes,
               2 * total >= self->stream_bytes);
     host_peer_access_end(self);
@@ -181,6 +186,7 @@ tutti_step host_recv_step(struct host_engine *self, struct tutti_op *op)
     if (!op->cursor &&
         tutti_pair_check(&header->call, op->peer, &op->call, self->base.node->rank_map.rank, &err))
         return tutti_step_fail(self->base.node, &err);
+
     uint8_t buffer = header->buffer;
     if (header->direct) {
         tutti_step result = channel_pull(self, op, header, total);
@@ -196,6 +202,7 @@ tutti_step host_recv_step(struct host_engine *self, struct tutti_op *op)
         if (needs_buffer(bytes) && pair->warm < HOST_SPARES)
             buffer = channel_trade(&pair->spares[pair->warm++], buffer);
     }
+
     channel_vacate(channel, pair, buffer);
     return op->cursor == total ? TUTTI_STEP_DONE : TUTTI_STEP_MOVED;
 }

@@ -37,6 +37,7 @@ static bool is_eager(const struct host_engine *self)
         limit = (self->base.node->oversubscribed ? 4 * limit : limit) / self->size;
     else if (tutti_is_rooted(self->now.shape))
         limit *= 4; /* it lets one side run ahead */
+
     return send_bytes(self) <= tutti_min(limit, HOST_HEADER_DATA);
 }
 
@@ -70,8 +71,10 @@ static void collective_post(struct host_engine *self, struct tutti_op *op)
     struct host_collective *now = &self->now;
     struct host_op_header *header = header_of(self, self->rank, op->seq);
     struct host_place send, recv;
+
     collective_describe(self, op);
     op->phase = is_eager(self) ? EAGER : COMPARING;
+
     /* With aliased buffers, peers would read blocks of an all-to-all that are being overwritten. */
     now->direct = op->phase == COMPARING &&
                   !(op->call.kind == TUTTI_ALLTOALL && op->send == op->recv) &&
@@ -83,6 +86,7 @@ static void collective_post(struct host_engine *self, struct tutti_op *op)
     } else if (op->phase == EAGER && op->send && !(now->shape->root_receives && op->recv)) {
         fill_header(self, header, op->send);
     }
+
     header->direct = now->direct;
     header->call = self->calls[op->seq % HOST_HEADERS] = op->call;
     header->scalar = self->scalar[self->rank] = tutti_op_host_scalar(op);
@@ -101,6 +105,7 @@ static tutti_step report_mismatch(struct host_engine *self, uint32_t seq)
         if (!host_op_header_is_here(header, seq))
             return TUTTI_STEP_BLOCKED; /* who is the odd one out can't be told yet */
     }
+
     tutti_calls_mismatch(calls, self->size, &err);
     return tutti_step_fail(self->base.node, &err);
 }
@@ -121,6 +126,7 @@ static tutti_step headers_compare(struct host_engine *self, uint64_t last)
             self->scalar[*rank] = header->scalar;
         }
     }
+
     return TUTTI_STEP_DONE;
 }
 
@@ -129,6 +135,7 @@ static bool neighbours_have_posted(struct host_engine *self, uint32_t seq)
     int core = sched_getcpu();
     if (atomic_load_explicit(&self->own->core, memory_order_relaxed) != core)
         atomic_store_explicit(&self->own->core, core, memory_order_relaxed);
+
     for (int rank = 0; rank < self->size; rank++) {
         if (atomic_load_explicit(&self->areas[rank].core, memory_order_relaxed) == core &&
             !host_op_header_is_here(header_of(self, rank, seq), seq))
@@ -146,6 +153,7 @@ static tutti_step headers_compare_soon(struct host_engine *self, uint64_t seq)
     if (result != TUTTI_STEP_BLOCKED || !self->base.node->oversubscribed ||
         self->stayed_for == seq || !neighbours_have_posted(self, seq))
         return result;
+
     self->stayed_for = seq;
     for (int64_t limit = tutti_now() + 2 * TUTTI_US * self->size;
          result == TUTTI_STEP_BLOCKED && tutti_now() < limit;)
@@ -201,6 +209,7 @@ static tutti_step step_eager(struct host_engine *self, const struct tutti_op *op
     tutti_step result = ahead ? run_ahead(self, op) : headers_compare_soon(self, op->seq);
     if (result != TUTTI_STEP_DONE)
         return result;
+
     if (tutti_is_rooted(now->shape))
         prefetch_next(self, op, ahead);
     if (op->recv) {
@@ -211,6 +220,7 @@ static tutti_step step_eager(struct host_engine *self, const struct tutti_op *op
             self->source[self->rank] = op->send + block;
         host_deliver(self, op, 0, now->bytes);
     }
+
     return TUTTI_STEP_DONE;
 }
 
@@ -221,6 +231,7 @@ static tutti_step choose_route(struct host_engine *self, struct tutti_op *op)
         headers[rank] = header_of(self, rank, op->seq);
         self->now.direct = self->now.direct && headers[rank]->direct;
     }
+
     tutti_step step = self->now.direct ? host_direct_begin(self, op, headers) : TUTTI_STEP_MOVED;
     if (step == TUTTI_STEP_MOVED)
         op->phase = self->now.direct ? DIRECT : STAGED;
@@ -246,6 +257,7 @@ tutti_step host_collective_step(struct host_engine *self, struct tutti_op *op)
         return host_staged_step(self, op);
     if (op->phase == DIRECT)
         return host_direct_step(self, op);
+
     tutti_step result = op->phase == EAGER ? step_eager(self, op) : step_comparing(self, op);
     return result == TUTTI_STEP_BLOCKED && posted ? TUTTI_STEP_MOVED : result;
 }

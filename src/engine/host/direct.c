@@ -18,6 +18,7 @@ tutti_step host_direct_begin(struct host_engine *self, struct tutti_op *op,
             return step;
         self->peer_send[rank] = send && now->shape->split ? send + self->rank * now->bytes : send;
     }
+
     now->end_round = now->first_round + 1;
     now->piece =
         now->sliced ? tutti_round_up(tutti_div_up(now->bytes, self->size), TUTTI_LINE) : now->bytes;
@@ -34,6 +35,7 @@ static void reduce_for_all(struct host_engine *self, size_t offset, size_t bytes
         if (self->peer_recv[rank])
             targets[count++] = self->peer_recv[rank] + offset;
     }
+
     tutti_reduce_run(self->now.loop, &(struct tutti_reduce_args){
                                          self->source, targets, self->size, count,
                                          self->now.streaming ? count : 0, bytes, self->scalar});
@@ -47,18 +49,22 @@ static tutti_step direct_work(struct host_engine *self, struct tutti_op *op)
     size_t offset = start + op->cursor, bytes = tutti_min(share - op->cursor, HOST_DIRECT_STEP);
     if (!host_peer_access_begin(self))
         return TUTTI_STEP_FAILED;
+
     for (int rank = 0; rank < self->size; rank++)
         self->source[rank] = self->peer_send[rank] ? self->peer_send[rank] + offset : NULL;
+
     if (now->sliced)
         reduce_for_all(self, offset, bytes);
     else if (bytes)
         host_deliver(self, op, offset, bytes);
+
     host_peer_access_end(self);
     op->cursor += bytes;
     if (op->cursor == share) {
         self->published = self->reduced = self->collected = now->end_round;
         tutti_advance(&self->own->collected, self->collected);
     }
+
     return TUTTI_STEP_MOVED;
 }
 

@@ -10,10 +10,12 @@ bool host_place_name(struct host_engine *self, const char *buffer, size_t bytes,
     *place = (struct host_place){buffer, TUTTI_NOT_IN_HEAP};
     if (!buffer || (peer < 0 ? node->one_process : tutti_node_is_same_process(node, peer)))
         return self->zero_copy;
+
     if (self->zero_copy)
         place->heap_offset = tutti_heap_locate(buffer, bytes);
     if (place->heap_offset == TUTTI_NOT_IN_HEAP)
         return false;
+
     if (!self->heap_published)
         self->own->heap = tutti_heap_address();
     self->heap_published = true;
@@ -30,10 +32,12 @@ tutti_step host_peer_map(struct host_engine *self, int owner, const struct host_
         *buffer = (char *)place->address;
         return TUTTI_STEP_DONE;
     }
+
     tutti_status status = tutti_heap_view_map(&self->heaps[owner], &self->areas[owner].heap,
                                               place->heap_offset + bytes, &base, &err);
     if (status == TUTTI_IN_PROGRESS)
         return TUTTI_STEP_POLLING;
+
     if (status == TUTTI_E_REMOTE)
         tutti_node_suspect(node, owner);
     if (status) {
@@ -41,6 +45,7 @@ tutti_step host_peer_map(struct host_engine *self, int owner, const struct host_
                            tutti_rank_name(tutti_node_global_rank(node, owner)).text);
         return tutti_step_fail(node, &err);
     }
+
     *buffer = base + place->heap_offset;
     return TUTTI_STEP_DONE;
 }

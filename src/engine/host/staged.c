@@ -35,6 +35,7 @@ static char *piece_of(const struct host_engine *self, int rank, uint64_t round, 
         rank = self->now.shape->split ? index : 1 - writer;
         index = self->now.shape->split ? writer : 0;
     }
+
     /* The stagger keeps the rounds from competing for the same cache sets. */
     size_t stride = HOST_STAGE_BYTES / HOST_ROUNDS - 9 * 4096;
     return self->areas[rank].stage + round % HOST_ROUNDS * stride + index * self->now.piece;
@@ -47,6 +48,7 @@ void host_staged_begin(struct host_engine *self)
     size_t room = (HOST_STAGE_BYTES / HOST_ROUNDS - 9 * 4096) / pieces / TUTTI_LINE * TUTTI_LINE;
     size_t share = now->sliced ? tutti_div_up(now->bytes, self->size) : now->bytes;
     size_t rounds = tutti_div_up(share, tutti_min(self->chunk_bytes, room));
+
     now->piece = tutti_round_up(tutti_div_up(share, rounds), TUTTI_LINE);
     now->traded =
         !now->sliced && !tutti_is_rooted(now->shape) && (now->shape->split || self->size == 2);
@@ -72,6 +74,7 @@ static bool stage_is_free(struct host_engine *self, uint64_t round)
 {
     if (round < self->all_collected + HOST_ROUNDS)
         return true;
+
     uint64_t least = self->collected;
     for (int rank = 0; rank < self->size; rank++) {
         /* Pairs with tutti_advance(): the peer has read all that it wanted of those rounds. */
@@ -79,6 +82,7 @@ static bool stage_is_free(struct host_engine *self, uint64_t round)
             least = tutti_min(least, atomic_load_explicit(&self->areas[rank].collected.value,
                                                           memory_order_acquire));
     }
+
     self->all_collected = least;
     return round < least + HOST_ROUNDS;
 }
@@ -113,6 +117,7 @@ static void publish_pieces(struct host_engine *self, const struct tutti_op *op, 
             publish_piece(self, round, 0, op->send + whole.offset, whole.bytes);
         return;
     }
+
     for (int rank = 0; rank < self->size; rank++) {
         struct span part = now->sliced
                                ? staged_slice(self, whole, rank)
@@ -145,6 +150,7 @@ static bool reduce_slice(struct host_engine *self, const struct tutti_op *op)
     uint64_t round = self->reduced;
     if (round == self->published || !PEERS_HAVE(self, published, round + 1))
         return false;
+
     struct span part = staged_slice(self, round_span(self, round), self->rank);
     char *targets[2];
     int count = 0;
@@ -152,8 +158,10 @@ static bool reduce_slice(struct host_engine *self, const struct tutti_op *op)
         targets[count++] = op->recv + part.offset;
     if (!op->recv || !now->shape->root_receives)
         targets[count++] = result_of(self, self->rank, round);
+
     for (int rank = 0; rank < self->size; rank++)
         self->source[rank] = piece_of(self, rank, round, self->rank);
+
     self->source[self->rank] = op->send + part.offset;
     tutti_reduce_run(now->loop, &(struct tutti_reduce_args){self->source, targets, self->size,
                                                             count, op->recv && now->streaming,
@@ -166,6 +174,7 @@ static bool collect_slices(struct host_engine *self, const struct tutti_op *op, 
 {
     if (round == self->reduced || (op->recv && !PEERS_HAVE(self, reduced, round + 1)))
         return false;
+
     struct span whole = round_span(self, round);
     for (int rank = 0; op->recv && rank < self->size; rank++) {
         struct span part = staged_slice(self, whole, rank);
@@ -173,6 +182,7 @@ static bool collect_slices(struct host_engine *self, const struct tutti_op *op, 
             host_copy(self, op->recv + part.offset, result_of(self, rank, round), part.bytes,
                       self->now.streaming);
     }
+
     return true;
 }
 
@@ -188,9 +198,11 @@ static bool collect_blocks(struct host_engine *self, const struct tutti_op *op, 
             ? !op->send && !tutti_has_reached(&self->areas[op->call.root].published, round + 1)
             : !PEERS_HAVE(self, published, round + 1))
         return false;
+
     struct span whole = round_span(self, round);
     for (int rank = 0; rank < self->size; rank++)
         self->source[rank] = piece_of(self, rank, round, index);
+
     if (op->send)
         self->source[self->rank] = op->send + index * now->bytes + whole.offset;
     host_deliver(self, op, whole.offset, whole.bytes);

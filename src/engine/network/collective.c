@@ -39,6 +39,7 @@ static void fill_outbox(const struct net_engine *self, struct net_chunk chunk)
         memcpy(out + row * chunk.bytes, from, chunk.bytes);
         return;
     }
+
     for (int host = 0; host < rank_map->hosts; host++) {
         const int ranks = tutti_rank_map_ranks_on(rank_map, host);
         char *piece = out + net_plan_piece(plan, chunk.bytes, rank_map->host, host).offset;
@@ -54,10 +55,12 @@ static bool collective_publish(struct net_engine *self)
     const uint64_t round = self->published;
     if (round == self->end_round)
         return false;
+
     for (int rank = 0; round >= NET_ROUNDS && rank < node->size; rank++) {
         if (!tutti_has_reached(&self->shared->rank_areas[rank].collected, round - NET_ROUNDS + 1))
             return false;
     }
+
     if (self->op->send && !net_reads_in_place(self, round))
         fill_outbox(self, net_chunk_of(self, round));
     tutti_advance(&self->shared->rank_areas[node->rank].published, ++self->published);
@@ -72,6 +75,7 @@ static void find_pieces(const struct net_engine *self, struct net_chunk chunk)
     const size_t own = plan->shape->split ? self->base.node->rank * chunk.bytes : 0;
     const char *out = net_area(self, chunk.round, NET_OUT);
     const char *in = net_area(self, chunk.round, NET_IN);
+
     for (int step = 0; step < rank_map->hosts; step++) {
         const int host = (rank_map->host + step) % rank_map->hosts;
         const struct net_span piece = net_plan_piece(plan, chunk.bytes, host, rank_map->host);
@@ -83,6 +87,7 @@ static void find_pieces(const struct net_engine *self, struct net_chunk chunk)
             in += piece.bytes;
         }
     }
+
     if (net_sends_in_place(self))
         self->sources[rank_map->host] = self->op->send + chunk.offset;
 }
@@ -93,11 +98,13 @@ static void take_pieces(const struct net_engine *self, struct net_chunk chunk)
     const struct tutti_rank_map *rank_map = self->rank_map;
     const size_t row = (plan->shape->split ? self->base.node->size : 1) * chunk.bytes;
     char *to = self->op->recv + chunk.offset;
+
     find_pieces(self, chunk);
     if (plan->shape->reduces)
         net_reduce_hosts(self, to, chunk.bytes);
     else if (!plan->shape->join)
         memcpy(to, self->sources[plan->root_host], chunk.bytes);
+
     for (int rank = 0; plan->shape->join && rank < rank_map->size; rank++)
         memcpy(to + rank * plan->bytes,
                self->sources[rank_map->host_of[rank]] +
@@ -122,6 +129,7 @@ static bool collective_collect(struct net_engine *self)
     if (round == self->published ||
         !tutti_has_reached(&self->shared->exchanged[round % NET_ROUNDS], round + 1))
         return false;
+
     if (self->op->recv)
         (self->plan.route == NET_REDUCE_SCATTER_GATHER ? take_slices : take_pieces)(
             self, net_chunk_of(self, round));

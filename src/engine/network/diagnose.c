@@ -77,6 +77,7 @@ static void diagnose_rounds(struct net_engine *self)
         holdup = find_holdup(round_state->sent, round_state->sends, holdup);
         unconnected = unconnected < 0 ? round_state->unconnected : unconnected;
     }
+
     if (unconnected >= 0)
         diagnosis_suspect(self, &self->suspicion, self->op, self->collected + 1, unconnected, NULL);
     else if (holdup)
@@ -141,6 +142,7 @@ static void compare_op_headers(struct net_engine *self)
     struct net_op_header local[TUTTI_MAX_RANKS];
     bool agree = true;
     tutti_error err;
+
     read_op_headers(self, self->rank_map->host, local, op_headers_read_local(self, local));
     for (int rank = 0; rank < self->rank_map->size; rank++) {
         if (self->heard[rank].seq != self->op->seq)
@@ -148,6 +150,7 @@ static void compare_op_headers(struct net_engine *self)
         calls[rank] = &self->heard[rank].call;
         agree &= tutti_calls_agree(calls[rank], &self->op->call);
     }
+
     if (!agree) {
         tutti_calls_mismatch(calls, self->rank_map->size, &err);
         tutti_node_fail(self->base.node, &err);
@@ -164,6 +167,7 @@ static void diagnose_calls(struct net_engine *self)
     else if (seq && tutti_query_hosts(rpc, &self->host_query, self->op_headers.number, -1,
                                       read_op_headers, self))
         compare_op_headers(self);
+
     self->diagnosed_seq = seq;
 }
 

@@ -46,11 +46,13 @@ static void engine_close(struct tutti_engine *engine)
     tutti_rpc_unregister(&engine->node->rpc, &self->op_headers);
     if (self->local)
         self->local->ops->close(self->local);
+
     while (self->pairs) {
         struct net_pair *pair = self->pairs;
         self->pairs = pair->next;
         free(pair);
     }
+
     pthread_mutex_destroy(&self->lock);
     free(self->rounds[0].received);
     free(self->links);
@@ -72,6 +74,7 @@ static tutti_status engine_make_tables(struct net_engine *self, tutti_error *err
          !(self->heard = tutti_sys_alloc(ranks * sizeof(*self->heard), err))) ||
         !(transfers = tutti_sys_alloc(2 * each_way * NET_ROUNDS * sizeof(*transfers), err)))
         return TUTTI_E_SYSTEM;
+
     for (int i = 0; i < NET_ROUNDS; i++) {
         self->rounds[i].received = transfers + 2 * i * each_way;
         self->rounds[i].sent = self->rounds[i].received + each_way;
@@ -84,12 +87,14 @@ static tutti_status engine_go_online(struct net_engine *self, tutti_error *err)
     struct tutti_rpc *rpc = &self->base.node->rpc;
     if (tutti_ucx_open(&rpc->interface, &self->lock, false, &self->ucx, err))
         return TUTTI_E_SYSTEM;
+
     /* A copy, since the worker may be closed while the RPC server answers. */
     const void *address = tutti_ucx_address(self->ucx, &self->address_size);
     if (self->address_size > TUTTI_MESSAGE_BYTES)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "UCX has too many devices: set NCCL_IB_HCA");
     if (!(self->address = tutti_sys_alloc(self->address_size, err)))
         return TUTTI_E_SYSTEM;
+
     memcpy(self->address, address, self->address_size);
     self->addresses = (struct tutti_rpc_handler){net_tell_address, .number = TUTTI_RPC_ENGINES};
     self->op_headers = (struct tutti_rpc_handler){net_tell_op_headers, .number = TUTTI_RPC_ENGINES};
@@ -162,12 +167,14 @@ static tutti_step engine_step(struct tutti_op *op)
     struct net_lane *lane = &self->lanes[tutti_op_lane(op)];
     if (op->seq != lane->finished + 1)
         return TUTTI_STEP_BLOCKED;
+
     pthread_mutex_lock(&self->lock);
     tutti_step result = TUTTI_STEP_FAILED;
     if (self->ucx && tutti_call_is_pair(&op->call))
         result = net_pair_step(self, lane, op);
     else if (self->ucx)
         result = net_collective_step(self, op);
+
     pthread_mutex_unlock(&self->lock);
     lane->finished += result == TUTTI_STEP_DONE;
     return result;
@@ -191,8 +198,10 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
     (void)hurry;
     if (tutti_node_failed(engine->node) || pthread_mutex_trylock(&self->lock))
         return false;
+
     for (int i = 0; self->ucx && i < MOST_PROGRESS && tutti_ucx_progress(self->ucx);)
         i++;
+
     if (self->ucx)
         net_diagnose(self);
     pthread_mutex_unlock(&self->lock);

@@ -62,6 +62,7 @@ bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t t
         link_connect(self, peer, link);
     if (!link->peer)
         return false;
+
     transfer->peer = peer;
     tutti_ucx_send(self->ucx, link->peer, whole_tag(traffic, self->rank_map->rank, tag), data,
                    bytes, confirmed, &transfer->ucx);
@@ -93,6 +94,7 @@ void net_flush_and_disconnect(struct net_engine *self)
     struct tutti_transfer flush;
     if (!self->ucx)
         return;
+
     tutti_ucx_flush(self->ucx, &flush);
     while (flush.state == TUTTI_TRANSFER_BUSY && !tutti_node_failed(node) && tutti_now() < limit) {
         if (!tutti_ucx_progress(self->ucx))

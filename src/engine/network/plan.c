@@ -20,6 +20,7 @@ static net_route choose_route(const struct net_plan *plan, size_t small)
         return NET_BRUCK;
     if (shape->split || (shape->join && shape->root_receives))
         return NET_PAIRWISE;
+
     /* Between two hosts, slices would take a second step and save no bytes. */
     const bool is_swap = plan->rank_map->hosts == 2 && !tutti_is_rooted(shape);
     return shape->join || is_swap ? NET_BRUCK : NET_REDUCE_SCATTER_GATHER;

@@ -68,6 +68,7 @@ static bool send_to(struct net_engine *self, struct net_round *round_state, int 
     const int peer = tutti_rank_map_rank(self->rank_map, host, self->base.node->rank);
     if (!is_due(self, round_state, round_state->stage, bytes))
         return true;
+
     bool sent =
         net_send(self, peer, NET_TAG_COLLECTIVE, tag_of(self, round_state, round_state->stage),
                  from, bytes, false, &round_state->sent[round_state->sends]);
@@ -105,6 +106,7 @@ static bool bruck_send(struct net_engine *self, struct net_round *round_state)
                      bruck_bytes(self, round_state, self->rank_map->host, distance)))
             return false;
     }
+
     return true;
 }
 
@@ -144,18 +146,21 @@ static bool pairwise_send(struct net_engine *self, struct net_round *round_state
             !send_to(self, round_state, host, round_state->out + span.offset, span.bytes))
             return false;
     }
+
     return true;
 }
 
 static void sums_divide(tutti_type type, char *sums, size_t bytes, int ranks)
 {
     switch (type) {
+
 #define X(name, size)                                              \
     case TUTTI_##name:                                             \
         for (size_t i = 0; i < bytes / size; i++)                  \
             ((name##_t *)sums)[i] = ((name##_t *)sums)[i] / ranks; \
         break;
         TUTTI_INTEGER_TYPES(X)
+
 #undef X
     default:
         break;
@@ -168,6 +173,7 @@ void net_reduce_hosts(const struct net_engine *self, char *result, size_t bytes)
     const struct tutti_call *call = &self->op->call;
     const tutti_redop arithmetic = tutti_call_arithmetic(call);
     const bool sums = arithmetic == TUTTI_AVG || arithmetic == TUTTI_PREMULSUM;
+
     tutti_reduce_run(self->loops->reduce[call->type][sums ? TUTTI_SUM : arithmetic],
                      &(struct tutti_reduce_args){self->sources, &result, self->rank_map->hosts, 1,
                                                  .bytes = bytes});
@@ -184,9 +190,11 @@ static void reduce_slice(struct net_engine *self, struct net_round *round_state)
     const char *in = net_area(self, round_state->chunk.round, NET_IN);
     if (!plan->shape->reduces && self->rank_map->host == plan->root_host)
         return;
+
     self->sources[self->rank_map->host] = round_state->out + slice.offset;
     for (int distance = 1; distance < self->rank_map->hosts; distance++)
         self->sources[host_at(self, distance)] = in + (distance - 1) * slice.bytes;
+
     if (plan->shape->reduces)
         net_reduce_hosts(self, round_state->result + slice.offset, slice.bytes);
     else
@@ -205,6 +213,7 @@ static void round_advance(struct net_engine *self, struct net_round *round_state
         round_state->stage = route == NET_REDUCE_SCATTER_GATHER ? SLICES : FINISHING;
         round_state->cursor = 0;
     }
+
     if (round_state->stage == SLICES && pairwise_send(self, round_state))
         round_state->stage = FINISHING;
     if (round_state->stage == FINISHING &&
@@ -226,6 +235,7 @@ static const char *reduce_outbox(struct net_engine *self, struct net_chunk chunk
     const size_t bytes = net_plan_outbox(&self->plan, chunk.bytes, self->rank_map->host);
     char *out = net_area(self, chunk.round, NET_OUT);
     uint64_t scalars[TUTTI_MAX_RANKS];
+
     if (self->plan.shape->reduces && (node->size > 1 || arithmetic == TUTTI_PREMULSUM)) {
         for (int rank = 0; rank < node->size; rank++) {
             self->sources[rank] =
@@ -240,6 +250,7 @@ static const char *reduce_outbox(struct net_engine *self, struct net_chunk chunk
     } else if (is_own && op->send) {
         memcpy(out, op->send + chunk.offset, bytes);
     }
+
     return out;
 }
 
@@ -277,6 +288,7 @@ static bool round_is_published(const struct net_engine *self, uint64_t round)
             atomic_load(&area->call[1]) != atomic_load(&own->call[1]))
             return false;
     }
+
     return true;
 }
 
@@ -294,10 +306,12 @@ bool net_rounds_advance(struct net_engine *self)
     bool moved = false;
     while (self->launched < self->published && !round_is_led_here(self, self->launched))
         self->launched++;
+
     if (self->launched < self->published && round_is_published(self, self->launched)) {
         round_start(self, self->launched++);
         moved = true;
     }
+
     moved |= net_has_active_round(self) && tutti_ucx_progress(self->ucx);
     for (uint64_t round = self->collected; round < self->launched; round++) {
         struct net_round *round_state = &self->rounds[round % NET_ROUNDS];
@@ -306,5 +320,6 @@ bool net_rounds_advance(struct net_engine *self)
         round_advance(self, round_state);
         moved |= !round_state->is_active;
     }
+
     return moved;
 }

@@ -80,6 +80,7 @@ tutti_status cuda_launch_add(struct cuda_launch *launch, struct tutti_op *op, tu
     launch->last = op;
     if (!previous)
         return launch_begin(launch, op, err);
+
     previous->next = op;
     if (op->stream == previous->stream || op->stream == launch->stream)
         return TUTTI_OK;
@@ -98,6 +99,7 @@ tutti_status cuda_launch_fan_out(const struct cuda_launch *launch, tutti_error *
             status = tutti_cu_check(tutti_cu.event_record(op->event, op->stream),
                                     "record the config's event", err);
     }
+
     return status;
 }
 
@@ -113,6 +115,7 @@ tutti_status cuda_launch_start(struct cuda_launch *launch, struct tutti_op *op,
         launch->before = lines_up ? last_in_line : NULL;
         last_in_line = lines_up ? launch : last_in_line;
     }
+
     struct tutti_saved_context before = tutti_device_enter(device);
     tutti_status status = cuda_launch_add(launch, op, err);
     tutti_device_leave(device, before);
@@ -139,6 +142,7 @@ tutti_step cuda_launch_step(struct cuda_launch *launch, const struct tutti_op *o
         return TUTTI_STEP_FAILED;
     if (op != launch->first || !is_next_in_line(launch))
         return TUTTI_STEP_POLLING;
+
     struct tutti_saved_context before = tutti_device_enter(launch->device);
     tutti_step result = queue(op->engine);
     tutti_device_leave(launch->device, before);
@@ -152,6 +156,7 @@ void cuda_launch_finish(struct cuda_launch *launch, const struct tutti_op *op,
     tutti_error err;
     if (op != launch->last)
         return;
+
     struct tutti_saved_context before = tutti_device_enter(launch->device);
     if (conclude(op->engine, &err) || cuda_launch_fan_out(launch, &err))
         tutti_node_fail(op->engine->node, &err);
@@ -174,6 +179,7 @@ tutti_status cuda_order_event_wait(struct cuda_order_event *order_event,
         return cuda_event_wait(order_event->passed, launch->stream, err);
     if (order_event->capture_id == launch->capture_id)
         return cuda_event_wait(order_event->edge, launch->stream, err);
+
     cu_result result = need_event(&order_event->passed);
     if (!result)
         result = tutti_cu.stream_wait_event(launch->stream, order_event->passed,
@@ -186,6 +192,7 @@ tutti_status cuda_order_event_record(struct cuda_order_event *order_event,
 {
     if (!launch->capture_id)
         return cuda_event_record(&order_event->passed, launch->stream, err);
+
     order_event->capture_id = launch->capture_id;
     cu_result result = tutti_cu.event_record_with(order_event->passed, launch->stream,
                                                   TUTTI_CU_EVENT_RECORD_EXTERNAL);

@@ -46,11 +46,13 @@ static tutti_status signature_describe(const struct cuda_op_signature *signature
         pointers[member] = &calls[member];
         last[replayed] = member;
     }
+
     if (last[0] >= 0 && last[1] >= 0)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "%s %u: %s replays a captured graph; %s does not",
                           pair ? "message" : "operation", calls[last[0]].number,
                           tutti_rank_name(pair ? pair[last[1]] : last[1]).text,
                           tutti_rank_name(pair ? pair[last[0]] : last[0]).text);
+
     return pair ? tutti_pair_check(&calls[0], pair[0], &calls[1], pair[1], err)
                 : tutti_calls_mismatch(pointers, members, err);
 }

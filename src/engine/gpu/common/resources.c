@@ -45,6 +45,7 @@ tutti_status cuda_resources_register(const struct cuda_resources *resources, voi
         if (result)
             tutti_cu.host_unregister(memory);
     }
+
     tutti_device_leave(resources->device, before);
     return tutti_cu_check(result, "register host memory with the GPU", err);
 }
@@ -58,11 +59,13 @@ static tutti_status resources_create(const struct cuda_resources_ops *ops, size_
     struct cuda_resources *resources = tutti_sys_alloc(bytes, err);
     if (!resources)
         return TUTTI_E_SYSTEM;
+
     tutti_status status = tutti_device_open(ordinal, &resources->device, err);
     if (status) {
         free(resources);
         return status;
     }
+
     resources->ops = ops;
     resources->segment = segment;
     tutti_segment_retain(segment);
@@ -81,6 +84,7 @@ tutti_status cuda_resources_join(const struct cuda_resources_ops *ops, size_t by
     while (resources &&
            (resources->segment != node->segment || resources->device->ordinal != ordinal))
         resources = resources->next;
+
     tutti_status status =
         resources ? TUTTI_OK
                   : resources_create(ops, bytes, node->segment, ordinal, &resources, err);
@@ -159,6 +163,7 @@ bool cuda_reclaim(enum cuda_reclaim depth)
             resources_reclaim_all(all_mappings);
         pthread_rwlock_unlock(&unmap_lock);
     }
+
     pthread_mutex_unlock(&all_resources_lock);
     return swept;
 }

@@ -61,6 +61,7 @@ static bool share_evict(struct cuda_exports *exports, unsigned *index)
             return true;
         }
     }
+
     return false;
 }
 
@@ -88,6 +89,7 @@ bool cuda_export(struct cuda_exports *exports, cu_address address, bool lasting,
     struct tutti_allocation allocation = tutti_cuda_allocation(address);
     if (!allocation.exportable || !allocation.id)
         return false;
+
     pthread_mutex_lock(&exports->lock);
     unsigned index = find_export(exports, allocation.id);
     bool exported = index < exports->used || add_export(exports, &allocation, &index);
@@ -100,6 +102,7 @@ bool cuda_export(struct cuda_exports *exports, cu_address address, bool lasting,
                                        allocation.size % TUTTI_CUDA_LARGE_PAGE != 0,
                                        exports->entries[index].handle};
     }
+
     pthread_mutex_unlock(&exports->lock);
     return exported;
 }
@@ -135,12 +138,14 @@ tutti_status cuda_import(struct cuda_imports *imports, int owner, const struct c
         from->by_index = tutti_sys_alloc(CUDA_EXPORTS * sizeof(struct cuda_import *), err);
     if (!from->by_index)
         return TUTTI_E_SYSTEM;
+
     struct cuda_import **import = &from->by_index[buffer->export_index];
     if (!*import || (*import)->id != buffer->id) {
         tutti_status status = open_import(imports, owner, buffer, import, err);
         if (status)
             return status;
     }
+
     (*import)->lasting |= lasting;
     *address = (*import)->base + (buffer->address - buffer->base);
     return TUTTI_OK;
@@ -175,6 +180,7 @@ void cuda_imports_close(struct cuda_imports *imports, bool live_too)
     for (int rank = 0; rank < imports->ranks; rank++)
         imports->from[rank].retirements_seen =
             atomic_load(&imports->export_tables[rank].retirements);
+
     struct cuda_import **link = &imports->all;
     while (*link) {
         struct cuda_import *import = *link;

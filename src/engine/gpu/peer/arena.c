@@ -30,17 +30,20 @@ tutti_status tutti_peer_gpu_check(const struct cuda_gpu_info *topology, int rank
     if (ranks > TUTTI_PEER_RANKS)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "that engine takes at most %d ranks",
                           TUTTI_PEER_RANKS);
+
     for (int rank = 0; rank < ranks; rank++) {
         if (topology[rank].ordinal < 0)
             return tutti_fail(err, TUTTI_E_USAGE, 0, "%s had chosen no GPU at init",
                               tutti_rank_name(rank).text);
     }
+
     for (int pair = 0; pair < ranks * ranks; pair++) {
         if (cuda_link_between(&topology[pair / ranks], &topology[pair % ranks]) < needed)
             return tutti_fail(
                 err, TUTTI_E_USAGE, 0, "%s has no peer access to the GPU of %s, or can't see it",
                 tutti_rank_name(pair / ranks).text, tutti_rank_name(pair % ranks).text);
     }
+
     if (blocks_that_fit(topology, ranks) < tutti_lane_count(ranks))
         return tutti_fail(err, TUTTI_E_USAGE, 0, "the kernels of %d ranks don't fit on one GPU",
                           cuda_most_on_one_gpu(topology, ranks));
@@ -62,9 +65,11 @@ static size_t lay_out(const struct peer_engine *self, struct tutti_peer_geometry
     const size_t fit = blocks_that_fit(self->base.topology, self->size);
     const bool one_gpu = cuda_most_on_one_gpu(self->base.topology, self->size) == self->size;
     size_t blocks = settings[TUTTI_SET_GPU_BLOCKS];
+
     if (!blocks)
         blocks = one_gpu ? fit / 2 : tutti_min(fit / 2, LINK_BLOCKS);
     blocks = tutti_min(blocks, fit - 2 * ranks);
+
     const size_t pair_blocks = tutti_min((fit - blocks) / (2 * ranks), MOST_PAIR_BLOCKS);
     const size_t posts = blocks * (ranks + 1) + 2 * ranks * pair_blocks * 3;
     const size_t slots = 2 * blocks * ranks, pair_slots = 2 * pair_blocks * ranks;
@@ -98,6 +103,7 @@ static tutti_status open_neighbours(struct peer_resources *resources,
         if (result && result != TUTTI_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
             return tutti_cu_fail(result, "enable peer access", err);
     }
+
     return TUTTI_OK;
 }
 
@@ -118,11 +124,13 @@ static tutti_status resources_create(struct peer_resources *resources, struct pe
     if (cuda_resources_register(&resources->base, peer_report_of(self, self->rank), TUTTI_PAGE,
                                 &resources->device_report, err))
         return TUTTI_E_CUDA;
+
     resources->report = peer_report_of(self, self->rank);
     if (tutti_cu_check(tutti_cu.mem_alloc(&resources->arena, bytes), "allocate the arena", err) ||
         arena_clear(resources, 0, offsetof(struct tutti_peer_control, entries), err) ||
         arena_clear(resources, sizeof(struct tutti_peer_control), self->plan.geometry.slots, err))
         return TUTTI_E_CUDA;
+
     arena->address = resources->arena;
     if (!self->base.node->one_process &&
         !cuda_export(&self->exports, resources->arena, true, arena))
@@ -137,11 +145,13 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     struct peer_engine *self = engine;
     base->imports.export_tables = peer_export_tables(self);
     base->imports.ranks = self->size;
+
     struct tutti_saved_context before = tutti_device_enter(base->device);
     tutti_status status = resources_create(resources, self, err);
     tutti_device_leave(base->device, before);
     if (status)
         return status;
+
     self->base.launch.joint = &resources->joint;
     self->resources = resources;
     return TUTTI_OK;
@@ -153,6 +163,7 @@ bool peer_is_waiting(const struct cuda_resources *base)
     const struct peer_resources *resources = (const struct peer_resources *)base;
     if (!resources->report)
         return false;
+
     bool waiting =
         atomic_load(&resources->issued) != atomic_load(peer_word(&resources->report->finished));
     for (int lane = 0; atomic_load(&base->captures) && lane < tutti_lane_count(base->imports.ranks);
@@ -170,6 +181,7 @@ static void arena_release(struct cuda_resources *base)
         tutti_cu.host_unregister(resources->report);
     cuda_order_event_destroy(&resources->order_event);
     cuda_event_destroy(resources->joint);
+
     for (int rank = 0; rank < TUTTI_PEER_RANKS; rank++) {
         if (resources->neighbours[rank])
             tutti_device_close(resources->neighbours[rank]);
@@ -189,6 +201,7 @@ static tutti_status import_arena(struct peer_engine *self, int rank, tutti_error
     struct cuda_resources *resources = &self->resources->base;
     const struct cuda_buffer *arena = &self->rank_shared[rank].arena;
     cu_address address = 0;
+
     pthread_mutex_lock(&resources->lock);
     tutti_status status = cuda_import(&resources->imports, rank, arena, true, &address, err);
     if (!status && self->base.launch.capture_id)
@@ -209,11 +222,13 @@ static tutti_status arena_map(struct peer_engine *self, int rank, tutti_error *e
     }
     if (state != PEER_READY)
         return TUTTI_IN_PROGRESS;
+
     if (tutti_node_is_same_process(self->base.node, rank))
         self->plan.arenas[rank] = entry->arena.address;
     if (self->plan.arenas[rank] &&
         (!self->base.launch.capture_id || tutti_node_is_same_process(self->base.node, rank)))
         return TUTTI_OK;
+
     tutti_status status = import_arena(self, rank, err);
     return status && atomic_load(&entry->state) == PEER_CLOSED ? TUTTI_IN_PROGRESS : status;
 }
@@ -232,11 +247,14 @@ tutti_status peer_map_arenas(struct peer_engine *self, tutti_error *err)
     uint32_t needed = 1U << self->rank;
     for (const struct tutti_op *op = self->base.launch.first; op; op = op->next)
         needed |= tutti_op_lane(op) ? 1U << op->peer : ~0U;
+
     tutti_status status = TUTTI_OK;
     for (int rank = 0; rank < self->size && !status; rank++)
         status = needed >> rank & 1 ? arena_map(self, rank, err) : TUTTI_OK;
+
     if (status == TUTTI_E_USAGE)
         return arena_outwait(self);
+
     self->obstructed_since = 0;
     return status;
 }

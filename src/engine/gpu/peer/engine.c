@@ -33,10 +33,12 @@ static tutti_status engine_set_up(struct peer_engine *self, tutti_error *err)
     self->holders = tutti_sys_alloc(sizeof(*self->holders), err);
     if (!self->holders)
         return TUTTI_E_SYSTEM;
+
     atomic_store(self->holders, 1);
     tutti_status status = peer_resources_join(self, err);
     if (status)
         return status;
+
     self->plan.rank = self->rank;
     self->plan.report = self->resources->device_report;
     self->plan.timeout = self->base.topology[self->rank].under_mps ? orphan_timeout : 0;

@@ -23,12 +23,14 @@ PEER_CODE bool peer_soon_agrees(const struct peer_block *b, unsigned member, uin
                    header = peer_header(b, b->member, member);
     uint64_t flag;
     unsigned polls = 0;
+
     PEER_ROLLED
     while ((flag = peer_acquire(post, b->plan->geometry.one_gpu)) / 2 < b->round) {
         if (++polls == PEER_POLLS_PER_LOOK)
             return false;
         peer_pause(false);
     }
+
     const uint64_t first = peer_load(PEER_FIELD(header, header, signature[0]));
     const uint64_t second = peer_load(PEER_FIELD(header, header, signature[1]));
     scalars[member] = peer_load(PEER_FIELD(header, header, scalar));
@@ -42,6 +44,7 @@ PEER_CODE bool peer_try_fast_path(const struct tutti_peer_plan *plan, unsigned b
     struct peer_block own; /* each thread's, and kept in its registers */
     struct peer_block *b = &own;
     bool amiss = false;
+
     b->plan = plan;
     b->op = &plan->entries[0].op;
     b->lane = 0;
@@ -50,18 +53,23 @@ PEER_CODE bool peer_try_fast_path(const struct tutti_peer_plan *plan, unsigned b
     b->member = plan->rank;
     b->at = peer_min((uint64_t)block * plan->fast_path_share, b->op->bytes);
     b->end = peer_min(b->at + plan->fast_path_share, b->op->bytes);
+
     const bool failed = peer_load(PEER_FIELD(peer_control(b), control, failed));
     b->round = peer_load(peer_post(b, b->member, b->members)) + 1;
     peer_fill_slots(b, !failed);
     if (peer_any(failed))
         return false;
+
     PEER_EACH (member, b->members)
         peer_write_header(b, member);
+
     peer_raise(b, false);
     PEER_EACH (member, b->members)
         amiss |= !peer_soon_agrees(b, member, scalars);
+
     if (peer_any(amiss))
         return false;
+
     peer_admit_next();
     if (peer_thread() == 0)
         peer_store(peer_post(b, b->member, b->members), b->round);

@@ -185,14 +185,18 @@ __device__ __noinline__ void peer_reduce(const peer_work *work, unsigned sources
 {
     uint64_t unlike = 0;
     __builtin_assume(__isShared(work));
+
 #pragma unroll 1
     for (unsigned i = 1; i < sources; i++)
         unlike |= work->source[i] ^ work->source[0];
+
 #pragma unroll 1
     for (unsigned i = 0; i < work->targets; i++)
         unlike |= work->target[i] ^ work->source[0];
+
     const span middle = middle_of(work->source[0], bytes, unlike % VECTOR_BYTES == 0);
     switch (type) {
+
 #define X(name, size)  \
     case TUTTI_##name: \
         return reduce_type<name>(*work, sources, bytes, middle, redop);
@@ -233,6 +237,7 @@ __device__ __forceinline__ void peer_fill_slots(const peer_block *b, bool wanted
     uint8_t byte;
     load_or_clear<true>(offset < whole, vector, b->op->source + b->at + offset);
     load_or_clear<true>(odd < bytes, byte, b->op->source + b->at + odd);
+
 #pragma unroll 1
     for (unsigned member = 0; wanted && member < b->members; member++) {
         const uint64_t slot = peer_slot(b, member, b->member, b->round);
@@ -248,7 +253,9 @@ __device__ __forceinline__ void peer_reduce_slots(const peer_block *b, const uin
     const slots_to_target work = {{peer_slot(b, b->member, 0, b->round), b->plan->geometry.slot},
                                   {b->op->target + b->at, 0},
                                   scalars};
+
     switch (b->op->type) {
+
 #define X(name, size)  \
     case TUTTI_##name: \
         return reduce_once<name>(work, b->members, b->end - b->at, b->op->redop);
@@ -275,6 +282,7 @@ extern "C" __global__ void __launch_bounds__(TUTTI_PEER_THREADS, TUTTI_PEER_BLOC
         if (peer_try_fast_path(&plan, blockIdx.x, block.work.scalar))
             return;
     }
+
     static_assert(sizeof(plan) <= TUTTI_PEER_THREADS * sizeof(uint64_t));
     if (threadIdx.x < sizeof(plan) / sizeof(uint64_t))
         reinterpret_cast<uint64_t *>(&copy_of_plan)[threadIdx.x] =

@@ -30,6 +30,7 @@ static struct tutti_peer_op plan_describe(const struct peer_engine *self, const 
         cuda_op_signature_of(call, self->base.launch.capture_id);
     const bool is_pair = tutti_op_lane(op);
     const size_t bytes = tutti_call_bytes(call);
+
     return (struct tutti_peer_op){
         .signature = {signature.words[0], signature.words[1]},
         .source = (uintptr_t)op->send,
@@ -56,13 +57,16 @@ static tutti_status make_room(struct peer_engine *self, tutti_error *err)
     size_t ops = 0, entries = 0;
     for (const struct tutti_op *op = self->base.launch.first; op; op = op->next, ops++)
         entries += 1 + view_entries(self, op);
+
     if (ops > TUTTI_PEER_ENTRIES)
         return tutti_fail(err, TUTTI_E_USAGE, 0,
                           "a group has %zu operations, and the peer engine takes at most %d", ops,
                           TUTTI_PEER_ENTRIES);
+
     entries = tutti_round_up(entries, TUTTI_PEER_NOTE_ENTRIES);
     if (entries <= self->entry_room)
         return TUTTI_OK;
+
     free(self->entries);
     self->entries = tutti_sys_alloc(entries * sizeof(*self->entries), err);
     self->entry_room = self->entries ? entries : 0;
@@ -77,6 +81,7 @@ static void list_ops(struct peer_engine *self)
         struct tutti_peer_op *latest;
         unsigned place; /* in the plan */
     } lanes[TUTTI_PEER_LANES] = {0};
+
     plan->entry_count = plan->lane_count = 0;
     for (const struct tutti_op *op = self->base.launch.first; op; op = op->next) {
         const unsigned lane = tutti_op_lane(op), entry = plan->entry_count++;
@@ -99,6 +104,7 @@ static bool list_views(struct peer_engine *self)
     struct tutti_peer_plan *plan = &self->plan;
     union tutti_peer_entry *entry = self->entries;
     bool is_final = true;
+
     for (const struct tutti_op *op = self->base.launch.first; op; op = op->next, entry++) {
         struct tutti_peer_view views[TUTTI_PEER_RANKS] = {0};
         const size_t count = view_entries(self, op);
@@ -112,6 +118,7 @@ static bool list_views(struct peer_engine *self)
         memcpy(&self->entries[plan->entry_count], views, count * sizeof(*entry));
         plan->entry_count += count;
     }
+
     return is_final;
 }
 
@@ -133,6 +140,7 @@ static cu_result hand_over_entries(struct peer_engine *self)
     const struct peer_resources *resources = self->resources;
     const size_t count = self->plan.entry_count;
     cu_result result = 0;
+
     memcpy(self->plan.entries, self->entries, sizeof(self->plan.entries));
     for (size_t first = 0; count > TUTTI_PEER_INLINE_ENTRIES && first < count && !result;
          first += TUTTI_PEER_NOTE_ENTRIES) {
@@ -144,6 +152,7 @@ static cu_result hand_over_entries(struct peer_engine *self)
         result = tutti_device_run(resources->base.device, TUTTI_KERNEL_NOTE, 1,
                                   TUTTI_PEER_NOTE_ENTRIES, self->base.launch.stream, &note);
     }
+
     return result;
 }
 
@@ -166,14 +175,18 @@ static tutti_status plan_launch(struct peer_engine *self, tutti_error *err)
     struct tutti_peer_plan *plan = &self->plan;
     const bool captured = self->base.launch.capture_id;
     unsigned blocks = 0;
+
     for (unsigned i = 0; i < plan->lane_count; blocks += plan->lanes[i++].blocks)
         plan->lanes[i].first_block = blocks;
+
     if ((captured && tie_to_graph(self, err)) ||
         cuda_order_event_wait(&resources->order_event, &self->base.launch, err))
         return TUTTI_E_CUDA;
+
     self->order_event_awaited = true;
     plan->seq = captured ? 0 : (atomic_fetch_add(&resources->issued, 1) + 1);
     plan->fast_path_share = fast_path_share(self);
+
     cu_result result = hand_over_entries(self);
     if (!result)
         result = (captured ? tutti_device_run : tutti_device_run_early)(
@@ -191,6 +204,7 @@ static tutti_status try_to_launch(struct peer_engine *self, tutti_error *err)
         status = make_room(self, err);
     if (status)
         return status;
+
     list_ops(self);
     /* Offering comes first. So a peer that finds its own offer taken also finds ours. */
     const bool is_final = list_views(self);
@@ -207,9 +221,11 @@ tutti_step peer_queue(struct tutti_engine *engine)
         atomic_load(&resources->issued) - atomic_load(peer_word(&resources->report->finished)) >=
             LAUNCHES_AHEAD)
         return TUTTI_STEP_POLLING;
+
     if (self->obstructed_since && !cuda_reclaim(CUDA_RECLAIM_ALL))
         self->obstructed_since = 0; /* time in which nothing can be closed does not count */
     cuda_unmap_lock_enter();
+
     tutti_status status = try_to_launch(self, &err);
     cuda_unmap_lock_leave();
     if (status == TUTTI_IN_PROGRESS)

@@ -15,8 +15,10 @@ static void fail_if_differing(struct peer_engine *self, int lane)
     tutti_error err;
     if (!atomic_load(peer_word(&report->differs)))
         return;
+
     for (int member = 0; member < peer_members(self, lane); member++)
         signatures[member] = read_signature(report->signatures[member]);
+
     cuda_op_signatures_mismatch(signatures, peer_members(self, lane), lane ? pair : NULL, &err);
     tutti_node_fail(self->base.node, &err);
 }
@@ -26,8 +28,10 @@ static void read_report(struct peer_engine *self)
     tutti_error err;
     for (int lane = 0; lane < tutti_lane_count(self->size); lane++)
         fail_if_differing(self, lane);
+
     if (!atomic_load(peer_word(&self->resources->report->gave_up)))
         return;
+
     tutti_error_set(&err, TUTTI_E_TIMEOUT, 0,
                     "the kernel of %s gave up waiting while all ranks were stopped",
                     tutti_rank_name(self->rank).text);
@@ -42,6 +46,7 @@ void peer_release(struct peer_engine *self)
         if (rank != self->rank && tutti_node_probe(self->base.node, rank) == TUTTI_RANK_DEAD)
             release |= UINT64_C(1) << rank;
     }
+
     for (int rank = 0; rank < self->size; rank++) {
         if (rank == self->rank || release >> rank & 1)
             atomic_fetch_or(peer_word(&peer_report_of(self, rank)->release), release);
@@ -63,8 +68,10 @@ bool peer_poll(struct tutti_engine *engine, bool hurry)
     struct peer_engine *self = (struct peer_engine *)engine;
     if (!cuda_engine_is_bound(&self->base))
         return false;
+
     for (int rank = 0; rank < self->size; rank++)
         atomic_fetch_add(peer_word(&peer_report_of(self, rank)->pulse), 1);
+
     if (!tutti_node_failed(engine->node))
         read_report(self);
     const bool due = cuda_engine_release_is_due(&self->base, hurry);
@@ -99,8 +106,10 @@ static bool lane_find_stall(struct cuda_engine *engine, int lane, struct tutti_s
         self->left_earlier = 0;
         return false;
     }
+
     const struct cuda_op_signature signature = read_signature(report->signature);
     cuda_op_signature_stall(&signature, lane, stall);
+
     for (int member = 0; member < peer_members(self, lane); member++) {
         int rank = peer_member_rank(self, lane, member);
         stall->missing[rank] |= missing >> member & 1 && is_surely_missing(self, rank, looks);

@@ -70,6 +70,7 @@ PEER_CODE void peer_give(struct peer_block *b, uint64_t bytes, bool direct)
     const struct tutti_peer_op *op = b->op;
     if (!op->source)
         return;
+
     peer_sync();
     PEER_EACH (i, op->receivers) {
         const unsigned member = op->first_receiver + i;
@@ -79,6 +80,7 @@ PEER_CODE void peer_give(struct peer_block *b, uint64_t bytes, bool direct)
                         : peer_slot(b, member, b->member, b->round + 1),
                  bytes);
     }
+
     if (op->shape & TUTTI_PEER_SPLIT) {
         peer_sync();
         peer_copy_each(&b->work, op->receivers);
@@ -93,6 +95,7 @@ PEER_CODE void peer_take(struct peer_block *b, uint64_t bytes, bool direct)
     const struct tutti_peer_op *op = b->op;
     if (!op->target)
         return;
+
     peer_sync();
     PEER_EACH (i, op->senders) {
         const unsigned member = op->first_sender + i;
@@ -102,6 +105,7 @@ PEER_CODE void peer_take(struct peer_block *b, uint64_t bytes, bool direct)
                  op->target + (op->shape & TUTTI_PEER_JOIN ? member * op->bytes : 0) + b->at,
                  bytes);
     }
+
     if (op->shape & TUTTI_PEER_JOIN) {
         peer_sync();
         peer_copy_each(&b->work, op->senders);
@@ -117,12 +121,14 @@ PEER_CODE void peer_serve(struct peer_block *b, uint64_t bytes, bool direct)
     const struct tutti_peer_op *op = b->op;
     const uint64_t slice = peer_share(bytes, b->members),
                    start = peer_min(b->member * slice, bytes);
+
     peer_sync();
     PEER_EACH (i, op->senders) {
         const unsigned member = op->first_sender + i;
         b->work.source[i] = direct ? b->work.view[member].source + b->at + start
                                    : peer_slot(b, b->member, member, b->round);
     }
+
     PEER_EACH (i, op->receivers) {
         const unsigned member = op->first_receiver + i;
         b->work.target[i] = direct ? b->work.view[member].target + b->at + start
@@ -137,6 +143,7 @@ PEER_CODE void peer_scatter_or_gather(struct peer_block *b, uint64_t bytes, bool
     const uint64_t slice = peer_share(bytes, b->members);
     if (collects && !b->op->target)
         return;
+
     peer_sync();
     PEER_EACH (member, b->members) {
         const uint64_t start = peer_min(member * slice, bytes),
@@ -148,6 +155,7 @@ PEER_CODE void peer_scatter_or_gather(struct peer_block *b, uint64_t bytes, bool
             peer_aim(&b->work, member, b->op->source + b->at + start,
                      peer_slot(b, member, b->member, b->round + 1), size);
     }
+
     peer_sync();
     peer_copy_each(&b->work, b->members);
 }
@@ -182,6 +190,7 @@ PEER_CODE bool peer_run_sliced(struct peer_block *b)
         peer_scatter_or_gather(b, peer_next_bytes(b, b->members), true);
         PEER_SET(b->at, b->at + peer_next_bytes(b, b->members));
     } while (b->at < b->end);
+
     return true;
 }
 
@@ -195,6 +204,7 @@ PEER_CODE bool peer_run_whole(struct peer_block *b, bool agreed)
         PEER_SET(b->at, b->at + peer_next_bytes(b, 1));
         agreed = true;
     } while (b->at < b->end);
+
     return true;
 }
 
@@ -207,6 +217,7 @@ PEER_CODE bool peer_run_op(struct peer_block *b)
         if (verdict != PEER_AGREED)
             return verdict == PEER_ALL_IN_VIEW && peer_run_direct(b);
     }
+
     if (b->op->shape == TUTTI_PEER_REDUCES && b->members > 2)
         return peer_run_sliced(b);
     return peer_run_whole(b, !eager);
@@ -227,6 +238,7 @@ PEER_CODE bool peer_await_own_blocks(struct peer_block *b)
     const uint64_t passed =
         PEER_FIELD(peer_control(b), control, passed) + b->lane * sizeof(uint64_t);
     bool failed = false;
+
     peer_sync();
     if (peer_thread() == 0 && b->blocks > 1) { /* only then is the count reset at the end */
         peer_add(passed, 1);
@@ -237,6 +249,7 @@ PEER_CODE bool peer_await_own_blocks(struct peer_block *b)
         }
         peer_fence(true);
     }
+
     return !peer_any(failed);
 }
 
@@ -253,6 +266,7 @@ PEER_CODE bool peer_run_lane(struct peer_block *b)
             peer_begin_op(b, b->op->next);
         peer_sync();
     }
+
     if (peer_thread() == 0)
         peer_store(peer_post(b, b->member, b->members), b->round);
     return true;
@@ -277,9 +291,11 @@ PEER_CODE bool peer_is_last_out(const struct peer_block *b, unsigned blocks, boo
     const uint64_t blocks_out = PEER_FIELD(peer_control(b), control, blocks_out);
     const uint64_t own = 1 + ((uint64_t)*failed << 32); /* failures count in the upper half */
     peer_sync();
+
     const uint64_t all = peer_thread() == 0 ? peer_add(blocks_out, own) + own : 0;
     if (!peer_any((uint32_t)all == blocks))
         return false;
+
     *failed = peer_any(all >> 32);
     PEER_EACH (word, 1U + TUTTI_PEER_LANES)
         peer_store(blocks_out + word * sizeof(uint64_t), 0);
@@ -303,6 +319,7 @@ PEER_CODE bool peer_begin_block(struct peer_block *b, const struct tutti_peer_pl
     unsigned i = plan->lane_count - 1;
     while (block < plan->lanes[i].first_block)
         i--;
+
     const unsigned lane = plan->lanes[i].lane;
     b->plan = plan;
     b->lane = lane;
@@ -312,6 +329,7 @@ PEER_CODE bool peer_begin_block(struct peer_block *b, const struct tutti_peer_pl
     b->member = lane ? (lane - 1) % 2 : plan->rank;
     b->slot = lane ? plan->geometry.pair_slot : plan->geometry.slot;
     b->arrivals = b->pulse = b->pulse_seen = 0;
+
     const uint64_t failed = peer_load(PEER_FIELD(peer_control(b), control, failed));
     b->round = peer_load(peer_post(b, b->member, b->members));
     peer_begin_op(b, plan->lanes[i].first_entry);

@@ -132,6 +132,7 @@ PEER_CODE bool peer_is_released(struct peer_block *b)
             b->release = ~UINT64_C(0);
         }
     }
+
     return b->release;
 }
 
@@ -150,6 +151,7 @@ PEER_CODE bool peer_look(struct peer_block *b, uint64_t looks)
         peer_store(PEER_FIELD(report, lane_report, missing), missing);
         peer_store(PEER_FIELD(report, lane_report, looks), looks);
     }
+
     return peer_is_released(b);
 }
 
@@ -171,6 +173,7 @@ PEER_CODE bool peer_await(struct peer_block *b)
             late |= flag / 2 < b->round;
             stop |= flag == PEER_GONE;
         }
+
         if (!peer_any(late || stop)) {
             if (polls > PEER_POLLS_PER_LOOK)
                 peer_end_look(b);
@@ -178,6 +181,7 @@ PEER_CODE bool peer_await(struct peer_block *b)
                 peer_acquire(peer_post(b, b->member, member), b->plan->geometry.one_gpu);
             return true;
         }
+
         if (peer_thread() == 0 && polls % PEER_POLLS_PER_LOOK == 0)
             stop |= peer_look(b, polls / PEER_POLLS_PER_LOOK);
         if (peer_any(stop))
@@ -212,8 +216,10 @@ PEER_CODE bool peer_may_leave(struct peer_block *b, uint64_t *released_at)
     bool exposed = false;
     if (!peer_is_released(b))
         return false;
+
     if (!*released_at)
         *released_at = peer_now();
+
     for (unsigned member = 0; member < b->members; member++) {
         const bool dead = b->release >> peer_rank_of(b, member) & 1;
         exposed |= !dead && peer_load(peer_post(b, b->member, member)) % 2;
@@ -227,14 +233,17 @@ PEER_CODE void peer_withdraw(struct peer_block *b)
     peer_sync();
     if (peer_thread() == 0)
         peer_store(PEER_FIELD(peer_control(b), control, failed), 1);
+
     PEER_EACH (member, b->members) {
         peer_fence(false);
         peer_store(peer_post(b, member, b->member), PEER_GONE);
         peer_fence(false);
     }
+
     peer_sync();
     while (!peer_any(peer_thread() == 0 && peer_may_leave(b, &released_at)))
         peer_pause(true);
+
     peer_fence(false);
     peer_end_look(b);
 }
@@ -290,11 +299,14 @@ PEER_CODE_APART enum peer_verdict peer_agree(struct peer_block *b)
 {
     bool differs = false, hidden = false;
     PEER_SET(b->round, b->round + 1);
+
     PEER_EACH (member, b->members)
         peer_write_header(b, member);
+
     peer_raise(b, b->op->views);
     if (!peer_await(b))
         return PEER_FAILED;
+
     PEER_EACH (member, b->members) {
         const uint64_t header = peer_header(b, b->member, member);
         const uint64_t first = peer_load(PEER_FIELD(header, header, signature[0]));
@@ -309,6 +321,7 @@ PEER_CODE_APART enum peer_verdict peer_agree(struct peer_block *b)
         differs |= first != b->op->signature[0] || second != b->op->signature[1];
         hidden |= !has_view;
     }
+
     hidden = peer_any(hidden);
     differs = peer_any(differs);
     if (differs && peer_thread() == 0)

@@ -18,8 +18,10 @@ static void views_offer(struct peer_engine *self, const struct cuda_buffer *buff
         own->buffer = *buffer;
         atomic_store(&own->id, buffer->id);
     }
+
     if ((atomic_load(&own->wanted) & wanted) == wanted)
         return;
+
     atomic_fetch_or(&own->wanted, wanted);
     atomic_fetch_add(&entry->offer_count, 1);
     self->offered_at[buffer->export_index] = tutti_now();
@@ -54,8 +56,10 @@ static enum peer_visibility views_show(struct peer_engine *self, int lane, const
     if (elsewhere ? !cuda_export(&self->exports, buffer.address, true, &buffer)
                   : memory && !neighbours_can_use(self, lane, buffer.address))
         return PEER_HIDDEN;
+
     if (elsewhere)
         views_offer(self, &buffer, elsewhere);
+
     for (int member = 0; member < peer_members(self, lane); member++) {
         const int rank = peer_member_rank(self, lane, member);
         const struct peer_mapping *mapping =
@@ -68,6 +72,7 @@ static enum peer_visibility views_show(struct peer_engine *self, int lane, const
         *(target ? &views[member].target : &views[member].source) =
             mapped ? mapping->base + (buffer.address - buffer.base) : buffer.address;
     }
+
     return PEER_VISIBLE;
 }
 
@@ -78,9 +83,11 @@ enum peer_visibility peer_find_views(struct peer_engine *self, const struct tutt
     if (!self->base.node->settings.value[TUTTI_SET_ZERO_COPY] ||
         (op->call.kind == TUTTI_ALLTOALL && op->send == op->recv))
         return PEER_HIDDEN;
+
     enum peer_visibility source = views_show(self, tutti_op_lane(op), op->send, false, views);
     if (source == PEER_HIDDEN)
         return PEER_HIDDEN;
+
     enum peer_visibility target = views_show(self, tutti_op_lane(op), op->recv, true, views);
     return target == PEER_VISIBLE ? source : target;
 }
@@ -95,9 +102,11 @@ static void map_offer(struct peer_engine *self, int owner, unsigned index)
         !(atomic_load(&offered->wanted) >> self->rank & 1) ||
         id != atomic_load(&peer_export_tables(self)[owner].ids[index]))
         return;
+
     struct cuda_buffer buffer = offered->buffer;
     if (atomic_fetch_add((_Atomic uint64_t *)&offered->id, 0) != id) /* orders the copy before it */
         return;
+
     buffer.address = buffer.base;
     if (cuda_import(&self->resources->base.imports, owner, &buffer, true, &mapping->base, &ignored))
         self->mapping_failed = true;
@@ -110,6 +119,7 @@ void peer_map_offers(struct peer_engine *self, bool retry)
     pthread_mutex_lock(&self->resources->base.lock);
     retry &= self->mapping_failed;
     self->mapping_failed &= !retry;
+
     for (int owner = 0; owner < self->size; owner++) {
         const uint64_t offer_count = atomic_load(&self->rank_shared[owner].offer_count);
         if ((offer_count == self->offers_seen[owner] && !retry) ||
@@ -119,5 +129,6 @@ void peer_map_offers(struct peer_engine *self, bool retry)
         for (unsigned index = 0; index < CUDA_EXPORTS; index++)
             map_offer(self, owner, index);
     }
+
     pthread_mutex_unlock(&self->resources->base.lock);
 }

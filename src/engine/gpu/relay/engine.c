@@ -83,6 +83,7 @@ static tutti_status engine_bind(struct relay_engine *self, const struct tutti_op
             tutti_sys_alloc(node->rank_map.size * sizeof(*self->all_signatures), err);
     if (!self->all_signatures)
         return TUTTI_E_SYSTEM;
+
     tutti_status status = atomic_load(&self->inner) ? TUTTI_OK : engine_open_inner(self, err);
     if (!status && !relay_resources_of(self))
         status = relay_resources_join(self, err);
@@ -96,6 +97,7 @@ static void engine_start(struct tutti_op *op)
     struct relay_engine *self = engine_of(op->engine);
     tutti_error err;
     tutti_status status = self->proxy.thread.is_started ? TUTTI_OK : engine_bind(self, op, &err);
+
     if (!self->base.launch.first)
         self->host_waits = self->has_neighbours;
     if (!status) {
@@ -103,6 +105,7 @@ static void engine_start(struct tutti_op *op)
         status = cuda_launch_start(&self->base.launch, op, relay_resources_of(self)->base.device,
                                    !self->host_waits, &err);
     }
+
     if (status)
         tutti_node_fail(self->base.node, &err);
 }
@@ -134,6 +137,7 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
         atomic_load(&self->inner)->ops->poll(atomic_load(&self->inner), hurry);
     if (!cuda_engine_is_bound(&self->base))
         return false;
+
     const bool due = cuda_engine_release_is_due(&self->base, hurry);
     atomic_store(&self->proxy.release_is_due, due);
     return cuda_engine_note_pending(&self->base,
@@ -148,6 +152,7 @@ static void find_missing(const struct relay_engine *self, int lane, struct tutti
     const int lanes = tutti_lane_count(node->size);
     const int their_lane = lane ? tutti_lane(stall->call.kind == TUTTI_SEND, node->rank) : 0;
     const uint32_t own = atomic_load(&self->reached[node->rank * lanes + lane]);
+
     for (int rank = 0; rank < node->size; rank++)
         stall->missing[rank] =
             (!lane || rank == stall->peer) &&

@@ -92,6 +92,7 @@ static bool start_next(struct relay_engine *self, struct relay_lane *lane)
     else if (lane->pieces_done < lane->op->pieces && lane->steps_passed &&
              lane->steps_passed >= lane->pieces_done)
         start_piece(self, lane);
+
     return lane->inner.engine;
 }
 
@@ -109,6 +110,7 @@ static tutti_status lane_conclude(struct relay_engine *self, struct relay_lane *
         return cuda_op_signatures_mismatch(
             (struct cuda_op_signature[]){lane->answer[0], lane->signatures[0]}, 2,
             (int[]){lane->peer, rank_map->rank}, err);
+
     bool agreed = lane->index || !memcmp(lane->answer, lane->signatures, sizeof(lane->signatures));
     lane->phase = agreed ? RELAY_CARRYING : RELAY_GATHERING;
     lane->pieces_done = !lane->op->call.count; /* an empty message has nothing to carry */
@@ -131,12 +133,15 @@ tutti_step relay_lane_advance(struct relay_engine *self, struct relay_lane *lane
     tutti_error err;
     if (!lane->op || (!lane->inner.engine && !start_next(self, lane)))
         return TUTTI_STEP_BLOCKED;
+
     tutti_step result = lane->inner.engine->ops->step(&lane->inner);
     if (result < TUTTI_STEP_MOVED)
         return failed ? TUTTI_STEP_FAILED : result;
+
     tutti_node_wake(node);
     if (result != TUTTI_STEP_DONE)
         return result;
+
     relay_lane_abandon(lane);
     return lane_conclude(self, lane, &err) ? tutti_step_fail(node, &err) : TUTTI_STEP_MOVED;
 }
@@ -155,6 +160,7 @@ static void lane_list_piece(struct relay_engine *self, const struct relay_lane *
     const struct tutti_shape *shape = &tutti_shapes[op->call.kind];
     if (piece >= op->pieces || !(unload ? op->recv : op->send))
         return;
+
     const cu_address own = (unload ? op->recv : op->send) + piece * op->piece;
     const cu_address slot = lane->device_memory + slot_offset(lane, unload, piece);
     const size_t bytes = piece_bytes(op, piece), stride = tutti_call_bytes(&op->call);
@@ -169,6 +175,7 @@ bool relay_lane_list_step(struct relay_engine *self, struct relay_lane *lane)
     const uint64_t step = lane->steps_listed;
     if (!op || lane->pieces_done < step)
         return false;
+
     if (!step && op->scalar_is_address)
         add_move(self, (struct tutti_move){lane->device_memory + scalar_offset(lane), op->scalar,
                                            tutti_types[op->call.type].size, .rows = 1});

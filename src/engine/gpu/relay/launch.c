@@ -23,6 +23,7 @@ void relay_launch_retire(struct relay_engine *self, struct relay_launch *launch)
     struct relay_launch **link = &self->launches;
     while (*link != launch)
         link = &(*link)->next;
+
     *link = launch->next;
     pthread_mutex_unlock(&self->lock);
     if (launch->replayed)
@@ -54,8 +55,10 @@ static void link_and_count(struct relay_engine *self, struct relay_launch *launc
         op->lane->latest = op;
         copy_rounds += op->pieces + !op->leads;
     }
+
     for (struct relay_op *op = launch->ops; op < launch->ops + launch->count; op++)
         op->lane->latest = NULL;
+
     atomic_store(&launch->copy_rounds, copy_rounds);
     self->blocks = tutti_min(tutti_div_up(bytes, BYTES_PER_BLOCK), MOST_BLOCKS);
 }
@@ -66,10 +69,12 @@ static tutti_status launch_plan(struct relay_engine *self, struct relay_launch *
     size_t count = 0;
     for (const struct tutti_op *op = self->base.launch.first; op; op = op->next)
         count++;
+
     struct relay_launch *launch =
         tutti_sys_alloc(sizeof(*launch) + count * sizeof(*launch->ops), err);
     if (!launch)
         return TUTTI_E_SYSTEM;
+
     for (const struct tutti_op *op = self->base.launch.first; op; op = op->next) {
         struct relay_op *copy = &launch->ops[launch->count++];
         *copy = (struct relay_op){op->call, (uintptr_t)op->send, (uintptr_t)op->recv, op->scalar,
@@ -80,6 +85,7 @@ static tutti_status launch_plan(struct relay_engine *self, struct relay_launch *
             return status;
         }
     }
+
     launch->replayed = self->base.launch.capture_id;
     atomic_store(&launch->references, 2 + launch->replayed);
     link_and_count(self, launch);
@@ -95,6 +101,7 @@ static void launch_enlist(struct relay_engine *self, struct relay_launch *launch
         atomic_fetch_add(&relay_resources_of(self)->base.captures, 1);
     else
         atomic_fetch_add(&relay_resources_of(self)->plain_launches, 1);
+
     cuda_unmap_lock_leave();
     pthread_mutex_lock(&self->lock);
     launch->next = self->launches;
@@ -126,6 +133,7 @@ static tutti_status launch_announce(struct relay_engine *self, tutti_error *err)
     const unsigned count = self->queuing->replayed ? 3 : 4;
     if (cuda_order_event_wait(&resources->order_event, &self->base.launch, err))
         return TUTTI_E_CUDA;
+
     self->order_event_awaited = true;
     return tutti_cu_check(tutti_cu.stream_mem_ops(self->base.launch.stream, count, ops, 0),
                           "queue flag operations", err);
@@ -137,6 +145,7 @@ static tutti_status launch_begin(struct relay_engine *self, tutti_error *err)
     tutti_status status = launch_plan(self, &launch, err);
     if (status)
         return status;
+
     launch_enlist(self, launch);
     if (launch->replayed)
         status = cuda_launch_tie(&self->base.launch, launch, drop_launch, err);
@@ -146,6 +155,7 @@ static tutti_status launch_begin(struct relay_engine *self, tutti_error *err)
         atomic_fetch_sub(&relay_resources_of(self)->plain_launches, 1);
         relay_launch_retire(self, launch);
     }
+
     return status;
 }
 
@@ -161,10 +171,12 @@ static tutti_status queue_copy_round(struct relay_engine *self, tutti_error *err
     struct tutti_move_plan plan = {resources->device_control +
                                        offsetof(struct relay_control, copy_list),
                                    .copy_round = copy_round};
+
     if (copy_round < self->queuing->count) {
         plan.output = self->queuing->ops[copy_round].recv;
         plan.output_bytes = relay_output_bytes(self, &self->queuing->ops[copy_round]);
     }
+
     cu_result result = tutti_cu.stream_mem_ops(stream, 1, &wait, 0);
     if (!result)
         result = tutti_device_run(resources->base.device, TUTTI_KERNEL_RELAY, self->blocks,
@@ -187,6 +199,7 @@ tutti_step relay_launch_queue(struct relay_engine *self)
     tutti_error err;
     if (!self->queuing && launch_begin(self, &err))
         return tutti_step_fail(self->base.node, &err);
+
     for (; self->queued < atomic_load(&self->queuing->copy_rounds);
          self->queued++, result = TUTTI_STEP_MOVED) {
         if (!may_queue_copy_round(self))
@@ -195,6 +208,7 @@ tutti_step relay_launch_queue(struct relay_engine *self)
             return tutti_step_fail(self->base.node, &err);
         self->copy_rounds_queued += !self->queuing->replayed;
     }
+
     return TUTTI_STEP_DONE;
 }
 
@@ -205,6 +219,7 @@ tutti_status relay_launch_end(struct relay_engine *self, tutti_error *err)
         atomic_store(&self->queuing->copy_rounds, self->queued);
         drop_launch(self->queuing);
     }
+
     self->queuing = NULL;
     self->order_event_awaited = false;
     return order_event_awaited ? cuda_order_event_record(&relay_resources_of(self)->order_event,

@@ -15,6 +15,7 @@ static bool proxy_answer(struct relay_engine *self)
     _Atomic uint64_t *unanswered = relay_unanswered(relay_resources_of(self)->control);
     if (!atomic_load(unanswered))
         return false;
+
     pthread_mutex_lock(&self->lock);
     struct relay_launch *launch = (struct relay_launch *)(uintptr_t)atomic_load(unanswered);
     proxy->launch = launch;
@@ -24,6 +25,7 @@ static bool proxy_answer(struct relay_engine *self)
     proxy->opened = proxy->spoilt = 0;
     proxy->all_opened = false;
     proxy->lanes = NULL;
+
     for (size_t i = launch->count; i--;) {
         struct relay_lane *lane = launch->ops[i].lane;
         if (!launch->ops[i].leads)
@@ -32,6 +34,7 @@ static bool proxy_answer(struct relay_engine *self)
         lane->next = proxy->lanes;
         proxy->lanes = lane;
     }
+
     return true;
 }
 
@@ -44,6 +47,7 @@ static bool advance_lanes(struct relay_engine *self)
         moved |= result >= TUTTI_STEP_MOVED;
         proxy->broken = result == TUTTI_STEP_FAILED;
     }
+
     for (struct relay_lane *lane = proxy->lanes; lane && proxy->broken; lane = lane->next)
         relay_lane_abandon(lane);
     return moved;
@@ -68,6 +72,7 @@ static bool proxy_list_nans(struct relay_engine *self, bool *last)
     struct relay_control *control = relay_resources_of(self)->control;
     if (!atomic_load(&proxy->release_is_due))
         return false;
+
     for (; proxy->spoilt < proxy->launch->count &&
            control->copy_list.count < relay_most_moves(relay_resources_of(self));
          proxy->spoilt++) {
@@ -76,6 +81,7 @@ static bool proxy_list_nans(struct relay_engine *self, bool *last)
             control->moves[control->copy_list.count++] =
                 (struct tutti_move){op->recv, 0, relay_output_bytes(self, op), .rows = 1};
     }
+
     *last = proxy->spoilt == proxy->launch->count;
     return true;
 }
@@ -85,9 +91,11 @@ static bool open_copy_round(struct relay_engine *self)
     struct relay_proxy *proxy = &self->proxy;
     struct relay_control *control = relay_resources_of(self)->control;
     bool last = true;
+
     control->copy_list.count = 0;
     if (!(proxy->broken ? proxy_list_nans : proxy_list_steps)(self, &last))
         return false;
+
     control->copy_list.copy_round = proxy->opened++;
     proxy->all_opened = last;
     atomic_store(&control->go, last ? ALL_COPY_ROUNDS : proxy->opened);
@@ -120,6 +128,7 @@ static bool end_cut_short(struct relay_engine *self)
         control->copy_list.copy_round = ALL_COPY_ROUNDS;
         atomic_store(&control->go, ALL_COPY_ROUNDS);
     }
+
     end_launch(self);
     return true;
 }
@@ -137,9 +146,11 @@ static bool advance_launch(struct relay_engine *self)
     }
     if (passed >= atomic_load(&proxy->launch->copy_rounds) || overtaken)
         return end_cut_short(self);
+
     const bool stream_waits = !proxy->all_opened && passed == proxy->opened;
     for (struct relay_lane *lane = proxy->lanes; lane && stream_waits; lane = lane->next)
         lane->steps_passed = lane->steps_listed;
+
     bool moved = advance_lanes(self);
     return (stream_waits && open_copy_round(self)) || moved;
 }
@@ -171,8 +182,10 @@ static void show_stall(struct relay_engine *self, bool asleep)
     const struct relay_lane *lane = asleep && self->proxy.launch ? self->proxy.lanes : NULL;
     while (lane && !lane->inner.engine)
         lane = lane->next;
+
     if (!lane && !self->stalled_lane)
         return;
+
     pthread_mutex_lock(&self->lock);
     self->stalled_lane = lane;
     if (lane)
@@ -202,6 +215,7 @@ static void proxy_run(void *arg)
         const bool is_stopping = tutti_worker_is_stopping(&proxy->thread);
         if (is_stopping && (!proxy->launch || atomic_load(&self->base.worker.context_is_lost)))
             break;
+
         if (is_stopping && !proxy->all_opened)
             give_up(self);
         bool moved = proxy->launch ? advance_launch(self) : proxy_answer(self);

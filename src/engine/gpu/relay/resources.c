@@ -51,9 +51,11 @@ tutti_status relay_lane_of(struct relay_engine *self, const struct tutti_op *op,
     void *memory = NULL;
     if ((*out = resources->lanes[index]))
         return TUTTI_OK;
+
     struct relay_lane *lane = tutti_sys_alloc(sizeof(*lane), err);
     if (!lane)
         return TUTTI_E_SYSTEM;
+
     *lane = (struct relay_lane){index, index ? op->peer : 0,
                                 .slot_bytes = slot_bytes(self->base.node, index)};
     size_t bytes = index ? 2 * lane->slot_bytes : 4 * lane->slot_bytes + sizeof(uint64_t);
@@ -69,6 +71,7 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     struct relay_resources *resources = (struct relay_resources *)base;
     struct relay_engine *self = engine;
     void *control = NULL;
+
     resources->lane_count = tutti_lane_count(self->base.node->rank_map.size);
     size_t moves = tutti_round_up(relay_most_moves(resources), TUTTI_MOVES_AT_ONCE);
     tutti_status status =
@@ -77,6 +80,7 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     resources->control = control;
     if (status)
         return status;
+
     self->base.launch.joint = &resources->joint;
     atomic_store(&self->resources, resources);
     return TUTTI_OK;
@@ -97,11 +101,13 @@ static void resources_release(struct cuda_resources *base)
 {
     struct relay_resources *resources = (struct relay_resources *)base;
     resources_unpin(resources->control);
+
     for (int i = 0; i < resources->lane_count; i++) {
         if (resources->lanes[i])
             resources_unpin(resources->lanes[i]->memory);
         free(resources->lanes[i]);
     }
+
     cuda_order_event_destroy(&resources->order_event);
     cuda_event_destroy(resources->joint);
 }

@@ -16,6 +16,7 @@ static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *er
             most);
         return NULL;
     }
+
     capture = tutti_sys_alloc(sizeof(*capture), err);
     if (capture)
         capture->record.replay =
@@ -40,6 +41,7 @@ tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
     struct gpu_lane *lane = gpu_lane_of(self, op);
     if (gpu_resources_prepare_capture(self, err))
         return TUTTI_E_CUDA;
+
     pthread_mutex_lock(&self->lock);
     struct gpu_capture *capture = take_capture(self, err);
     if (capture) {
@@ -50,9 +52,11 @@ tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
         atomic_fetch_add(&gpu_resources_of(self)->base.captures, 1);
         prepare_flags(self, op, record);
     }
+
     pthread_mutex_unlock(&self->lock);
     if (!capture)
         return TUTTI_E_SYSTEM;
+
     lane->unawaited = NULL;
     return cuda_launch_tie(&self->base.launch, capture, gpu_capture_drop, err);
 }
@@ -80,6 +84,7 @@ static tutti_status set_ready(struct gpu_engine *self, const struct tutti_op *op
     if (!op->cursor)
         gpu_batch_set(&batch, &own_flags(self, op)->inside, true);
     gpu_batch_set(&batch, &own_flags(self, op)->ready, true);
+
     tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     if (!status)
         capture_store_flag(lane, op, GPU_READY, lane->member, last);
@@ -119,11 +124,13 @@ tutti_status gpu_capture_arrive(struct gpu_engine *self, struct tutti_op *op, tu
     tutti_status status = leave_copy_queue(self, err);
     if (status || op->phase == GPU_EXECUTING)
         return status;
+
     pthread_mutex_lock(&self->lock);
     capture->record = *gpu_own_record(lane, op->seq); /* now with its staging area */
     pthread_mutex_unlock(&self->lock);
     if (op->phase == GPU_FEEDING)
         return TUTTI_OK;
+
     lane->unawaited = capture;
     return set_ready(self, op, true, err);
 }
@@ -141,6 +148,7 @@ static bool capture_swap_chunk(struct gpu_engine *self, struct tutti_op *op, uin
         lane->staging_busy = false;
         return !cuda_order_event_record(&lane->staging, &self->base.launch, err);
     }
+
     return !gpu_copy_chunk(self, op, op->cursor, false, err) &&
            !set_ready(self, op, op->cursor + 1 == chunks, err);
 }
@@ -154,6 +162,7 @@ tutti_step gpu_capture_stage(struct gpu_engine *self, struct tutti_op *op)
         return TUTTI_STEP_BLOCKED;
     if (!capture_swap_chunk(self, op, chunks, &err))
         return tutti_step_fail(self->base.node, &err);
+
     if (op->cursor++ == chunks)
         op->phase = GPU_EXECUTED;
     return TUTTI_STEP_MOVED;
@@ -168,6 +177,7 @@ static void add_own_part(struct gpu_engine *self, const struct tutti_op *op, boo
         atomic_fetch_or(&flags->done, GPU_ALWAYS_DONE); /* the graph's launch publishes it */
         gpu_batch_await_set(batch, &flags->done);
     }
+
     gpu_batch_set(batch, &flags->inside, !after);
     if (!after && follows)
         gpu_batch_await_set(batch, &gpu_replay_of(gpu_resources_of(self), &follows->record)->done);
@@ -179,9 +189,11 @@ tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op 
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     const bool outermost = after ? last : !op->cursor;
     struct gpu_batch batch;
+
     gpu_batch_begin(&batch, gpu_resources_of(self));
     if (outermost)
         add_own_part(self, op, after, &batch);
+
     for (int member = 0; member < lane->members; member++) {
         const struct gpu_record *record = &gpu_slot_of(lane, op->seq)->records[member];
         struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), record);
@@ -194,6 +206,7 @@ tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op 
             gpu_batch_await_set(&batch, &flags->ready);
         }
     }
+
     tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     for (int member = 0; member < lane->members && after && !status; member++)
         capture_store_flag(lane, op, GPU_DONE, member, last);

@@ -57,6 +57,7 @@ static tutti_status engine_enlist(struct gpu_engine *self, struct tutti_op *op, 
         self->host_waits = self->base.node->has_siblings;
         gpu_pace_enter(self);
     }
+
     self->host_waits |= tutti_wait_blocks_other_devices(self->base.ordinal, op->stream);
     return cuda_launch_add(&self->base.launch, op, err);
 }
@@ -67,11 +68,13 @@ static void engine_start(struct tutti_op *op)
     tutti_error err;
     tutti_status status =
         cuda_engine_is_bound(&self->base) ? TUTTI_OK : engine_bind(self, op, &err);
+
     if (!status) {
         struct tutti_saved_context before = tutti_device_enter(gpu_resources_of(self)->base.device);
         status = engine_enlist(self, op, &err);
         tutti_device_leave(gpu_resources_of(self)->base.device, before);
     }
+
     if (status)
         tutti_node_fail(self->base.node, &err);
 }
@@ -92,6 +95,7 @@ static tutti_step engine_step(struct tutti_op *op)
         return may_queue_wait(self, op) ? TUTTI_STEP_DONE : TUTTI_STEP_BLOCKED;
     if (tutti_node_failed(self->base.node))
         return TUTTI_STEP_FAILED;
+
     struct tutti_saved_context before = tutti_device_enter(gpu_resources_of(self)->base.device);
     tutti_step result = self->base.launch.capture_id && op->phase == GPU_FEEDING
                             ? gpu_capture_stage(self, op)
@@ -118,6 +122,7 @@ static tutti_status await_flag(struct gpu_engine *self, struct tutti_op *op, tut
     gpu_batch_begin(&batch, gpu_resources_of(self));
     gpu_batch_wait(&batch, gpu_flag_of(lane, op->seq, GPU_DONE, lane->member),
                    gpu_flag_value(op->seq, GPU_ALL_CHUNKS));
+
     tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     if (!status && lane->staging_busy && op->phase == GPU_WAITING)
         status = gpu_staging_end(self, op, err);
@@ -131,13 +136,16 @@ static tutti_status engine_await(struct gpu_engine *self, struct tutti_op *op, t
     tutti_status status = TUTTI_OK;
     if (op->phase == GPU_UNPOSTED)
         return TUTTI_OK;
+
     /* One that a failure cut short still shows where the stream is, for gpu_release(). */
     if (!lane->in_process && op->phase == GPU_EXECUTING)
         status = gpu_write_ready(self, op, op->cursor, err);
     if (status || op->seq != lane->posted)
         return status;
+
     if (op->phase != GPU_EXECUTED || lane->executed_on != self->base.launch.stream)
         status = lane->in_process ? await_event(self, lane, err) : await_flag(self, op, err);
+
     /* Even after a failure: the wait may be queued, and a peer's kernel must still be cancelled. */
     if (!lane->in_process)
         atomic_store_explicit(&lane->queued, op->seq, memory_order_release);
@@ -161,6 +169,7 @@ static void engine_finish(struct tutti_op *last)
     tutti_error err;
     if (last != self->base.launch.last)
         return;
+
     gpu_pace(self, last);
     struct tutti_saved_context before = tutti_device_enter(gpu_resources_of(self)->base.device);
     if (!self->base.launch.capture_id)

@@ -22,6 +22,7 @@ static tutti_status compare_calls(const struct execution *exec, tutti_error *err
     if (lane->route_index)
         return tutti_pair_check(&records[0].call, lane->pair[0], &records[1].call, lane->pair[1],
                                 err);
+
     for (int member = 0; member < lane->members; member++) {
         calls[member] = &records[member].call;
         agreed &= tutti_calls_agree(calls[member], &exec->op->call);
@@ -39,6 +40,7 @@ static tutti_status compare_captures(const struct execution *exec, tutti_error *
                               exec->op->call.number, tutti_rank_name(ranks[exec->captured]).text,
                               tutti_rank_name(ranks[!exec->captured]).text);
     }
+
     return TUTTI_OK;
 }
 
@@ -55,6 +57,7 @@ static tutti_status compare_gpus(const struct execution *exec, tutti_error *err)
                 "init and unset TUTTI_GPU_ENGINE, or set that to relay",
                 rank, exec->engine->rank);
     }
+
     lane->one_gpu_seen = true;
     return TUTTI_OK;
 }
@@ -71,6 +74,7 @@ static void cut_chunk(struct execution *exec)
         if (member_is_staged(exec, member))
             chunk = gpu_chunk_bytes(exec->lane, &exec->op->call);
     }
+
     exec->offset = exec->op->cursor * chunk;
     exec->bytes = tutti_min(chunk, total - exec->offset);
     exec->last = exec->offset + exec->bytes == total;
@@ -106,6 +110,7 @@ static tutti_status plan_member(const struct execution *exec, int member, struct
     const struct gpu_record *record = &exec->slot->records[member];
     const struct tutti_op *op = exec->op;
     struct tutti_plan_member *entry = &plan->member[member];
+
     entry->scalar = record->scalar;
     plan->traits[member] = record->traits;
     if (member == exec->lane->member) {
@@ -115,6 +120,7 @@ static tutti_status plan_member(const struct execution *exec, int member, struct
         entry->target = op->recv ? (uintptr_t)op->recv + exec->offset : 0;
         return TUTTI_OK;
     }
+
     if (record->traits & TUTTI_MEMBER_SCALAR_INDIRECT && !exec->lane->in_process)
         entry->scalar = gpu_scalar_address(exec->resources, exec->lane, op->seq, member);
     tutti_status status =
@@ -131,6 +137,7 @@ static tutti_status make_plan(const struct execution *exec, struct tutti_plan *p
     const struct tutti_call *call = &exec->op->call;
     const struct tutti_shape *shape = &tutti_shapes[call->kind];
     const struct gpu_lane *lane = exec->lane;
+
     *plan = (struct tutti_plan){
         .bytes = exec->bytes,
         .stride = tutti_call_bytes(call),
@@ -144,10 +151,12 @@ static tutti_status make_plan(const struct execution *exec, struct tutti_plan *p
         plan->output = (uintptr_t)exec->op->recv;
         plan->output_bytes = plan->stride * (shape->join ? lane->members : 1);
     }
+
     if (exec->captured)
         plan->cancel = exec->resources->device_replay_flags;
     else if (!lane->in_process)
         plan->cancel = gpu_flag_address(exec->resources, gpu_cancel_flag(lane, exec->op->seq));
+
     tutti_status status = TUTTI_OK;
     for (int member = 0; member < lane->members && exec->bytes && !status; member++)
         status = plan_member(exec, member, plan, err);
@@ -175,6 +184,7 @@ static tutti_status exec_launch(const struct execution *exec, struct tutti_plan 
     bool computes = tutti_call_computes(call, members);
     if (!plan->bytes)
         return TUTTI_OK;
+
     const struct tutti_kernel_run how = {
         .type = computes ? call->type : TUTTI_TYPE_COUNT,
         .jobs = (computes ? shape->split : shape->join) ? members : 1,
@@ -198,11 +208,13 @@ static tutti_status run_by_events(const struct execution *exec, struct tutti_pla
     cu_event *done = &exec->resources->done[lane->route_index];
     tutti_status status =
         follows_on_same_stream(exec) ? TUTTI_OK : cuda_event_wait(*done, exec->stream, err);
+
     for (int member = 0; member < lane->members && !status; member++) {
         if (member != lane->member)
             status = cuda_event_wait(exec->resources->ranks[gpu_rank_of(lane, member)].ready,
                                      exec->stream, err);
     }
+
     if (!status)
         status = exec_launch(exec, plan, err);
     return status ? status : cuda_event_record(done, exec->stream, err);
@@ -215,27 +227,33 @@ static tutti_status run_by_flags(const struct execution *exec, struct tutti_plan
     const uint64_t seq = exec->op->seq;
     const uint64_t value = gpu_flag_value(seq, exec->last ? GPU_ALL_CHUNKS : exec->op->cursor + 1);
     struct gpu_batch batch;
+
     gpu_batch_begin(&batch, exec->resources);
     if (!follows_on_same_stream(exec))
         gpu_batch_wait(&batch, gpu_flag_of(lane, seq - 1, GPU_DONE, lane->member),
                        gpu_flag_value(seq - 1, GPU_ALL_CHUNKS));
     gpu_batch_write(&batch, gpu_flag_of(lane, seq, GPU_READY, lane->member), value);
+
     for (int member = 0; member < lane->members; member++) {
         if (member != lane->member)
             gpu_batch_wait(&batch, gpu_flag_of(lane, seq, GPU_READY, member), value);
     }
+
     /* Pairs with the loads in release.c, which must know of any kernel that may run. */
     _Atomic uint64_t *runner = exec->last ? &exec->slot->executor : &exec->slot->chunker;
     atomic_store(runner, gpu_flag_value(seq, lane->member));
+
     tutti_status status = gpu_batch_queue(&batch, exec->stream, err);
     if (!status)
         status = exec_launch(exec, plan, err);
     if (!exec->last)
         gpu_batch_write(&batch, gpu_chunk_flag(lane, seq), value);
+
     /* Nobody waits for its own, so that comes last. */
     for (int i = 1; exec->last && i <= lane->members; i++)
         gpu_batch_write(
             &batch, gpu_flag_of(lane, seq, GPU_DONE, (lane->member + i) % lane->members), value);
+
     if (!status)
         status = gpu_batch_queue(&batch, exec->stream, err);
     if (status)
@@ -266,6 +284,7 @@ static tutti_status exec_run(struct execution *exec, tutti_error *err)
 {
     struct tutti_plan plan;
     struct gpu_lane *lane = exec->lane;
+
     /* Under the resource set's lock: a rank of this process that gives up takes it too, and then
      * either finds the kernel queued or knows that it never will be. */
     tutti_status status = tutti_node_status(exec->engine->base.node, err);
@@ -277,12 +296,14 @@ static tutti_status exec_run(struct execution *exec, tutti_error *err)
         status = exec_queue_kernel(exec, &plan, err);
     if (status || !exec->last)
         return status;
+
     lane->executed = exec->op->seq;
     lane->executed_on = exec->stream;
     if (exec->captured)
         lane->executed = 0; /* the next plain operation follows nothing that is on its stream */
     else if (!lane->in_process)
         atomic_store_explicit(&lane->queued, exec->op->seq, memory_order_release);
+
     atomic_store_explicit(&lane->route->launched, exec->op->seq, memory_order_release);
     return TUTTI_OK;
 }
@@ -319,14 +340,17 @@ tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op)
     if (!op->cursor &&
         (compare_calls(&exec, &err) || compare_captures(&exec, &err) || compare_gpus(&exec, &err)))
         return tutti_step_fail(self->base.node, &err);
+
     cut_chunk(&exec);
     if (((exec.captured || op->cursor || !exec.last) && !chunk_is_fed(&exec)) || !make_way(lane))
         return TUTTI_STEP_POLLING;
+
     tutti_status status = run_locked(&exec, &err);
     if (status == TUTTI_E_USAGE && lane->reclaims_wanted++ < 2)
         return TUTTI_STEP_MOVED;
     if (status)
         return tutti_step_fail(self->base.node, &err);
+
     lane->reclaims_wanted = lane->reclaims_done = 0;
     op->cursor++;
     if (exec.last)

@@ -70,6 +70,7 @@ static void layout_locate(const struct gpu_engine *self, struct gpu_lane *lane)
         (struct gpu_route *)(self->base.shared + route_offset(lane->route_index, self->size));
     lane->flags =
         (_Atomic uint64_t *)self->base.shared + flags_before(lane->route_index, self->size);
+
     for (int member = 0; member < lane->members; member++)
         in_process += tutti_node_is_same_process(self->base.node, gpu_rank_of(lane, member));
     lane->in_process = in_process == lane->members;
@@ -83,6 +84,7 @@ void gpu_lanes_plan(const struct gpu_engine *self, struct gpu_lane *lanes)
     const int others = self->size > 1 ? self->size - 1 : 1;
     const size_t for_collectives = staging / 3 / unit * unit * 2;
     const size_t for_pair = (staging - for_collectives) / (2 * others) / unit * unit;
+
     lanes[0] = (struct gpu_lane){
         .depth = GPU_COLLECTIVE_DEPTH,
         .members = self->size,
@@ -91,6 +93,7 @@ void gpu_lanes_plan(const struct gpu_engine *self, struct gpu_lane *lanes)
         .staging_bytes = for_collectives,
     };
     layout_locate(self, &lanes[0]);
+
     for (int peer = 0; peer < self->size; peer++) {
         for (int receives = 0; receives < 2; receives++) {
             struct gpu_lane *lane = &lanes[tutti_lane(receives, peer)];

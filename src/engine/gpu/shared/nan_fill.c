@@ -28,6 +28,7 @@ static bool stream_await_idle(struct gpu_engine *self, cu_stream stream, int64_t
             return false;
         tutti_sys_sleep(50 * TUTTI_US);
     }
+
     return true;
 }
 
@@ -54,6 +55,7 @@ static cu_stream find_free_stream(struct gpu_engine *self)
                 return stream;
         }
     }
+
     return NULL;
 }
 

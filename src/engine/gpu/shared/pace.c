@@ -33,6 +33,7 @@ static bool pace_hold(struct gpu_engine *self, const struct gpu_lane *lane)
     struct tutti_node *node = self->base.node;
     int64_t limit = tutti_now() + (int64_t)node->settings.value[TUTTI_SET_GPU_PACE_MS] * TUTTI_MS;
     struct tutti_backoff backoff = {0};
+
     while (seq && !gpu_has_passed(lane, GPU_DONE, lane->member, seq, GPU_ALL_CHUNKS)) {
         if (tutti_now() >= limit || tutti_node_failed(node))
             return false;
@@ -47,6 +48,7 @@ void gpu_pace(struct gpu_engine *self, const struct tutti_op *op)
     if (!op->may_pace || self->back_to_back || lane->route_index || lane->in_process ||
         self->base.launch.capture_id || !self->base.node->settings.value[TUTTI_SET_GPU_PACE_MS])
         return;
+
     if (self->unpaced)
         self->unpaced--;
     else if (pace_hold(self, lane))

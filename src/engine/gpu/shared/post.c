@@ -28,6 +28,7 @@ static bool should_linger(const struct gpu_engine *self, struct gpu_lane *lane,
     if (lane->in_process || !op->alone || !self->back_to_back || !lane->executed ||
         lane->executed != op->seq - 1)
         return false;
+
     int64_t now = tutti_now();
     if (!lane->linger_until)
         lane->linger_until =
@@ -72,6 +73,7 @@ static tutti_status post_offer(struct gpu_engine *self, struct tutti_op *op,
         return TUTTI_E_CUDA;
     if (self->base.launch.capture_id)
         return TUTTI_OK; /* nothing runs yet, so that can wait until it knows that it is early */
+
     return gpu_is_staged(record) ? gpu_feed_chunk(self, op, err)
                                  : gpu_write_ready(self, op, GPU_ALL_CHUNKS, err);
 }
@@ -96,6 +98,7 @@ static void post_arrive(struct gpu_lane *lane, struct tutti_op *op)
     /* Each member releases its record with this, and the last acquires them all. */
     uint64_t arrived = 1 + atomic_fetch_add_explicit(&gpu_slot_of(lane, op->seq)->arrived, 1,
                                                      memory_order_acq_rel);
+
     lane->posted = op->seq;
     lane->linger_until = 0;
     if (arrived % lane->members == 0) {
@@ -112,6 +115,7 @@ static tutti_status follow_arrival(struct gpu_engine *self, struct tutti_op *op,
     struct gpu_lane *lane = gpu_lane_of(self, op);
     if (self->base.launch.capture_id)
         return gpu_capture_arrive(self, op, err);
+
     /* It turned out last after it had staged a chunk. That copy is of no use, but it still runs,
      * and the area's next user may be on another stream. */
     if (op->phase == GPU_EXECUTING && gpu_is_staged(gpu_own_record(lane, op->seq)))
@@ -128,13 +132,16 @@ tutti_step gpu_post(struct gpu_engine *self, struct tutti_op *op)
         return TUTTI_STEP_BLOCKED;
     if (!slot_is_free(lane, op->seq))
         return TUTTI_STEP_POLLING;
+
     bool last = others_have_arrived(lane, op->seq);
     if (!last && should_linger(self, lane, op))
         return TUTTI_STEP_POLLING;
+
     write_record(self, record, op);
     if ((self->base.launch.capture_id && gpu_capture_begin(self, op, record, &err)) ||
         (!last && post_offer(self, op, record, &err)))
         return tutti_step_fail(self->base.node, &err);
+
     post_arrive(lane, op);
     if (follow_arrival(self, op, &err))
         return tutti_step_fail(self->base.node, &err);

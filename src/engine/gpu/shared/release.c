@@ -40,12 +40,14 @@ static bool kernel_may_be_running(struct gpu_engine *self, const struct gpu_lane
 {
     if (chunk_may_be_running(self, lane, seq))
         return true;
+
     int executor = executor_of(lane, seq);
     for (int member = 0; member < lane->members; member++) {
         if (atomic_load(gpu_flag_of(lane, seq, GPU_READY, member)) !=
             gpu_flag_value(seq, GPU_ALL_CHUNKS))
             return false;
     }
+
     return executor >= 0 && is_present(self, lane, executor);
 }
 
@@ -59,12 +61,14 @@ static void release_executor(struct gpu_engine *self, struct gpu_lane *lane, uin
 {
     if (!lane->grace_until)
         lane->grace_until = tutti_now() + TUTTI_DELAY(EXECUTOR_GRACE);
+
     for (int member = 0; member < lane->members; member++) {
         if (member != lane->member && is_present(self, lane, member) &&
             !gpu_has_passed(lane, GPU_DONE, member, seq, GPU_ALL_CHUNKS) &&
             tutti_now() < lane->grace_until)
             return;
     }
+
     for (int member = 0; member < lane->members; member++)
         flag_force(lane, seq, GPU_READY, member);
 }
@@ -84,6 +88,7 @@ void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due)
     if (!seq || !gpu_has_passed(lane, GPU_READY, lane->member, seq, 0) ||
         !(due || atomic_load(gpu_cancel_flag(lane, seq))) || kernel_may_be_running(self, lane, seq))
         return;
+
     /* A kernel that starts after this store does nothing; one that did before is seen next. */
     atomic_store(gpu_cancel_flag(lane, seq), 1);
     if (kernel_may_be_running(self, lane, seq))
@@ -91,6 +96,7 @@ void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due)
     if (lane->nan_filled != seq &&
         !gpu_nan_fill(self, lane, gpu_own_record(lane, seq), gpu_cancel_flag(lane, seq)))
         return;
+
     lane->nan_filled = seq;
     if (executor_of(lane, seq) == lane->member)
         release_executor(self, lane, seq);
@@ -104,8 +110,10 @@ static bool lane_find_stall(struct cuda_engine *engine, int index, struct tutti_
     uint64_t seq = gpu_lane_is_pending(lane) ? oldest_pending(lane) : 0;
     if (!seq || !gpu_has_passed(lane, GPU_READY, lane->member, seq, 0))
         return false;
+
     *stall =
         (struct tutti_stall){gpu_own_record(lane, seq)->call, .peer = lane->pair[!lane->member]};
+
     for (int member = 0; member < lane->members; member++)
         stall->missing[gpu_rank_of(lane, member)] |=
             !gpu_has_passed(lane, GPU_READY, member, seq, 0);

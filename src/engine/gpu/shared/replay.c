@@ -54,6 +54,7 @@ bool gpu_replay_is_waiting(const struct gpu_resources *resources)
                 return true;
         }
     }
+
     return false;
 }
 
@@ -73,6 +74,7 @@ static bool reap_and_look(struct gpu_engine *self)
         self->spare_captures = capture;
         atomic_fetch_sub(&gpu_resources_of(self)->base.captures, 1);
     }
+
     return waiting;
 }
 
@@ -98,6 +100,7 @@ static void replay_cancel(struct gpu_resources *resources)
              flags < end_of(resources, rank); flags++)
             replay_hold(&flags->done);
     }
+
     atomic_store(&atomic_load(&resources->replay_flags)[0].ready, 1);
     for (int rank = 0; rank < resources->size; rank++) {
         for (struct gpu_replay_flags *flags = flags_of(resources, rank);
@@ -112,8 +115,10 @@ static void replay_release(struct gpu_engine *self)
         replay_cancel(gpu_resources_of(self));
         self->replay_released = self->replays_cancelled = tutti_now();
     }
+
     if (tutti_now() - self->replays_cancelled < kernel_allowance)
         return;
+
     for (const struct gpu_capture *capture = self->captures; capture; capture = capture->next) {
         struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), &capture->record);
         replay_hold(&flags->done);
@@ -134,6 +139,7 @@ bool gpu_replays_poll(struct gpu_engine *self, bool due)
         replay_release(self);
         waiting |= tutti_now() - self->replay_released < stream_allowance;
     }
+
     pthread_mutex_unlock(&self->lock);
     return waiting;
 }
@@ -164,16 +170,20 @@ bool gpu_replays_find_stall(struct gpu_engine *self, struct tutti_stall *stall)
         if (has_stood_still(gpu_replay_of(gpu_resources_of(self), &capture->record)))
             found = capture;
     }
+
     if (!found)
         return false;
+
     const struct gpu_lane *lane = &self->lanes[found->lane];
     const struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), &found->record);
     *stall = (struct tutti_stall){found->record.call, lane->pair[!lane->member], .replayed = true};
+
     for (int member = 0; member < lane->members; member++) {
         int rank = gpu_rank_of(lane, member);
         stall->missing[rank] =
             !is_inside(gpu_resources_of(self), rank, atomic_load(&flags->inside) >> 32);
     }
+
     /* Once more, since a peer may be missing only because the operation has just ended. The stream
      * clears these two in the opposite order. */
     return atomic_load(&flags->done) != 1 && atomic_load(&flags->inside) & SEEN;
@@ -189,6 +199,7 @@ void gpu_replays_close(struct gpu_engine *self)
         atomic_fetch_sub(&gpu_resources_of(self)->base.captures, 1);
         gpu_capture_drop(capture);
     }
+
     while (self->spare_captures) {
         struct gpu_capture *capture = self->spare_captures;
         self->spare_captures = capture->next;

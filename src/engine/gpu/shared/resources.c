@@ -11,6 +11,7 @@ static void destroy_holdings(struct gpu_holdings *holdings, int ranks)
         if (lanes[i].side)
             tutti_cu.stream_destroy(lanes[i].side);
     }
+
     cuda_event_destroy(holdings->ready);
     cuda_event_destroy(holdings->joint);
     if (holdings->staging)
@@ -23,8 +24,10 @@ static void resources_release(struct cuda_resources *base)
     struct gpu_resources *resources = (struct gpu_resources *)base;
     for (int rank = 0; rank < resources->size; rank++)
         destroy_holdings(&resources->ranks[rank], resources->size);
+
     for (int route = 0; resources->done && route <= resources->size * resources->size; route++)
         cuda_event_destroy(resources->done[route]);
+
     if (resources->flags)
         tutti_cu.host_unregister(resources->flags);
     if (atomic_load(&resources->replay_flags))
@@ -37,6 +40,7 @@ tutti_status gpu_resources_prepare_capture(struct gpu_engine *self, tutti_error 
     struct gpu_resources *resources = gpu_resources_of(self);
     char *flags = self->base.shared + gpu_flags_bytes(self->size);
     tutti_status status = TUTTI_OK;
+
     pthread_mutex_lock(&resources->base.lock);
     if (!atomic_load(&resources->replay_flags)) {
         status = cuda_resources_register(&resources->base, flags, gpu_replay_bytes(self->size),
@@ -44,6 +48,7 @@ tutti_status gpu_resources_prepare_capture(struct gpu_engine *self, tutti_error 
         if (!status)
             atomic_store(&resources->replay_flags, (struct gpu_replay_flags *)flags);
     }
+
     pthread_mutex_unlock(&resources->base.lock);
     return status;
 }
@@ -58,10 +63,12 @@ static tutti_status resources_create(struct gpu_resources *resources, const stru
         resources->rank_shared = (struct gpu_rank_shared *)(gpu_export_tables(self) + self->size);
         resources->done = tutti_sys_alloc((1 + self->size * self->size) * sizeof(cu_event), err);
     }
+
     if (!resources->done)
         return TUTTI_E_SYSTEM;
     if (resources->flags || self->base.node->one_process)
         return TUTTI_OK;
+
     tutti_status status =
         cuda_resources_register(&resources->base, self->base.shared, gpu_flags_bytes(self->size),
                                 &resources->device_flags, err);
@@ -76,9 +83,11 @@ static tutti_status resources_add_rank(struct cuda_resources *base, void *engine
     tutti_status status = resources_create(resources, self, err);
     if (status)
         return status;
+
     struct gpu_lane *lanes = tutti_sys_alloc(tutti_lane_count(self->size) * sizeof(*lanes), err);
     if (!lanes)
         return TUTTI_E_SYSTEM;
+
     gpu_lanes_plan(self, lanes);
     resources->rank_shared[self->rank].uuid = base->device->uuid;
     resources->ranks[self->rank].lanes = self->lanes = lanes;
@@ -92,6 +101,7 @@ static bool is_waiting(const struct cuda_resources *base)
     const struct gpu_resources *resources = (const struct gpu_resources *)base;
     if (atomic_load(&base->captures) && gpu_replay_is_waiting(resources))
         return true;
+
     for (int rank = 0; rank < resources->size; rank++) {
         const struct gpu_lane *lanes = resources->ranks[rank].lanes;
         for (int i = 0; lanes && i < tutti_lane_count(resources->size); i++) {
@@ -99,6 +109,7 @@ static bool is_waiting(const struct cuda_resources *base)
                 return true;
         }
     }
+
     return false;
 }
 

@@ -23,6 +23,7 @@ tutti_status gpu_staging_offer(struct gpu_engine *self, const struct gpu_lane *l
     cu_result result = *staging ? 0 : tutti_cu.mem_alloc(staging, bytes);
     if (result)
         return tutti_cu_fail(result, "allocate the staging area", err);
+
     size_t offset = lane->staging_offset + (target ? lane->staging_bytes - room_of(lane) : 0);
     if (!cuda_export(&self->exports, *staging + offset, self->base.launch.capture_id, buffer))
         return tutti_fail(err, TUTTI_E_CUDA, 0,
@@ -52,6 +53,7 @@ tutti_status gpu_copy_chunk(struct gpu_engine *self, const struct tutti_op *op, 
     const struct tutti_shape *shape = &tutti_shapes[op->call.kind];
     if (!(record->traits & (out ? TUTTI_MEMBER_TARGET_STAGED : TUTTI_MEMBER_SOURCE_STAGED)))
         return TUTTI_OK;
+
     size_t stride = tutti_call_bytes(&op->call), staged_stride = gpu_chunk_bytes(lane, &op->call);
     size_t offset = chunk * staged_stride, bytes = tutti_min(staged_stride, stride - offset);
     int blocks = (out ? shape->join : shape->split) ? lane->members : 1;
@@ -62,6 +64,7 @@ tutti_status gpu_copy_chunk(struct gpu_engine *self, const struct tutti_op *op, 
             (out ? &record->target : &record->source)->address + block * staged_stride;
         status = staging_copy(self, out ? own : staged, out ? staged : own, bytes, err);
     }
+
     return status;
 }
 
@@ -86,6 +89,7 @@ tutti_status gpu_feed_chunk(struct gpu_engine *self, struct tutti_op *op, tutti_
                     : cuda_order_event_wait(&lane->staging, &self->base.launch, err)) ||
         gpu_copy_chunk(self, op, op->cursor, false, err))
         return TUTTI_E_CUDA;
+
     op->cursor++;
     return gpu_write_ready(self, op, is_fed(lane, op) ? GPU_ALL_CHUNKS : op->cursor, err);
 }
@@ -95,6 +99,7 @@ tutti_step gpu_feed(struct gpu_engine *self, struct tutti_op *op)
     const struct gpu_lane *lane = gpu_lane_of(self, op);
     bool fed = is_fed(lane, op);
     tutti_error err;
+
     /* The last chunk is left to the stream, unless the launch needs the area again. */
     if (!fed || op->seq != lane->started) {
         _Atomic uint64_t *flag = fed ? gpu_flag_of(lane, op->seq, GPU_DONE, lane->member)
@@ -104,6 +109,7 @@ tutti_step gpu_feed(struct gpu_engine *self, struct tutti_op *op)
         if ((fed ? gpu_staging_end : gpu_feed_chunk)(self, op, &err))
             return tutti_step_fail(self->base.node, &err);
     }
+
     if (fed)
         op->phase = GPU_WAITING;
     return TUTTI_STEP_MOVED;

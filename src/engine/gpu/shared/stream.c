@@ -72,13 +72,16 @@ tutti_status gpu_work_stream(struct gpu_engine *self, const struct tutti_op *op,
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
     *stream = self->base.launch.stream;
+
     /* Events and graphs only ever wait for work that is queued, so any order of those is safe. */
     if (op->alone || self->base.node->one_process || self->base.launch.capture_id)
         return TUTTI_OK;
+
     cu_result result =
         lane->side ? 0 : tutti_cu.stream_create(&lane->side, TUTTI_CU_STREAM_NON_BLOCKING);
     if (tutti_cu_check(result, "create a stream", err) || gpu_record_ready(self, err))
         return TUTTI_E_CUDA;
+
     *stream = lane->side;
     return cuda_event_wait(gpu_resources_of(self)->ranks[self->rank].ready, *stream, err);
 }
