@@ -22,7 +22,9 @@ def unit_tests(runner: Runner, folder: str, patterns: Sequence[str]) -> Iterator
     """Runs tests/FOLDER/test_gpu.py as CTest does, which can't run a build that was copied."""
     tests = ROOT / "tests"
     variables = {
-        "PYTHONPATH": os.pathsep.join([str(tests / folder), str(tests / "support")]),
+        "PYTHONPATH": os.pathsep.join(
+            str(tests / name) for name in (folder, "support", "launchers")
+        ),
         "TEST_BUILD": str(runner.build),
         "TEST_CC": "cc",
         "TEST_KERNELS": "1",

@@ -1,11 +1,4 @@
-option(TUTTI_FUZZ "Link the fuzz targets with libFuzzer; see docs/explain.md" OFF)
-
-foreach(name cuda nvidia-ml)
-    add_library(fake_${name} SHARED fake_driver.c)
-    target_compile_options(fake_${name} PRIVATE -Wno-unused-parameter -Wno-missing-prototypes)
-    set_target_properties(fake_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1 VERSION 580.65.06
-        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
-endforeach()
+option(TUTTI_FUZZ "Link the fuzz targets with libFuzzer; see docs/testing.md" OFF)
 
 if(TUTTI_SANITIZE MATCHES thread)
     add_skipped_test(diagnose "these commands start no threads")
@@ -31,5 +24,5 @@ endfunction()
 add_fuzz_target(log logs.txt)
 add_fuzz_target(rules rules.json)
 add_fuzz_target(table nccl-tests.txt ibstat.txt smi.txt nccl.xml hwloc.xml snapshot-v1.json)
-add_fuzz_target(binary $<TARGET_FILE:fake_cuda>)
+add_fuzz_target(binary $<TARGET_FILE:nvml_double>)
 add_fuzz_target(conf nccl.conf)

@@ -4,9 +4,9 @@ import json
 import subprocess
 from pathlib import Path
 
-from support import BUILD, TUTTI, FolderTest, JsonReport, library
+from support import DOUBLE, TUTTI, FolderTest, JsonReport, library
 
-DRIVER = BUILD / "tests/diagnose/driver"
+DRIVER = DOUBLE / "machine"
 DATA = Path(__file__).parent / "data"
 
 

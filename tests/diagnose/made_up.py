@@ -8,7 +8,7 @@ KERNEL = "6.8.0-45-generic"
 LIMITS = """Limit                     Soft Limit           Hard Limit           Units
 Max open files            1024                 1048576              files
 Max locked memory         {0:<20} {0:<20} bytes"""
-ENVIRONMENT = {"LD_LIBRARY_PATH": DRIVER, "FAKE_GPUS": GPUS}
+ENVIRONMENT = {"LD_LIBRARY_PATH": DRIVER, "CUDA_DOUBLE_GPUS": GPUS, "NVML_DOUBLE_HGX": 1}
 
 
 def fill(folder, **files):

@@ -9,7 +9,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from diagnosis import DATA, DATA, PASTES, Test, data, explain, tutti
+from diagnosis import DATA, PASTES, Test, data, explain, tutti
 from support import SANITIZED, TUTTI, sample, write
 
 RULES = Path(__file__).parents[2] / "cli/rules/logs"

@@ -49,7 +49,7 @@ class Machine(Test):
         self.assertEqual([len(topology[k]) for k in ("switches", "nvswitches")], [4, 2])
 
     def test_snapshot_is_judged_as_the_machine_was(self):
-        live = self.doctor(FAKE_SICK=2)
+        live = self.doctor(NVML_DOUBLE_SICK=2)
         self.assertEqual(live.alarms, {"ecc": "fail", "nvlink": "warn"})
         self.assertIn("GPU2 has fewer NVLinks than GPU0: NV14", live.text("nvlink"))
         self.assertEqual(Report("doctor", self.snapshot).findings, live.findings)
@@ -57,14 +57,18 @@ class Machine(Test):
     def test_bare_machine_is_not_broken_unless_more_is_expected(self):
         self.root = self.folder / "bare"
         made_up.processors(self.root)
-        self.assertEqual(self.doctor(FAKE_NVML=9, FAKE_CUDA=100, FAKE_GPUS=0).alarms, {})
+        self.assertEqual(
+            self.doctor(NVML_DOUBLE_INIT=9, CUDA_DOUBLE_INIT=100, CUDA_DOUBLE_GPUS=0).alarms, {}
+        )
         expected = ("--expect-gpus", 1, "--expect-ib", 1)
-        report = self.doctor(*expected, FAKE_NVML=9, FAKE_CUDA=100, FAKE_GPUS=0)
+        report = self.doctor(
+            *expected, NVML_DOUBLE_INIT=9, CUDA_DOUBLE_INIT=100, CUDA_DOUBLE_GPUS=0
+        )
         self.assertEqual(report.alarms, {"gpus": "fail", "rdma-ports": "fail"})
 
     def test_probe_that_hangs_or_crashes(self):
-        for mode, seconds, words in (("hang", 2, "did not answer"), ("crash", 60, "crashed")):
-            report = self.doctor("--timeout", seconds, FAKE_NVML=mode)
+        for mode, seconds, words in ((-1, 2, "did not answer"), (-2, 60, "crashed")):
+            report = self.doctor("--timeout", seconds, NVML_DOUBLE_INIT=mode)
             self.assertIn(f"the nvml probe {words}", report.text("probes"))
             self.assertEqual(report.ids["probes"]["status"], "fail")
             self.assertEqual(report.ids["ecc"]["status"], "skip")
@@ -91,13 +95,13 @@ class Machine(Test):
 
     def test_driver_after_an_upgrade(self):
         write(self.root / "proc/driver/nvidia/version", "NVRM version: Module  570.86.15  Thu")
-        report = self.doctor(FAKE_NVML=18, FAKE_CUDA=803, FAKE_GPUS=0)
+        report = self.doctor(NVML_DOUBLE_INIT=18, CUDA_DOUBLE_INIT=803, CUDA_DOUBLE_GPUS=0)
         self.assertEqual(report.findings[0]["id"], "driver")
         self.assertIn("(570.86.15) and the driver's libraries (580.65.06)", report.text("driver"))
 
     def test_fabric_manager_stopped(self):
         (self.root / "proc/4242/comm").unlink()
-        report = self.doctor(FAKE_CUDA=802)
+        report = self.doctor(CUDA_DOUBLE_INIT=802)
         self.assertEqual(report.alarms, {"fabric-manager": "fail"})
         self.assertIn("is not running", report.text("fabric-manager"))
 

@@ -12,15 +12,18 @@ set_target_properties(cuda_double PROPERTIES
 
 # A folder of its own, so that tests of the driver alone find no NVML beside it.
 set(machine ${CMAKE_CURRENT_BINARY_DIR}/machine)
+set(driver_version 580.65.06)
 add_library(nvml_double SHARED nvml.c)
 target_link_libraries(nvml_double PRIVATE test_reference tutti_virtual_table)
 target_link_options(nvml_double PRIVATE LINKER:--exclude-libs,ALL)
 # It must reach its own exports through the loader.
 target_compile_options(nvml_double PRIVATE -fsemantic-interposition)
-set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
-    LIBRARY_OUTPUT_DIRECTORY ${machine})
+set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+    VERSION ${driver_version} LIBRARY_OUTPUT_DIRECTORY ${machine})
+target_compile_definitions(nvml_double PRIVATE DRIVER_VERSION="${driver_version}")
 add_custom_command(OUTPUT ${machine}/libcuda.so.1 DEPENDS cuda_double
-    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:cuda_double> ${machine}/libcuda.so.1)
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:cuda_double> ${machine}/libcuda.so.${driver_version}
+    COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.${driver_version} ${machine}/libcuda.so.1)
 add_custom_target(double_machine ALL DEPENDS ${machine}/libcuda.so.1)
 
 foreach(major 12 13)

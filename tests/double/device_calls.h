@@ -10,6 +10,7 @@ typedef struct CUarray_st *cu_array;
 
 /* X(member, symbol, parameters), as in TUTTI_CU_CALLS. */
 #define TEST_CU_DEVICE_CALLS(X)                                                                    \
+    X(driver_version, cuDriverGetVersion, (int *version))                                          \
     X(entry_point, cuGetProcAddress_v2,                                                            \
       (const char *name, void **function, int version, uint64_t flags, int *status))               \
     X(device_get, cuDeviceGet, (int *device, int ordinal))                                         \

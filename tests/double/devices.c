@@ -39,6 +39,10 @@ static void read_visible_devices(void)
         uuids[gpu] = double_gpu_uuid(gpu);
     visible = virtual_select(getenv("CUDA_VISIBLE_DEVICES"), uuids, count);
     pthread_atfork(NULL, NULL, note_fork);
+
+    const int failing_call = double_setting("CUDA_DOUBLE_FAIL_CALL", 0, 0, INT32_MAX);
+    if (failing_call)
+        doubleFailCall(failing_call);
 }
 
 cu_result cuInit(unsigned flags)
@@ -62,6 +66,12 @@ cu_result cuInit(unsigned flags)
         return TUTTI_CUDA_ERROR_NO_DEVICE;
     atomic_store(&device_count, visible.count);
     return require_init();
+}
+
+cu_result cuDriverGetVersion(int *version)
+{
+    *version = 13000;
+    return 0;
 }
 
 /* The newest version of each call. Asking for an older one is not modelled. */

@@ -1,18 +1,42 @@
 /* A double of NVML, for the GPUs of the driver's double. They have NVLink. Like the real library it
- * calls some of its own exports, and refuses a handle that is not its own. */
+ * calls some of its own exports, and refuses a handle that is not its own.
+ *
+ *   NVML_DOUBLE_INIT   a status for nvmlInit; -1 hangs, and -2 crashes
+ *   NVML_DOUBLE_SICK   a GPU with ECC errors and four links down
+ *   NVML_DOUBLE_HGX    1 makes them H100s behind NVSwitches, on the buses of diagnose/made_up.py */
 #include "double/nvml.h"
 
 #include "double/machine.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #define RESERVED_BYTES (UINT64_C(480) << 20)
 
+enum {
+    NVLINKS = 18,
+    NVLINK_SWITCH = 2,
+    ECC_UNCORRECTED = 1,
+};
+
 static char handles[VIRTUAL_MAX_GPUS];
 static int gpu_count = -1;
+
+static int variable_read(const char *name, int fallback)
+{
+    const char *value = getenv(name);
+
+    return value ? (int)strtol(value, NULL, 10) : fallback;
+}
+
+static bool board_is_hgx(void)
+{
+    return variable_read("NVML_DOUBLE_HGX", 0);
+}
 
 static int handle_check(const void *gpu)
 {
@@ -28,11 +52,29 @@ static int index_of(const void *gpu)
     return (int)((uintptr_t)gpu - (uintptr_t)handles);
 }
 
+static bool gpu_is_sick(const void *gpu)
+{
+    return index_of(gpu) == variable_read("NVML_DOUBLE_SICK", -1);
+}
+
 int nvmlInit_v2(void)
 {
-    const char *count = getenv("CUDA_DOUBLE_GPUS");
+    const int failure = variable_read("NVML_DOUBLE_INIT", 0);
 
-    gpu_count = count ? (int)strtol(count, NULL, 10) : 1;
+    if (failure == -2)
+        raise(SIGILL);
+    if (failure < 0) {
+        for (;;)
+            pause();
+    }
+    if (!failure)
+        gpu_count = variable_read("CUDA_DOUBLE_GPUS", 1);
+    return failure;
+}
+
+int nvmlSystemGetDriverVersion(char *version, unsigned size)
+{
+    snprintf(version, size, DRIVER_VERSION);
     return 0;
 }
 
@@ -78,7 +120,7 @@ int nvmlDeviceGetIndex(void *gpu, unsigned *index)
 
 int nvmlDeviceGetName(void *gpu, char *name, unsigned size)
 {
-    snprintf(name, size, DOUBLE_GPU_NAME);
+    snprintf(name, size, "%s", board_is_hgx() ? "NVIDIA H100 80GB HBM3" : DOUBLE_GPU_NAME);
     return handle_check(gpu);
 }
 
@@ -94,7 +136,9 @@ int nvmlDeviceGetUUID(void *gpu, char *uuid, unsigned size)
 
 int nvmlDeviceGetPciInfo_v3(void *gpu, struct nvml_pci *pci)
 {
-    *pci = (struct nvml_pci){.bus = (unsigned char)double_gpu_bus(index_of(gpu))};
+    const int bus = board_is_hgx() ? 0x13 + 0x10 * index_of(gpu) : double_gpu_bus(index_of(gpu));
+
+    *pci = (struct nvml_pci){.bus = (unsigned char)bus};
     snprintf(pci->short_id, sizeof(pci->short_id), "0000:%02X:00.0", pci->bus);
     snprintf(pci->id, sizeof(pci->id), "00000000:%02X:00.0", pci->bus);
     return handle_check(gpu);
@@ -131,9 +175,45 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *gpu, unsigned *count, struct n
 
 int nvmlDeviceGetNvLinkState(void *gpu, unsigned link, unsigned *is_up)
 {
-    *is_up = link < 18;
+    *is_up = link >= 4 || !gpu_is_sick(gpu);
+    return link < NVLINKS ? handle_check(gpu) : VIRTUAL_NVML_ERROR_INVALID_ARGUMENT;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void *gpu, unsigned link, struct nvml_pci *pci)
+{
+    *pci = (struct nvml_pci){.bus = 0xa0 + link % 2};
     return handle_check(gpu);
 }
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(void *gpu, unsigned link, unsigned *type)
+{
+    (void)link;
+    *type = NVLINK_SWITCH;
+    return handle_check(gpu);
+}
+
+int nvmlDeviceGetCudaComputeCapability(void *gpu, int *major, int *minor)
+{
+    *major = 9;
+    *minor = 0;
+    return handle_check(gpu);
+}
+
+int nvmlDeviceGetTotalEccErrors(void *gpu, int kind, int since, unsigned long long *count)
+{
+    (void)since;
+    *count = kind == ECC_UNCORRECTED && gpu_is_sick(gpu) ? 3 : 0;
+    return handle_check(gpu);
+}
+
+#define X(name, answer)                  \
+    int name(void *gpu, unsigned *value) \
+    {                                    \
+        *value = answer;                 \
+        return handle_check(gpu);        \
+    }
+NVML_DOUBLE_CONSTANTS(X)
+#undef X
 
 int nvmlDeviceGetP2PStatus(void *gpu, void *peer, int capability, int *status)
 {

@@ -1,4 +1,4 @@
-/* The part of NVML that the tests of virtual GPUs use. */
+/* The part of NVML that the tests use. */
 #ifndef TUTTI_TESTS_DOUBLE_NVML_H
 #define TUTTI_TESTS_DOUBLE_NVML_H
 
@@ -23,5 +23,21 @@ int nvmlDeviceGetMigMode(void *gpu, unsigned *mode, unsigned *pending);
 int nvmlDeviceGetComputeRunningProcesses_v3(void *gpu, unsigned *count, struct nvml_process *list);
 int nvmlDeviceGetNvLinkState(void *gpu, unsigned link, unsigned *is_up);
 int nvmlDeviceGetP2PStatus(void *gpu, void *peer, int capability, int *status);
+int nvmlSystemGetDriverVersion(char *version, unsigned size);
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void *gpu, unsigned link, struct nvml_pci *pci);
+int nvmlDeviceGetNvLinkRemoteDeviceType(void *gpu, unsigned link, unsigned *type);
+int nvmlDeviceGetCudaComputeCapability(void *gpu, int *major, int *minor);
+int nvmlDeviceGetTotalEccErrors(void *gpu, int kind, int since, unsigned long long *count);
+
+/* X(name, answer): the calls that always give one number. An idle link runs at generation 1. */
+#define NVML_DOUBLE_CONSTANTS(X)              \
+    X(nvmlDeviceGetCurrPcieLinkWidth, 16)     \
+    X(nvmlDeviceGetMaxPcieLinkWidth, 16)      \
+    X(nvmlDeviceGetCurrPcieLinkGeneration, 1) \
+    X(nvmlDeviceGetMaxPcieLinkGeneration, 5)  \
+    X(nvmlDeviceGetComputeMode, 0)
+#define X(name, answer) int name(void *gpu, unsigned *value);
+NVML_DOUBLE_CONSTANTS(X)
+#undef X
 
 #endif

@@ -60,7 +60,8 @@ foreach(topic IN LISTS topics)
     endforeach()
 endforeach()
 
-# Samples of the suite on the other engines for CUDA memory. The whole takes a minute on each.
+# The suite on the other engines for CUDA memory, or with further arguments a part of it. A
+# sanitizer gets only the quick tests.
 function(add_engine_test name variables)
     if(TUTTI_SANITIZE)
         set(ARGN --quick ${ARGN})
@@ -69,9 +70,13 @@ function(add_engine_test name variables)
         ^capture ^choice ^driver ^injection ^kills ^leaks ^rendezvous)
     set_tests_properties(library.${name} PROPERTIES ENVIRONMENT "${variables}")
 endfunction()
-add_engine_test(relay TUTTI_GPU_ENGINE=relay */*/3p engines/ graphs/each_kind/ failures/peer_aborts)
-add_engine_test(peer "TEST_GPUS=all;CUDA_DOUBLE_GPUS=4" */*/3[pd] engines/ graphs/each_kind/2
-    failures/peer_aborts ^mismatches/large_staged ^failures/replay_held)
+if(TUTTI_SANITIZE)
+    set(relay_sample */*/3p engines/ graphs/each_kind/ failures/peer_aborts)
+    set(peer_sample */*/3[pd] engines/ graphs/each_kind/2 failures/peer_aborts
+        ^mismatches/large_staged ^failures/replay_held)
+endif()
+add_engine_test(relay TUTTI_GPU_ENGINE=relay ${relay_sample})
+add_engine_test(peer "TEST_GPUS=all;CUDA_DOUBLE_GPUS=8" ${peer_sample})
 if(NOT TUTTI_SANITIZE)
     add_engine_test(peer.one_gpu TUTTI_GPU_ENGINE=peer --quick)
 endif()

@@ -51,7 +51,6 @@ if(TUTTI_KERNELS AND TUTTI_NVCC AND NOT TUTTI_SANITIZE)
     set(nvcc ${TUTTI_NVCC})
 endif()
 
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 set(topics values mistakes)
 if(NOT TUTTI_SANITIZE)
     list(APPEND topics programs gpu)
@@ -66,8 +65,8 @@ foreach(topic IN LISTS topics)
     add_test(NAME nvshmem.${topic}
         COMMAND ${around_${topic}} ${Python3_EXECUTABLE} -B -m unittest -v test_${topic}
         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-    set_tests_properties(nvshmem.${topic} PROPERTIES TIMEOUT 600 ENVIRONMENT
-        "TEST_BUILD=${PROJECT_BINARY_DIR};TEST_NVCC=${nvcc};TEST_SANITIZE=${TUTTI_SANITIZE}")
+    set_tests_properties(nvshmem.${topic} PROPERTIES TIMEOUT 600 ENVIRONMENT TEST_NVCC=${nvcc})
+    set_python_environment(nvshmem.${topic} launchers)
 endforeach()
 if(NOT TUTTI_SANITIZE)
     set_tests_properties(nvshmem.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped '(there is no GPU|this build has)")

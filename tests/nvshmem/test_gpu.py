@@ -6,18 +6,9 @@ import unittest
 
 import test_hosts
 import test_mistakes
-from support import (
-    EXAMPLES,
-    HELLOS,
-    NVCC,
-    PATHS,
-    PROGRAMS,
-    REAL_GPU,
-    ROOT,
-    ShmemTest,
-    launchers,
-    run,
-)
+import launchers
+from pes import EXAMPLES, HELLOS, NVCC, PATHS, PROGRAMS, REAL_GPU, ShmemTest, run
+from support import ROOT
 
 PROGRAM = PROGRAMS / "shmem_pe_gpu"
 MPS = [["--mps"]] if shutil.which("nvidia-cuda-mps-control") else []

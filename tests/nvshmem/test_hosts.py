@@ -12,25 +12,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import (
-    DOUBLE,
-    EXAMPLES,
-    HERE,
-    NO_GPU,
-    PROGRAMS,
-    SANITIZE,
-    ShmemTest,
-    launchers,
-    not_sampled,
-    sample,
-)
+import launchers
+from pes import ON_DOUBLE, EXAMPLES, HERE, NO_GPU, PROGRAMS, ShmemTest, sample_jobs
+from support import SANITIZED, not_sampled
 
 sys.path.append(str(HERE.parent / "network"))
 
 from cluster import MPIRUN_BETWEEN_HOSTS, NAMESPACES, cut_off, on  # noqa: E402
 
 PE = PROGRAMS / "shmem_pe"
-HEAPS = {"host": NO_GPU, "gpu": DOUBLE}
+HEAPS = {"host": NO_GPU, "gpu": ON_DOUBLE}
 ports = itertools.count(20000)
 
 
@@ -81,7 +72,7 @@ class HostsTest(ShmemTest):
 
 class Values(HostsTest):
     def test_host_memory(self):
-        self.check("001", "host", "h", "access/" if SANITIZE == "thread" else "")
+        self.check("001", "host", "h", "access/" if SANITIZED == "thread" else "")
         self.check("01", "host", "s", "reach/")
 
     @not_sampled
@@ -89,7 +80,7 @@ class Values(HostsTest):
         self.check("01201", "host", "h")
 
     def test_the_double(self):
-        if SANITIZE:
+        if SANITIZED:
             for prefix in "reach/", "waits/signal", "job/graphs":
                 self.check("01", "gpu", "s", prefix)
         else:
@@ -135,7 +126,7 @@ class Mistakes(HostsTest):
             layout, heap, form, name = row
             return run_on(layout, [PE, heap, form, f"!{name}"], HEAPS[heap])
 
-        jobs = sample(jobs)
+        jobs = sample_jobs(jobs)
         with ThreadPoolExecutor(3) as pool:
             return zip(jobs, pool.map(run, jobs))
 
@@ -184,7 +175,7 @@ class Mistakes(HostsTest):
 
     @not_sampled
     def test_a_dead_gpu_helper(self):
-        with job("01", [PE, "gpu", "s", "!endless_gets"], DOUBLE) as pes:
+        with job("01", [PE, "gpu", "s", "!endless_gets"], ON_DOUBLE) as pes:
             pes[1].stdout.readline()
             children = Path(f"/proc/{pes[1].pid}/task/{pes[1].pid}/children")
             if not children.exists():

@@ -2,7 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from support import DOUBLE, NO_GPU, PROGRAMS, ShmemTest, not_sampled, run_to_the_end, sample
+from pes import ON_DOUBLE, NO_GPU, PROGRAMS, ShmemTest, run_to_the_end, sample_jobs
+from support import not_sampled
 
 PES = 3
 OUTSIDE = "the data at 0x[0-9a-f]+ lies outside the symmetric heap"
@@ -59,7 +60,7 @@ class MistakeTest(ShmemTest):
 
     def each(self, names, heaps):
         """The jobs mostly sleep, so they run side by side."""
-        jobs = sample((name, *heap) for name in names for heap in heaps)
+        jobs = sample_jobs((name, *heap) for name in names for heap in heaps)
         with ThreadPoolExecutor(4) as pool:
             return list(zip(jobs, pool.map(lambda job: self.job(*job), jobs)))
 
@@ -70,7 +71,7 @@ class MistakeTest(ShmemTest):
 
 
 class InEveryForm(MistakeTest):
-    heaps = (("host", NO_GPU, "h"), ("gpu", DOUBLE, "s"), ("host", NO_GPU, "b"))
+    heaps = (("host", NO_GPU, "h"), ("gpu", ON_DOUBLE, "s"), ("host", NO_GPU, "b"))
 
     def test_wrong_calls(self):
         suffixes = {"h": "", "s": "_on_stream", "b": "(_block)? in a kernel"}
@@ -110,7 +111,7 @@ class OnTheHost(MistakeTest):
             "foreign_buffer": "export the buffer, which must come from cuMemCreate",
             "one_chooses_no_gpu": differ("malloc", "puts its heap in host .*", "puts .* GPU"),
         }
-        for (name, *_), outcome in self.each(messages, [("gpu", DOUBLE, "s")]):
+        for (name, *_), outcome in self.each(messages, [("gpu", ON_DOUBLE, "s")]):
             with self.subTest(name):
                 self.assert_ended(outcome, messages[name])
 
@@ -118,7 +119,9 @@ class OnTheHost(MistakeTest):
         self.assert_ended(self.job("before_init", "host", NO_GPU, "t"), "int_p: a kernel needs")
 
     def test_a_full_heap(self):
-        for size in sample(["1048576", "1m", "1024K", "0.0009765625G", "1MiB", "1MB", "1.024e3K"]):
+        for size in sample_jobs(
+            ["1048576", "1m", "1024K", "0.0009765625G", "1MiB", "1MB", "1.024e3K"]
+        ):
             with self.subTest(size):
                 outcome = self.with_heap_size(size, "full")
                 self.assert_ended(outcome, "PE 0: nvshmem_malloc: .*heap is full.* 1048576:", [1])
@@ -126,7 +129,7 @@ class OnTheHost(MistakeTest):
 
     def test_bad_heap_sizes(self):
         sizes = "0", "-1", "G", ".", "1..5G", "1X", "1G1", " 1G", "1e", "9" * 400, "\x1b[2J"
-        for size in sample(sizes):
+        for size in sample_jobs(sizes):
             with self.subTest(size):
                 message = "^tutti: PE 0: nvshmem_init: NVSHMEM_SYMMETRIC_SIZE must be a size.*\n$"
                 self.assert_ended(self.with_heap_size(size), message, [1])

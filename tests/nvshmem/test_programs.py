@@ -4,8 +4,9 @@ import re
 import subprocess
 import unittest
 
-from support import (
-    DOUBLE,
+import launchers
+from pes import (
+    ON_DOUBLE,
     EXAMPLES,
     HELLOS,
     HERE,
@@ -14,11 +15,10 @@ from support import (
     NVCC,
     PATHS,
     PROGRAMS,
-    ROOT,
     ShmemTest,
-    launchers,
     run,
 )
+from support import ROOT
 
 RPATH = f"-Wl,-rpath,{LIB}"
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror", "-DTUTTI_NO_CUDA_HEADERS"]
@@ -96,7 +96,7 @@ class Building(ShmemTest):
 
     def test_a_program_without_cuda_leaves_the_driver_alone(self):
         def loads(*program):
-            result = launchers.finish(launchers.start(program, DOUBLE | {"LD_DEBUG": "files"}))
+            result = launchers.finish(launchers.start(program, ON_DOUBLE | {"LD_DEBUG": "files"}))
             self.succeeded(result)
             return bool(re.search("calling init: .*libcuda", result.stderr))
 

@@ -208,7 +208,7 @@ class Nvidias(Flags):
     def test_architectures_and_debians_layout(self):
         include, lib = self.root / "usr/include/nvshmem_13", self.root / "usr/lib64/nvshmem/13"
         self.nvshmem(include, lib, "3.4.5", "libnvshmem_host.so", "libnvshmem_device.a")
-        report = self.flags("nvshmem", LD_LIBRARY_PATH=DRIVER, FAKE_GPUS=2)
+        report = self.flags("nvshmem", LD_LIBRARY_PATH=DRIVER, CUDA_DOUBLE_GPUS=2)
         self.assertEqual(report["cflags"], ["-rdc=true", "-arch=sm_90", f"-I{include}"])
         self.assertEqual(report["libs"][:3], ["-rdc=true", "-arch=sm_90", f"-L{lib}"])
         self.assertEqual(report.ids["nvshmem"]["status"], "pass")

@@ -5,12 +5,6 @@ foreach(name clock faults)
     target_link_options(mock_${name} PRIVATE -fno-sanitize=all)
 endforeach()
 
-add_library(mock_driver SHARED mock_driver.c $<TARGET_OBJECTS:cuda_double>)
-target_link_libraries(mock_driver PRIVATE test_reference tutti_virtual_table Threads::Threads)
-target_link_options(mock_driver PRIVATE $<TARGET_PROPERTY:cuda_double,LINK_OPTIONS>)
-set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
-
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 add_executable(verify_unit unit.c)
 target_compile_definitions(verify_unit PRIVATE TEST_TOOLKIT="${CMAKE_CURRENT_SOURCE_DIR}/toolkit")

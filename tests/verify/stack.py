@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from support import (
+    DOUBLE,
     BUILD,
     FAKE_NVIDIA_NCCL,
     ROOT,
@@ -16,7 +17,6 @@ from support import (
 
 HERE = Path(__file__).parent.resolve()
 MOCKS = BUILD / "tests/verify"
-DRIVER = MOCKS / "driver"
 HEADERS = ROOT / "include/tutti"
 KERNELS = os.environ["TEST_KERNELS"] == "1"
 CC = os.environ["TEST_CC"] + (f" -fsanitize={SANITIZED}" if SANITIZED else "")
@@ -41,7 +41,7 @@ class StackTest(CommandTest):
         self.env = {
             "PATH": self.tools,
             "CC": CC,
-            "LD_LIBRARY_PATH": DRIVER,
+            "LD_LIBRARY_PATH": DOUBLE,
             "TMPDIR": self.scratch,
             "HOME": self.folder,
             "NCCL_SOCKET_IFNAME": "lo",

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import unittest
 
-from stack import CC, DRIVER, HEADERS, KERNELS, StackTest, write_program
-from support import BUILD, LIBRARY, is_running, not_sampled, wait_until, write
+from stack import CC, HEADERS, KERNELS, StackTest, write_program
+from support import BUILD, DOUBLE, LIBRARY, is_running, not_sampled, wait_until, write
 
 VERIFY = "verify -e 64K"
 PROGRAMS = "verify nccl-program nvshmem-program"
@@ -54,7 +54,7 @@ class NoGpu(StackTest):
 
     def test_an_older_library_that_shadows_a_newer(self):
         old, new = self.nccl("old", "2.18.1"), self.nccl("new")
-        path = f"{old}/lib:{new}/lib:{DRIVER}"
+        path = f"{old}/lib:{new}/lib:{DOUBLE}"
         report = self.json("verify doctor", status=1, LD_LIBRARY_PATH=path)
         self.assert_finding(report.ids["shadowing"], "fail", f"{old}/lib/libnccl.so.2 shadows")
         meant = self.json("verify doctor", LD_LIBRARY_PATH=path, NCCL_HOME=old)
@@ -152,7 +152,7 @@ class Gpu(StackTest):
         self.assertEqual(len(report.steps["copy-speed"]["copies"]), 3)
 
     def test_a_driver_that_fails_to_copy(self):
-        report = self.json("verify copy-speed", status=1, MOCK_DRIVER_FULL=1)
+        report = self.json("verify copy-speed", status=1, CUDA_DOUBLE_FAIL_CALL=1)
         self.assert_finding(report.ids["copy-speed"], "fail", "GPU 0", "OUT_OF_MEMORY")
 
     def test_our_library_uses_the_gpu_only_if_it_has_kernels(self):
@@ -173,7 +173,7 @@ class Gpu(StackTest):
         self.assert_finding(report.ids["all-reduce"], "pass", "NVIDIA's NCCL 2.28.9")
 
     def test_ours_shadows_the_library_under_test(self):
-        path = f"{LIBRARY.parent}:{self.env['NCCL_HOME']}/lib:{DRIVER}"
+        path = f"{LIBRARY.parent}:{self.env['NCCL_HOME']}/lib:{DOUBLE}"
         report = self.json("verify doctor", status=1, LD_LIBRARY_PATH=path)
         self.assert_finding(report.ids["shadowing"], "fail", f"{LIBRARY} shadows NCCL 2.28.9")
 

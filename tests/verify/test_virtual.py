@@ -4,7 +4,7 @@ import json
 import shutil
 import unittest
 
-from stack import DRIVER, KERNELS, MOCKS, StackTest, write_program
+from stack import KERNELS, MOCKS, StackTest, write_program
 from support import DOUBLE, LIBRARY, SANITIZED, TUTTI, JsonReport, write
 
 MACHINE = DOUBLE / "machine"
@@ -18,7 +18,7 @@ spoils_answers = unittest.skipIf(SANITIZED, "a sanitizer has its own dlsym")
 class VirtualTest(StackTest):
     def setUp(self):
         super().setUp()
-        self.env |= {"gpus": 1, "LD_LIBRARY_PATH": f"{DRIVER}:{MACHINE}"}
+        self.env |= {"gpus": 1, "LD_LIBRARY_PATH": MACHINE}
         self.env["ASAN_OPTIONS"] += ":detect_leaks=0"  # the doubles never free their objects
 
     def step(self, *flags, **options):
@@ -57,7 +57,7 @@ class Step(VirtualTest):
             self.assertIn("PASSED with virtual GPUs.", report["verdict"]["summary"])
 
     def test_without_nvml(self):
-        self.assert_finding(self.step(LD_LIBRARY_PATH=DRIVER), "pass", "no NVML to compare with")
+        self.assert_finding(self.step(LD_LIBRARY_PATH=DOUBLE), "pass", "no NVML to compare with")
 
     def test_a_library_that_divides_nothing(self):
         folder = self.folder / self.stage(library=LIBRARY)

@@ -29,11 +29,11 @@ static void write_reports(json_t *report, const json_t *topology)
 static void explain(int fd, const char *rules)
 {
     struct tutti_log *log = tutti_log_new();
-    struct tutti_listener listener = tutti_log_listener(log);
+    struct tutti_line_hooks hooks = tutti_log_line_hooks(log);
     json_t *paste = json_object(), *report = tutti_report_new("explain");
     tutti_error err;
     if (!rules || (!tutti_log_add_rules(log, rules, &err) && !tutti_log_complete(log, &err))) {
-        tutti_paste_read(fd, &listener, paste, &err);
+        tutti_paste_read(fd, &hooks, paste, &err);
         tutti_judge_paste(paste, log, &(struct tutti_hardware){0}, tutti_get(report, "findings"));
         write_reports(report, json_array_get(tutti_get(paste, "topologies"), 0));
     }

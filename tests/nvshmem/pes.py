@@ -1,31 +1,23 @@
-"""What NVSHMEM's tests share.
-
-TEST_BUILD names the build folder, and TEST_NVCC an nvcc. Under TEST_SANITIZE, a sample is run.
-"""
+"""Compiles NVSHMEM programs and runs their PEs. TEST_NVCC names an nvcc."""
 
 import os
 import re
 import subprocess
-import sys
 import tempfile
 import unittest
 from pathlib import Path
 
+import launchers
+from support import BUILD, DOUBLE, ROOT, SANITIZED, TUTTI
+
 HERE = Path(__file__).resolve().parent
-sys.path.append(str(HERE.parent / "launchers"))
-
-import launchers  # noqa: E402
-
-ROOT = HERE.parents[1]
-BUILD = Path(os.environ["TEST_BUILD"]).resolve()
 PROGRAMS = BUILD / "tests/nvshmem"
 LIB = BUILD / "lib/tutti"
 NVCC = os.environ.get("TEST_NVCC")
-SANITIZE = os.environ.get("TEST_SANITIZE")
 PATHS = [f"-I{ROOT}/include/tutti", f"-L{LIB}"]
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-DOUBLE = {"LD_LIBRARY_PATH": BUILD / "tests/double"}
+ON_DOUBLE = {"LD_LIBRARY_PATH": DOUBLE}
 REAL_GPU = {k: v for k, v in os.environ.items() if k.startswith(("CUDA_", "LD_LIB", "TUTTI_"))}
 
 # What examples/ring.* and halo.* print on four PEs.
@@ -39,17 +31,15 @@ HELLOS = [f"Hello from PE {pe} of 4" for pe in range(4)]
 # A job that ends early leaves its threads as they are.
 os.environ.setdefault("TSAN_OPTIONS", "report_thread_leaks=0")
 
-not_sampled = unittest.skipIf(SANITIZE, "it is not in the sanitizers' sample")
 
-
-def sample(items):
+def sample_jobs(items):
     """Each sanitizer takes other items. One job in seven meets every form and heap in turn."""
     items = list(items)
-    return items[(SANITIZE == "thread") % len(items) :: 7] if SANITIZE else items
+    return items[(SANITIZED == "thread") % len(items) :: 7] if SANITIZED else items
 
 
 def run(pes, program, env, flags=()):
-    line = [BUILD / "bin/tutti", "run", "--no-preload", *flags, "-n", pes, "--", *program]
+    line = [TUTTI, "run", "--no-preload", *flags, "-n", pes, "--", *program]
     return launchers.finish(launchers.start(line, env))
 
 
