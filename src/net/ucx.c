@@ -108,7 +108,8 @@ void tutti_ucx_receive(struct tutti_ucx *ucx, uint64_t tag, uint64_t mask, void 
 
 static void fail_all(struct tutti_ucx *ucx, const char *failure)
 {
-    for (struct tutti_transfer *transfer; (transfer = ucx->sends ? ucx->sends : ucx->receives);) {
+    while (ucx->sends || ucx->receives) {
+        struct tutti_transfer *transfer = ucx->sends ? ucx->sends : ucx->receives;
         transfer_complete(transfer, UCS_ERR_CANCELED);
         transfer->failure = failure;
     }

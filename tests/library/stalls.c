@@ -278,7 +278,7 @@ const struct scenario stalls_scenarios[] = {
     {"timeout", timeout, ON_ALL, "3p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
     {"timeout_in_a_replay", timeout, ON_CUDA, "3p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, true},
     {"replays_in_one_queue", replays_in_one_queue, ON_DOUBLE, "2t",
-     "CUDA_DEVICE_MAX_CONNECTIONS=1 TUTTI_TIMEOUT=1", .flags = JOB_ALONE},
+     "TEST_GPUS=first CUDA_DEVICE_MAX_CONNECTIONS=1 TUTTI_TIMEOUT=1", .flags = JOB_ALONE},
     {"stopped_in_a_collective", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",
      .flags = JOB_UNCONNECTED | JOB_ONE_HOST},
     {"stopped_in_a_send", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",
