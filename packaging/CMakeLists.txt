@@ -35,9 +35,11 @@ if(SKBUILD)
     # Unlike a RUNPATH, an RPATH also serves the bundled libraries' own needs.
     set_target_properties(tutti PROPERTIES INSTALL_RPATH $ORIGIN/../lib/tutti/bundled)
     set_property(TARGET tutti APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
+    find_file(MAGIC_DATABASE magic.mgc PATH_SUFFIXES share/misc share/file share/file/misc REQUIRED)
+    target_compile_definitions(tutti_formats PRIVATE TUTTI_BUNDLED_MAGIC="bundled/magic.mgc")
     install(CODE "execute_process(COMMAND \"${Python3_EXECUTABLE}\" -B
         \"${CMAKE_CURRENT_SOURCE_DIR}/finish_wheel.py\" \"\${CMAKE_INSTALL_PREFIX}\"
-        \"$<TARGET_FILE:tutti>\" COMMAND_ERROR_IS_FATAL ANY)")
+        \"$<TARGET_FILE:tutti>\" \"${MAGIC_DATABASE}\" COMMAND_ERROR_IS_FATAL ANY)")
     return()
 endif()
 

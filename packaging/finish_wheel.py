@@ -67,9 +67,6 @@ def replace_link(link: Path, prefix: Path) -> None:
         link.chmod(0o755)
     elif target.exists():
         shutil.copy(target, link)
-        if link.parent != target.parent:  # the library looks for its programs beside itself
-            for program in target.parent.glob("tutti-*"):
-                shutil.copy(program, link.parent)
     else:
         print(f"warning: {link} leads nowhere, and is left out", file=sys.stderr)
 
@@ -78,10 +75,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
     parser.add_argument("program", type=Path, help="the command in its build folder, where it runs")
+    parser.add_argument("magic", type=Path, help="the database of the libmagic that it links")
     options = parser.parse_args()
     prefix = options.prefix.resolve()
     for name, library in needed_libraries(options.program).items():
         bundle(name, library, prefix)
+    bundle("magic.mgc", options.magic, prefix)
     for link in [path for path in prefix.rglob("*") if path.is_symlink()]:
         replace_link(link, prefix)
 

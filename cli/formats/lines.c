@@ -1,5 +1,6 @@
 #include "formats/lines.h"
 
+#include "base/paths.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -90,9 +91,18 @@ static tutti_status stream_identify(struct stream *s, tutti_error *err)
             return err->status;
     }
 
+    const char *database = NULL; /* the system's */
+#ifdef TUTTI_BUNDLED_MAGIC
+    /* A wheel brings its own libmagic, which reads only a database of its own version. */
+    char path[PATH_MAX];
+    if (tutti_own_file(TUTTI_BUNDLED_MAGIC, path, err))
+        return err->status;
+    database = path;
+#endif
+
     magic_t magic = tutti_must(magic_open(MAGIC_MIME | MAGIC_NO_CHECK_TEXT));
     const size_t head = s->raw_size < HEAD ? s->raw_size : HEAD;
-    const char *mime = magic_load(magic, NULL) ? NULL : magic_buffer(magic, s->raw, head);
+    const char *mime = magic_load(magic, database) ? NULL : magic_buffer(magic, s->raw, head);
     tutti_status status =
         mime ? stream_set_type(s, mime, err)
              : tutti_fail(err, TUTTI_E_SYSTEM, 0, "libmagic: %s", magic_error(magic));

@@ -78,6 +78,8 @@ class Packages(unittest.TestCase):
             python3 -m venv /venv
             /venv/bin/pip install --no-index /*.whl
             /venv/bin/tutti verify
+            echo 'NCCL WARN Cuda failure 2' | iconv -t UTF-16 >/job.log
+            /venv/bin/tutti explain /job.log | grep 'line 1: NCCL WARN'
             sh /doubles/virtual_gpus.sh /venv/bin/tutti
             /venv/lib/tutti/bin/all_reduce_perf -b 8 -e 8 -g 2
             /venv/bin/python -c 'import tutti'
