@@ -1,7 +1,7 @@
 // The plate of halo.c on a GPU. The block that computes an edge row puts it into the neighbour's
 // halo, and the steps are kept apart by a barrier on the stream, which never spins on the GPU.
 //
-//     nvcc -arch=native halo.cu -o halo $(tutti flags nvshmem)
+//     nvcc halo.cu -o halo $(tutti flags nvshmem)
 //     tutti run -n 4 -- ./halo
 #include <nvshmem.h>
 #include <nvshmemx.h>

@@ -1,6 +1,6 @@
 // The ring of ring.c, inside a kernel. All PEs may share one GPU.
 //
-//     nvcc -arch=native ring.cu -o ring $(tutti flags nvshmem)
+//     nvcc ring.cu -o ring $(tutti flags nvshmem)
 //     tutti run -n 4 -- ./ring
 #include <nvshmem.h>
 #include <nvshmemx.h>

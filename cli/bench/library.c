@@ -24,9 +24,12 @@ static const struct {
     {NULL, "/usr/local/lib/python*/*-packages/nvidia/nccl/lib"},
 };
 
-/* If some NCCL is preloaded, the calls that this one makes to itself must not end up there. */
+/* If another NCCL is preloaded, the calls that this one makes to itself must not end up there. */
 static void *library_load(const char *path)
 {
+    void *preloaded = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+    if (preloaded)
+        return preloaded;
     return dlopen(path, RTLD_NOW | (dlsym(RTLD_DEFAULT, "ncclGetVersion") ? RTLD_DEEPBIND : 0));
 }
 

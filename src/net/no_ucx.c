@@ -18,7 +18,7 @@ static _Noreturn void ucx_is_unreachable(void)
 
 #define NEVER_CALLED(name)                              \
     void never_##name(void) __asm__("tutti_ucx_" #name) \
-        __attribute__((alias("unreachable"), noreturn))
+        __attribute__((alias("ucx_is_unreachable"), noreturn))
 NEVER_CALLED(close);
 NEVER_CALLED(address);
 NEVER_CALLED(connect);

@@ -2,18 +2,23 @@
 
 #include "base/sys.h"
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+/* It is not one of glibc's recursive mutexes, which the child of a fork() could not unlock: they
+ * know their holder by a thread id. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local int depth;
 static _Atomic uint32_t wakeups; /* a futex word; the lock orders the data */
 static int sleepers;
 
 void tutti_control_lock(void)
 {
-    pthread_mutex_lock(&lock);
+    if (!depth++)
+        pthread_mutex_lock(&lock);
 }
 
 void tutti_control_unlock(void)
 {
-    pthread_mutex_unlock(&lock);
+    if (!--depth)
+        pthread_mutex_unlock(&lock);
 }
 
 void tutti_control_sleep(int64_t ns)
@@ -36,11 +41,10 @@ void tutti_control_wake(void)
     tutti_sys_futex_wake(&wakeups);
 }
 
-/* A recursive mutex knows its holder by a thread id, and the child has another. */
 static void control_reset_in_child(void)
 {
-    lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     sleepers = 0;
+    tutti_control_unlock();
 }
 
 __attribute__((constructor(TUTTI_FORK_ORDER_CONTROL_LOCK))) static void control_watch_forks(void)

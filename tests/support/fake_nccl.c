@@ -364,17 +364,27 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
     return ftruncate(fd, sizeof(*shared)) ? ncclSystemError : ncclSuccess;
 }
 
+/* Orders the threads of one process while they set up. ThreadSanitizer sees it, and does not see
+ * the atomics of this library. */
+static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static bool shared_map(const char *path)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&setup_lock);
     if (!shared) {
         const int fd = open(path, O_RDWR | O_CLOEXEC);
         shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&setup_lock);
     return shared != MAP_FAILED;
+}
+
+static bool barrier_is_ready(void)
+{
+    pthread_mutex_lock(&setup_lock);
+    const bool is_ready = atomic_load_explicit(&shared->is_ready, memory_order_acquire);
+    pthread_mutex_unlock(&setup_lock);
+    return is_ready;
 }
 
 static void ranks_meet(ncclComm_t comm)
@@ -385,10 +395,13 @@ static void ranks_meet(ncclComm_t comm)
         pthread_barrierattr_t attributes;
         pthread_barrierattr_init(&attributes);
         pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+        pthread_mutex_lock(&setup_lock);
         pthread_barrier_init(&shared->barrier, &attributes, comm->ranks);
+        /* Pairs with the load in barrier_is_ready(). */
         atomic_store_explicit(&shared->is_ready, true, memory_order_release);
+        pthread_mutex_unlock(&setup_lock);
     }
-    while (!atomic_load_explicit(&shared->is_ready, memory_order_acquire))
+    while (!barrier_is_ready())
         usleep(200);
 
     snprintf(own->host, sizeof(own->host), "%s", fake_setting("NCCL_HOSTID", ""));

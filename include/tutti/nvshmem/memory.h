@@ -31,7 +31,8 @@ typedef struct __attribute__((aligned(16), may_alias)) {
 
 TUTTI_SHMEM_INLINE void tutti_shmem_fence_all(void)
 {
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    /* GCC warns of __atomic_thread_fence() in a program that is built with ThreadSanitizer. */
+    __sync_synchronize(); // NOLINT(clang-diagnostic-atomic-implicit-seq-cst)
 }
 #endif
 
