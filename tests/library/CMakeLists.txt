@@ -49,6 +49,13 @@ if(TUTTI_SANITIZE MATCHES thread)
     foreach(topic collectives transfers sequences memory graphs)
         set(${topic}_left_out ^*/*/[5-9][pd] ^*/*/[1-9][0-9][pd])
     endforeach()
+
+    # Its check of the order of locks follows 64 for a thread, and the service thread holds one for
+    # each rank.
+    set(streams_left_out ^*/*/64t)
+    add_test(NAME library.double.streams.64t COMMAND suite double streams/*/64t)
+    set_tests_properties(library.double.streams.64t PROPERTIES
+        ENVIRONMENT TSAN_OPTIONS=detect_deadlocks=0)
 endif()
 
 foreach(topic IN LISTS topics)
