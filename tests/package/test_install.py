@@ -11,7 +11,7 @@ import unittest
 from pathlib import Path
 
 from doubles import gather_doubles
-from support import BENCHMARKS, BUILD, TIME_LIMIT, environment
+from support import BENCHMARKS, BUILD, TIME_LIMIT, environment, write
 
 ROOT = Path(__file__).resolve().parents[2]
 CMAKE = os.environ["TEST_CMAKE"]
@@ -160,10 +160,12 @@ class Install(unittest.TestCase):
 
     def test_tree_for_a_wheel(self):
         tree = shutil.copytree(self.prefix, self.folder / "wheel", symlinks=True)
-        self.output(sys.executable, ROOT / "packaging/finish_wheel.py", tree, BUILD / "bin/tutti")
+        script, database = ROOT / "packaging/finish_wheel.py", write(self.folder / "database", "")
+        self.output(sys.executable, script, tree, BUILD / "bin/tutti", database)
         self.assertEqual([path for path in tree.rglob("*") if path.is_symlink()], [])
         bundled = [path.name for path in (tree / "lib/tutti/bundled").iterdir()]
         self.assertIn("libjansson.so.4", bundled)
+        self.assertIn("magic.mgc", bundled)
         self.assertNotIn("libc.so.6", bundled)
         for name in bundled:
             self.assertTrue((tree / "share/doc/tutti/bundled" / name / "ORIGIN").exists())
