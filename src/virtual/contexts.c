@@ -10,6 +10,8 @@
 #include "virtual/translate.h"
 #include "virtual/waits.h"
 
+#include <pthread.h>
+
 enum {
     STACK_DEPTH = 128
 };
@@ -20,6 +22,20 @@ static _Atomic int retains[VIRTUAL_MAX_GPUS];
 /* The devices that go with the driver's stack of contexts. */
 static _Thread_local unsigned char stack[STACK_DEPTH];
 static _Thread_local unsigned stack_height;
+
+/* With one card, a runtime that has answered cudaGetDevice() once can give no other answer. */
+static _Thread_local bool card_is_known;
+
+static void card_forget(void)
+{
+    card_is_known = false;
+}
+
+/* A child of fork() must get the runtime's error. */
+__attribute__((constructor)) static void contexts_prepare_for_fork(void)
+{
+    pthread_atfork(NULL, NULL, card_forget);
+}
 
 static void stack_push(int covered, int device)
 {
@@ -38,10 +54,17 @@ static void stack_pop(void)
 int virtual_get_device(struct virtual_call *call)
 {
     int *device = call->arguments[0].pointer;
-    int result = ((int (*)(int *))(void *)call->real)(device);
 
-    if (!result)
+    if (card_is_known && device) {
+        *device = virtual_device_current();
+        return 0;
+    }
+
+    int result = ((int (*)(int *))(void *)call->real)(device);
+    if (!result) {
         *device = virtual_card_device(*device);
+        card_is_known = virtual_devices.card_count == 1;
+    }
     return result;
 }
 

@@ -229,9 +229,13 @@ void scenario_fork(char **arguments)
 
     /* A later one can't use CUDA, and its end gives back nothing of its parent's. */
     void *memory = allocate_on(1, 8 * MIB);
+    int device = current_device();
     child = fork();
-    if (!child)
-        _exit(cudaFree(memory) != TUTTI_CUDA_ERROR_NOT_INITIALIZED);
+    if (!child) {
+        EXPECT_EQUAL(cudaGetDevice(&device), TUTTI_CUDA_ERROR_NOT_INITIALIZED);
+        EXPECT_EQUAL(cudaFree(memory), TUTTI_CUDA_ERROR_NOT_INITIALIZED);
+        _exit(0);
+    }
     child_await(child);
     EXPECT_EQUAL(device_count(), count);
     expect_used(8);

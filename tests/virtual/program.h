@@ -36,12 +36,12 @@ cu_stream stream_on(int device, unsigned flags);
 void for_each_device_in_threads(int count, void (*run)(int device));
 
 /* X(scenario). Each gets the arguments after its name. */
-#define SCENARIOS(X)                                                                             \
-    X(identity)                                                                                  \
-    X(ownership)                                                                                 \
-    X(contexts) X(peers) X(symbols) X(allocators) X(pools) X(mappings) X(full) X(hold) X(unused) \
-        X(take) X(contend) X(fork) X(exec) X(reset) X(release) X(closed_files) X(waits)          \
-            X(captures) X(one_thread) X(threads) X(graphs) X(crossed)
+/* clang-format off */
+#define SCENARIOS(X) \
+    X(identity) X(ownership) X(contexts) X(peers) X(symbols) X(allocators) X(pools) X(mappings) \
+    X(full) X(hold) X(unused) X(take) X(contend) X(fork) X(exec) X(reset) X(release) \
+    X(closed_files) X(waits) X(captures) X(one_thread) X(threads) X(graphs) X(crossed)
+/* clang-format on */
 
 #define X(name) void scenario_##name(char **arguments);
 SCENARIOS(X)
