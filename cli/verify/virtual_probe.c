@@ -238,7 +238,7 @@ static tutti_status nvml_compare(const struct probed_gpu *gpus, tutti_error *err
 
 int verify_virtual_probe(void)
 {
-    struct probed_gpu gpus[VERIFY_VIRTUAL_GPUS];
+    struct probed_gpu gpus[VERIFY_VIRTUAL_GPUS] = {0};
     tutti_error err;
     const bool has_failed =
         gpus_open(gpus, &err) || gpus_check_limits(gpus, &err) || nvml_compare(gpus, &err);

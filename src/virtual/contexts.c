@@ -55,7 +55,9 @@ int virtual_get_device(struct virtual_call *call)
 {
     int *device = call->arguments[0].pointer;
 
-    if (card_is_known && device) {
+    if (!device)
+        return virtual_call_real(call);
+    if (card_is_known) {
         *device = virtual_device_current();
         return 0;
     }

@@ -398,7 +398,7 @@ int virtual_nvml_get_nearest(struct virtual_call *call)
 /* (unsigned cpu, unsigned *count, device *list) */
 int virtual_nvml_get_near_cpu(struct virtual_call *call)
 {
-    void *cards[VIRTUAL_MAX_GPUS];
+    void *cards[VIRTUAL_MAX_GPUS] = {NULL};
     unsigned card_count = VIRTUAL_MAX_GPUS;
     uint64_t near = 0;
 

@@ -146,7 +146,7 @@ static void *driver_find_call(const char *name)
 {
     void *found = virtual_real_find(VIRTUAL_DRIVER, name, NULL);
 
-    return found ? found : driver_lacks_call;
+    return found ? found : (void *)driver_lacks_call;
 }
 
 /* No lock is held while the loader is asked. Another thread may be inside the loader, in a

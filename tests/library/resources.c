@@ -46,8 +46,12 @@ static void few_descriptors(struct tester *tester)
 /* Idle communicators share their process's thread and connections. */
 static void many_communicators(struct tester *tester)
 {
-    static ncclComm_t comms[500];
-    const int most = options.hosts > 1 ? 200 : COUNT_OF(comms);
+    enum {
+        ON_ONE_HOST = 500,
+        ON_SEVERAL = 200
+    };
+    static ncclComm_t comms[ON_ONE_HOST];
+    const int most = options.hosts > 1 ? ON_SEVERAL : ON_ONE_HOST;
     const int count = TUTTI_SANITIZED ? most / 10 : most;
     const int few = 4;
     struct census with_few = {0};

@@ -102,8 +102,10 @@ void scenario_identity(char **arguments)
         printf("error %d\n", result);
         return;
     }
-    if (*arguments)
-        SUCCEED(strcmp(getenv("CUDA_VISIBLE_DEVICES"), *arguments));
+    if (*arguments) {
+        const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+        EXPECT_EQUAL(visible && strcmp(visible, *arguments) == 0, true);
+    }
 
     /* Too late to have an effect. */
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
