@@ -17,7 +17,10 @@ static const char exiting[] = "the process is exiting";
 static const struct tutti_ucx_calls *const call = &tutti_ucx_call;
 
 struct tutti_ucx_peer {
+    struct tutti_ucx *ucx;
     ucp_ep_h endpoint;
+    bool is_connecting;
+    bool takes_sends; /* it is no longer connecting, and no send to it is held */
     struct tutti_transfer closing;
     struct tutti_ucx_peer *next;
 };
@@ -31,6 +34,9 @@ struct tutti_ucx {
     uint64_t mark; /* of its entries in the listing, or 0 */
     struct tutti_ucx_peer *peers;
     struct tutti_transfer *sends, *receives; /* that are busy */
+    struct tutti_transfer *held,
+        **held_end;     /* the sends that UCX has not been given, oldest first */
+    bool has_connected; /* since held_start() last ran */
     struct tutti_transfer unread;
     struct tutti_exit_hook exit_hook;
 };
@@ -60,6 +66,17 @@ static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_i
     on_sent(request, status, arg);
 }
 
+static ucp_request_param_t transfer_param(struct tutti_transfer *transfer)
+{
+    return (ucp_request_param_t){
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+        .cb.send = on_sent,
+        .user_data = transfer,
+        .memory_type = UCS_MEMORY_TYPE_HOST,
+    };
+}
+
 /* The callback may run before the call that it belongs to returns, so the transfer is listed first.
  */
 static ucp_request_param_t ucx_begin(struct tutti_transfer **list, struct tutti_transfer *transfer)
@@ -68,13 +85,7 @@ static ucp_request_param_t ucx_begin(struct tutti_transfer **list, struct tutti_
     if (*list)
         (*list)->link = &transfer->next;
     *list = transfer;
-    return (ucp_request_param_t){
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                        UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-        .cb.send = on_sent,
-        .user_data = transfer,
-        .memory_type = UCS_MEMORY_TYPE_HOST,
-    };
+    return transfer_param(transfer);
 }
 
 static void ucx_follow(struct tutti_transfer *transfer, ucs_status_ptr_t request)
@@ -85,14 +96,62 @@ static void ucx_follow(struct tutti_transfer *transfer, ucs_status_ptr_t request
         transfer_complete(transfer, UCS_PTR_STATUS(request));
 }
 
+/* UCX would queue a send until its connection is up, and make it in the middle of the handshake. If
+ * the peer has gone by then, its TCP transport fails an assertion on the rest of the handshake. So
+ * such sends are held here, and so is a flush that comes after them. */
+static void send_start_or_hold(struct tutti_ucx *ucx, struct tutti_transfer *transfer)
+{
+    const struct tutti_send *send = &transfer->send;
+    const ucp_request_param_t param = transfer_param(transfer);
+
+    if (send->peer ? !send->peer->takes_sends : ucx->held != NULL) {
+        transfer->next_held = NULL;
+        *ucx->held_end = transfer;
+        ucx->held_end = &transfer->next_held;
+    } else if (send->peer) {
+        ucx_follow(transfer,
+                   (send->confirmed ? call->ucp_tag_send_sync_nbx : call->ucp_tag_send_nbx)(
+                       send->peer->endpoint, send->buffer, send->bytes, send->tag, &param));
+    } else {
+        ucx_follow(transfer, call->ucp_worker_flush_nbx(ucx->worker, &param));
+    }
+}
+
+static struct tutti_transfer *held_take(struct tutti_ucx *ucx)
+{
+    struct tutti_transfer *held = ucx->held;
+
+    ucx->held = NULL;
+    ucx->held_end = &ucx->held;
+    return held;
+}
+
+/* Called outside UCX's callbacks. A connection that has failed takes sends too, and fails them. */
+static void held_start(struct tutti_ucx *ucx)
+{
+    for (struct tutti_ucx_peer *peer = ucx->peers; peer; peer = peer->next)
+        peer->takes_sends = !peer->is_connecting;
+
+    for (struct tutti_transfer *transfer = held_take(ucx), *next; transfer; transfer = next) {
+        next = transfer->next_held;
+        send_start_or_hold(ucx, transfer);
+    }
+}
+
+static void held_cancel(struct tutti_ucx *ucx)
+{
+    for (struct tutti_transfer *transfer = held_take(ucx); transfer; transfer = transfer->next_held)
+        transfer_complete(transfer, UCS_ERR_CANCELED);
+}
+
 void tutti_ucx_send(struct tutti_ucx *ucx, struct tutti_ucx_peer *peer, uint64_t tag,
                     const void *buffer, size_t bytes, bool confirmed,
                     struct tutti_transfer *transfer)
 {
-    ucp_request_param_t param = ucx_begin(&ucx->sends, transfer);
+    ucx_begin(&ucx->sends, transfer);
+    transfer->send = (struct tutti_send){peer, tag, buffer, bytes, confirmed};
     if (ucx->worker)
-        ucx_follow(transfer, (confirmed ? call->ucp_tag_send_sync_nbx : call->ucp_tag_send_nbx)(
-                                 peer->endpoint, buffer, bytes, tag, &param));
+        send_start_or_hold(ucx, transfer);
 }
 
 void tutti_ucx_receive(struct tutti_ucx *ucx, uint64_t tag, uint64_t mask, void *buffer,
@@ -117,10 +176,18 @@ static void fail_all(struct tutti_ucx *ucx, const char *failure)
 
 bool tutti_ucx_progress(struct tutti_ucx *ucx)
 {
-    if (ucx->worker)
-        return call->ucp_worker_progress(ucx->worker);
-    fail_all(ucx, exiting);
-    return false;
+    if (!ucx->worker) {
+        fail_all(ucx, exiting);
+        return false;
+    }
+
+    const bool has_progressed = call->ucp_worker_progress(ucx->worker);
+    if (!ucx->has_connected)
+        return has_progressed;
+
+    ucx->has_connected = false;
+    held_start(ucx);
+    return true;
 }
 
 bool tutti_ucx_has_exited(const struct tutti_ucx *ucx)
@@ -130,14 +197,42 @@ bool tutti_ucx_has_exited(const struct tutti_ucx *ucx)
 
 int tutti_ucx_arm(struct tutti_ucx *ucx)
 {
-    return ucx->worker && call->ucp_worker_arm(ucx->worker) == UCS_OK ? ucx->events : -1;
+    if (!ucx->worker || ucx->has_connected)
+        return -1;
+    return call->ucp_worker_arm(ucx->worker) == UCS_OK ? ucx->events : -1;
 }
 
 void tutti_ucx_flush(struct tutti_ucx *ucx, struct tutti_transfer *transfer)
 {
-    ucp_request_param_t param = ucx_begin(&ucx->sends, transfer);
+    ucx_begin(&ucx->sends, transfer);
     if (ucx->worker)
-        ucx_follow(transfer, call->ucp_worker_flush_nbx(ucx->worker, &param));
+        send_start_or_hold(ucx, transfer);
+}
+
+static void on_connected(void *request, ucs_status_t status, void *arg)
+{
+    struct tutti_ucx_peer *peer = arg;
+
+    peer->ucx->has_connected = true;
+    peer->is_connecting = false;
+    (void)status;
+    call->ucp_request_free(request);
+}
+
+/* A flush of a new endpoint sends nothing, and ends when the connection is up or has failed. */
+static void peer_await_connection(struct tutti_ucx_peer *peer)
+{
+    const ucp_request_param_t param = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+        .cb.send = on_connected,
+        .user_data = peer,
+    };
+
+    peer->is_connecting = true;
+    if (!UCS_PTR_IS_PTR(call->ucp_ep_flush_nbx(peer->endpoint, &param))) {
+        peer->is_connecting = false;
+        peer->takes_sends = true;
+    }
 }
 
 /* A peer that has finished and left ends here too. What matters is whether a transfer fails. */
@@ -169,8 +264,10 @@ tutti_status tutti_ucx_connect(struct tutti_ucx *ucx, const void *address,
         return tutti_fail(err, TUTTI_E_REMOTE, 0, "%s", call->ucs_status_string(status));
     }
 
+    peer->ucx = ucx;
     peer->next = ucx->peers;
     *out = ucx->peers = peer;
+    peer_await_connection(peer);
     return TUTTI_OK;
 }
 
@@ -208,6 +305,8 @@ const void *tutti_ucx_address(const struct tutti_ucx *ucx, size_t *size)
  * with the worker. */
 static void drop_transfers(struct tutti_ucx *ucx)
 {
+    held_cancel(ucx);
+
     /* A send that is under way may yet fill a socket that has room. */
     tutti_ucx_shut_sockets(ucx->events, ucx->mark, ucx->sends ? TUTTI_SHUT_ALL : TUTTI_SHUT_FULL);
 
@@ -329,6 +428,7 @@ tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mut
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate a UCX worker");
 
     ucx->events = -1;
+    ucx->held_end = &ucx->held;
     ucx->exit_hook = (struct tutti_exit_hook){stop_at_exit, ucx, .lock = lock};
     if (lock && !tutti_exit_hook_add(&ucx->exit_hook)) {
         free(ucx);

@@ -24,6 +24,14 @@ struct tutti_transfer {
     /* The rest belongs to ucx.c. */
     void *request;
     struct tutti_transfer *next, **link;
+    struct tutti_send {
+        struct tutti_ucx_peer *peer; /* NULL for a flush */
+        uint64_t tag;
+        const void *buffer;
+        size_t bytes;
+        bool confirmed;
+    } send;
+    struct tutti_transfer *next_held;
 };
 
 /* It uses `interface` for TCP, and the RDMA ports that NCCL_IB_DISABLE and NCCL_IB_HCA leave.
