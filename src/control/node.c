@@ -203,6 +203,7 @@ tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
         .segment_file = -1,
     };
 
+    tutti_service_catch_up();
     if (node_open(node, &join.client.hello.peer_address.process, err))
         return TUTTI_E_SYSTEM;
     join.client.peer_addresses = node->rpc.peer_addresses;

@@ -87,6 +87,9 @@ struct tutti_reply {
 /* Starts a rendezvous server, which ends by itself once it has served a communicator. */
 tutti_status tutti_id_create(struct tutti_id *id, tutti_error *err);
 
+/* The same, for a caller that holds the control lock. */
+tutti_status tutti_id_create_locked(struct tutti_id *id, tutti_error *err);
+
 /* Whether the id's rendezvous server is in this process. */
 bool tutti_id_is_ours(const struct tutti_id *id);
 

@@ -316,7 +316,7 @@ static tutti_status server_listen(struct rendezvous_server *server, struct tutti
     return server_listen_tcp(server, id, err);
 }
 
-tutti_status tutti_id_create(struct tutti_id *id, tutti_error *err)
+tutti_status tutti_id_create_locked(struct tutti_id *id, tutti_error *err)
 {
     struct rendezvous_server *server = tutti_sys_alloc(sizeof(*server), err);
 
@@ -325,10 +325,18 @@ tutti_status tutti_id_create(struct tutti_id *id, tutti_error *err)
         return TUTTI_E_SYSTEM;
     }
 
-    tutti_control_lock();
     tutti_status status = server_listen(server, id, err);
     if (status)
         server_end(server);
+    return status;
+}
+
+tutti_status tutti_id_create(struct tutti_id *id, tutti_error *err)
+{
+    tutti_service_catch_up();
+
+    tutti_control_lock();
+    tutti_status status = tutti_id_create_locked(id, err);
     tutti_control_unlock();
     return status;
 }

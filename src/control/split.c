@@ -349,7 +349,7 @@ static tutti_status id_make(const struct split_member *members, int ranks, void 
                             tutti_error *err)
 {
     (void)members, (void)ranks;
-    return tutti_id_create(result, err);
+    return tutti_id_create_locked(result, err);
 }
 
 tutti_status tutti_split_share_id(struct tutti_split *split,

@@ -314,19 +314,32 @@ int tutti_timer_watch(struct tutti_timer *timer, int fd)
     return errnum;
 }
 
-/* Runs a callback on the service thread, which must have a timer open, and waits for it. */
+/* Runs a callback on the service thread, after those that are due, and waits for it. It does not
+ * run if no timer is open, since there may then be no such thread. */
 static void service_call(tutti_callback *run, void *arg)
 {
     struct tutti_timer timer;
 
+    TUTTI_ASSERT(!is_service_thread);
     service_lock();
-    TUTTI_ASSERT(service.open_timers && !is_service_thread);
-    timer_init(&timer, run, arg);
-    timer_schedule(&timer, tutti_now());
-    while (timer.due)
-        pthread_cond_wait(&service.changed, &service.lock);
-    timer_close_locked(&timer);
+    if (service.open_timers) {
+        timer_init(&timer, run, arg);
+        timer_schedule(&timer, tutti_now());
+        while (timer.due)
+            pthread_cond_wait(&service.changed, &service.lock);
+        timer_close_locked(&timer);
+    }
     service_unlock();
+}
+
+static void service_do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+void tutti_service_catch_up(void)
+{
+    service_call(service_do_nothing, NULL);
 }
 
 /* Nobody else knows of the mutex yet. */

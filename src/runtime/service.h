@@ -50,6 +50,10 @@ void tutti_timer_repeat(struct tutti_timer *timer, int64_t period);
  * caller's and must stay open until the timer is closed. Returns 0 or an errno. */
 int tutti_timer_watch(struct tutti_timer *timer, int fd);
 
+/* Waits until the callbacks that are due have run. They close the sockets that earlier calls have
+ * given up, so a call that needs descriptors does this first. The caller holds no lock. */
+void tutti_service_catch_up(void);
+
 enum {
     /* When a thread dies, the kernel marks only 2,048 of its robust mutexes. A few are left for
      * those of other ranks, which the thread holds for an instant as it probes them. */
