@@ -180,6 +180,9 @@ bool make_mistake(const char *name)
     }
     rig_start();
     printf("PE %d has started\n", rig.pe); /* left in the buffer */
+    if (is(name, "exit_0") || is(name, "exit_7"))
+        nvshmem_barrier_all(); /* or a PE could be ended before it has printed */
+
     if (is(name, "endless_wait") || (is(name, "wait_in_barrier") && rig.pe == 1))
         nvshmem_signal_wait_until(rig.flags, NVSHMEM_CMP_NE, 0);
     else if (is(name, "wait_in_barrier"))
