@@ -34,9 +34,9 @@ struct tutti_ucx {
     uint64_t mark; /* of its entries in the listing, or 0 */
     struct tutti_ucx_peer *peers;
     struct tutti_transfer *sends, *receives; /* that are busy */
-    struct tutti_transfer *held,
-        **held_end;     /* the sends that UCX has not been given, oldest first */
-    bool has_connected; /* since held_start() last ran */
+    /* The sends that UCX has not been given, oldest first. */
+    struct tutti_transfer *held, **held_end;
+    bool has_connected; /* a peer has stopped connecting since held_start() last ran */
     struct tutti_transfer unread;
     struct tutti_exit_hook exit_hook;
 };

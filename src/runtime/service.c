@@ -314,15 +314,16 @@ int tutti_timer_watch(struct tutti_timer *timer, int fd)
     return errnum;
 }
 
-/* Runs a callback on the service thread, after those that are due, and waits for it. It does not
- * run if no timer is open, since there may then be no such thread. */
-static void service_call(tutti_callback *run, void *arg)
+/* Runs a callback on the service thread, after those that are due, and waits for it. Returns false,
+ * and runs nothing, if no timer is open: there may then be no such thread. */
+static bool service_call(tutti_callback *run, void *arg)
 {
     struct tutti_timer timer;
 
     TUTTI_ASSERT(!is_service_thread);
     service_lock();
-    if (service.open_timers) {
+    const bool can_run = service.open_timers;
+    if (can_run) {
         timer_init(&timer, run, arg);
         timer_schedule(&timer, tutti_now());
         while (timer.due)
@@ -330,6 +331,7 @@ static void service_call(tutti_callback *run, void *arg)
         timer_close_locked(&timer);
     }
     service_unlock();
+    return can_run;
 }
 
 static void service_do_nothing(void *unused)
@@ -364,10 +366,12 @@ void tutti_service_hold_mutex(pthread_mutex_t *mutex)
     pthread_mutex_init(mutex, &robust);
     pthread_mutexattr_destroy(&robust);
 
-    service_call(service_take_mutex, mutex);
+    const bool has_run = service_call(service_take_mutex, mutex);
+    TUTTI_ASSERT(has_run);
 }
 
 void tutti_service_release_mutex(pthread_mutex_t *mutex)
 {
-    service_call(service_drop_mutex, mutex);
+    const bool has_run = service_call(service_drop_mutex, mutex);
+    TUTTI_ASSERT(has_run);
 }

@@ -67,9 +67,9 @@ struct tutti_wait_call {
     uint32_t number;    /* of the operation in its lane, or 0 if the call is no operation */
     uint32_t lane;
     bool is_replay;
-    bool is_part_of_call; /* the program has not made the operation itself, so its number is hidden
-                           */
-    bool fails_scope;     /* a timeout fails the communicator, and not only the call */
+    /* The program has not made the operation itself, so its number is hidden. */
+    bool is_part_of_call;
+    bool fails_scope;       /* a timeout fails the communicator, and not only the call */
     bool peers_are_unknown; /* reports are put off until the waiter's field is cleared */
 };
 
