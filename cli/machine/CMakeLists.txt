@@ -1,6 +1,6 @@
 pkg_check_modules(MACHINE REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.1 libelf)
 
 add_library(tutti_machine STATIC binary.c cuda.c driver.c families.c hwloc.c libraries.c
-    loader.c machine.c network.c nvml.c pci.c programs.c python.c rdma.c settings.c system.c
+    loader.c machine.c network.c nvcc.c nvml.c pci.c programs.c python.c rdma.c settings.c system.c
     topology.c variables.c)
 target_link_libraries(tutti_machine PUBLIC tutti_cli_base PkgConfig::MACHINE)

@@ -1,4 +1,5 @@
 /* CUDA toolkits, and the compilers that a build would use. */
+#include "machine/nvcc.h"
 #include "machine/probes.h"
 
 #include <stdlib.h>
@@ -96,12 +97,11 @@ static void probe_host_compiler(json_t *compiler)
 
 static void probe_nvcc(json_t *facts)
 {
-    const char *path = tutti_which("nvcc"), *real = tutti_real_path(path);
-    if (!real)
+    const char *path = tutti_which("nvcc"), *toolkit = tutti_nvcc_toolkit(path);
+    if (!toolkit)
         return;
 
     json_t *nvcc = tutti_object(facts, "nvcc");
-    const char *toolkit = tutti_folder_of(tutti_folder_of(real));
     const char *banner = tutti_program_output(TUTTI_LIST(path, "--version"));
     tutti_put_str(nvcc, "path", path);
     tutti_put_str(nvcc, "version", tutti_match(banner, "release (\\d+\\.\\d+)"));

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/paths.h"
+#include "machine/nvcc.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -111,8 +112,7 @@ static tutti_status export_smi_stand_in(tutti_error *err)
 /* The shared runtime of the nvcc that the job would find, or NULL. */
 static const char *find_shared_runtime(void)
 {
-    const char *nvcc = tutti_real_path(tutti_which("nvcc"));
-    const char *toolkit = tutti_match(nvcc, "^(.*)/bin/nvcc$");
+    const char *toolkit = tutti_nvcc_toolkit(tutti_which("nvcc"));
 
     if (!toolkit)
         toolkit = *value_of("CUDA_HOME") ? value_of("CUDA_HOME") : "/usr/local/cuda";

@@ -145,6 +145,14 @@ class Machine(Test):
         found = {t["version"]: t["origin"] for t in self.facts()["cuda"]["toolkits"]}
         self.assertEqual(found, {"12.1": "system", "12.8": "module cuda/12.8", "13.0": "CUDA_HOME"})
 
+    def test_an_nvcc_that_is_a_script(self):
+        home = self.toolkit(self.folder / "apps/12.8", 12, 8)
+        script = f"#!/bin/sh\necho 'release 12.8,'; echo '#$ _HERE_={home}/bin' >&2"
+        self.doctor(PATH=write(self.folder / "local/bin/nvcc", script, 0o755).parent)
+        cuda = self.facts()["cuda"]
+        self.assertEqual(cuda["nvcc"]["toolkit"], str(home))
+        self.assertEqual([toolkit["origin"] for toolkit in cuda["toolkits"]], ["PATH"])
+
     def test_mpi(self):
         banners = {
             "mpirun (Open MPI) 5.0.3": "PMIx",

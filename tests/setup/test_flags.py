@@ -1,6 +1,7 @@
 """`tutti flags`, on our own libraries and on made-up installs of NVIDIA's."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -86,7 +87,10 @@ class Ours(Flags):
 
     def toolkit_like_a_wheel(self):
         """The real one, by links, without the file libcudart.so."""
-        real, home = Path(NVCC).resolve().parent.parent, self.folder / "wheel"
+        # The nvcc on the PATH may be a script, so it is asked where it is.
+        steps = subprocess.check_output([NVCC, "--dryrun", "-c", "x.cu"], stderr=subprocess.STDOUT)
+        real = Path(os.fsdecode(re.search(rb"^#\$ _HERE_=(.*)", steps, re.MULTILINE)[1])).parent
+        home = self.folder / "wheel"
         (home / "lib").mkdir(parents=True)
         shutil.copytree(real / "bin", home / "bin", copy_function=os.symlink)
         for name in ("bin/nvcc", "bin/nvcc.profile"):  # nvcc finds its toolkit from its own place

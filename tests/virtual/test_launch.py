@@ -102,6 +102,15 @@ class Variables(JobTest):
         chosen = {"NVCC_PREPEND_FLAGS": "-cudart static"}
         self.assertEqual(self.value("NVCC_PREPEND_FLAGS", **env, **chosen), "-cudart static")
 
+    def test_also_behind_a_script(self):
+        home, _ = self.toolkit("libcudart.so")
+        script = self.folder / "local/bin/nvcc"
+        script.parent.mkdir(parents=True)
+        script.write_text(f"#!/bin/sh\necho '#$ _HERE_={home}/bin' >&2")
+        script.chmod(0o755)
+        flags = self.value("NVCC_PREPEND_FLAGS", PATH=f"{script.parent}:{self.machine['PATH']}")
+        self.assertEqual(flags, f"-cudart=shared -Xlinker=-rpath={home}/lib64")
+
     def test_also_that_of_a_wheel(self):
         home, env = self.toolkit("libcudart.so.13")
         flags = self.value("NVCC_PREPEND_FLAGS", **env)
