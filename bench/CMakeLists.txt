@@ -11,3 +11,6 @@ endif()
 # shmem.py builds this one too, against each library.
 add_executable(shmem_host shmem_host.c)
 target_link_libraries(shmem_host PRIVATE nvshmem_host)
+
+add_executable(growth growth.c)
+target_link_libraries(growth PRIVATE nccl nvshmem_host)

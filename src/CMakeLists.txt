@@ -2,8 +2,8 @@
 add_library(tutti_base STATIC
     base/config.c base/dl.c base/error.c base/log.c base/parse.c base/settings.c base/sys.c
     base/types.c base/worker.c
-    runtime/control_lock.c runtime/service.c runtime/stall.c runtime/status.c runtime/timing.c
-    runtime/wait.c
+    runtime/control_lock.c runtime/exit_hook.c runtime/service.c runtime/stall.c runtime/status.c
+    runtime/timing.c runtime/wait.c
     cuda/driver.c cuda/program_device.c)
 target_include_directories(tutti_base PUBLIC . ${PROJECT_SOURCE_DIR}/include/tutti)
 target_compile_definitions(tutti_base PUBLIC TUTTI_NO_CUDA_HEADERS)
@@ -41,8 +41,9 @@ add_subdirectory(net)
 
 # Everything below the two interfaces. Each of them links its own copy.
 add_library(tutti_core OBJECT
-    mem/host_heap.c mem/segment.c
-    control/backoff.c control/heartbeat.c control/node.c control/query.c control/rank_map.c
+    mem/free_list.c mem/host_heap.c mem/segment.c
+    control/backoff.c control/heartbeat.c control/node.c control/node_failure.c
+    control/query.c control/rank_map.c
     control/rendezvous_client.c control/rendezvous_server.c control/rendezvous_state.c control/rpc.c
     control/split.c
     engine/op.c engine/select.c

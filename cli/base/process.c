@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include "base/clock.h"
+#include "base/config.h"
 #include "base/files.h"
 
 #include <errno.h>
@@ -355,4 +356,13 @@ const char *tutti_program_output(const char *const *argv)
 
     child_launch(&child, &process);
     return child_collect(&child, TUTTI_NO_DEADLINE, &err);
+}
+
+tutti_status tutti_keep_ranks_on_loopback(tutti_error *err)
+{
+    const char *const name = "NCCL_SOCKET_IFNAME";
+
+    if (!tutti_config_get(name) && setenv(name, "lo", 1))
+        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "set %s", name);
+    return TUTTI_OK;
 }

@@ -85,4 +85,8 @@ tutti_status tutti_child_finish(struct tutti_child *child, int64_t deadline, jso
  * for use inside a child that has one. */
 const char *tutti_program_output(const char *const *argv);
 
+/* For a job whose ranks are all on this host. NCCL, ours or NVIDIA's, then opens no outside port in
+ * this process or its children, unless the user has named an interface. */
+tutti_status tutti_keep_ranks_on_loopback(tutti_error *err);
+
 #endif

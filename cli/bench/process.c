@@ -2,6 +2,7 @@
 #include "bench/process.h"
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "bench/sharing.h"
 #include "bench/sync.h"
 
@@ -232,6 +233,8 @@ void bench_process_run(struct bench_job *job, int process)
 
     workers[0].gpus = choose_memory(job, process);
     bench_require(&workers[0], bench_allow_sharing(job, process, workers[0].gpus, &workers[0].err));
+    if (!bench_is_launched(job))
+        bench_require(&workers[0], tutti_keep_ranks_on_loopback(&workers[0].err));
 
     for (int i = 1; i < threads; i++) {
         workers[i].gpus = workers[0].gpus;

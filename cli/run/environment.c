@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/paths.h"
+#include "base/process.h"
 #include "machine/nvcc.h"
 
 #include <errno.h>
@@ -196,6 +197,8 @@ tutti_status run_export_job(const struct run_job *job, tutti_error *err)
         /* Into a pipe, Python would hold lines back. */
         {"PYTHONUNBUFFERED", .number = 1, .skip = !job->tag || getenv("PYTHONUNBUFFERED")},
     };
+    if (job->ranks > 1 && tutti_keep_ranks_on_loopback(err))
+        return err->status;
     return EXPORT(variables, err);
 }
 

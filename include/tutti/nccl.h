@@ -160,7 +160,7 @@ const char *ncclGetErrorString(ncclResult_t result);
 const char *ncclGetLastError(ncclComm_t comm);
 
 /* Device memory if the process has initialised CUDA; otherwise host memory that the other ranks
- * can reach without a copy. A child of fork() shares that memory with its parent. */
+ * can reach without a copy. The writes of a child of fork() to it stay in the child. */
 ncclResult_t ncclMemAlloc(void **ptr, size_t size);
 ncclResult_t ncclMemFree(void *ptr);
 
@@ -184,7 +184,8 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int ndev, const int *devlist);
 #define NCCL_REVOKE_DEFAULT 0
 
 /* All ranks call it. Those of one colour form a communicator, in the order of their keys and then
- * of their ranks; NCCL_SPLIT_NOCOLOR gives NULL. Blocking is inherited by default. */
+ * of their ranks. NCCL_SPLIT_NOCOLOR gives NULL, and any other number is a colour. Blocking is
+ * inherited by default. */
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                            ncclConfig_t *config);
 /* Only the ranks that stay call it, even after an error. NCCL_SHRINK_ABORT first revokes `comm`. */

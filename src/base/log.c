@@ -32,6 +32,16 @@ static bool announced;
 static char printed[REMEMBERED][TUTTI_ERROR_TEXT];
 static unsigned problems;
 
+static void log_reset_in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void log_watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, log_reset_in_child);
+}
+
 /* Replaces %h and %p. */
 static FILE *open_file(const char *pattern)
 {

@@ -79,12 +79,14 @@ static tutti_status async_form_child(struct tutti_async_call *async_call, bool i
                                      tutti_error *err)
 {
     struct tutti_comm *parent = async_call->comm;
-    const bool takes_part = !is_split || async_call->color >= 0;
+    const bool takes_part = !is_split || async_call->has_color;
     struct tutti_waiter waiter;
     const struct tutti_wait_limit limit = {.stop = &parent->aborted, .waiter = &waiter};
     tutti_status status = TUTTI_OK;
     struct tutti_id id;
 
+    async_call->rank_list.is_shrink = !is_split;
+    async_call->rank_list.ignores_failure = !is_split || atomic_load(&parent->revoked);
     tutti_wait_begin(&waiter, &parent->node.scope,
                      &(struct tutti_wait_call){.name = async_call->name});
     if (is_split)

@@ -11,6 +11,7 @@ struct tutti_async_call {
     const char *name; /* static: the program's call */
     /* For a split or a shrink. */
     int color, key;
+    bool has_color; /* any number is one, since PyTorch passes hashes */
     struct tutti_rank_list rank_list;
     struct tutti_comm_options options;
     struct tutti_comm **child;

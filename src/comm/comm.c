@@ -23,7 +23,8 @@ static size_t engines_offset(int ranks_here, int ranks_in_all)
 
 static size_t comm_shared_bytes(int ranks_here, int ranks_in_all)
 {
-    return engines_offset(ranks_here, ranks_in_all) + tutti_engines_shared_bytes(ranks_here);
+    return engines_offset(ranks_here, ranks_in_all) +
+           tutti_engines_shared_bytes(ranks_here, ranks_here < ranks_in_all);
 }
 
 static char *comm_engines_area(const struct tutti_comm *comm)
@@ -37,7 +38,9 @@ static tutti_status comm_set_up(struct tutti_node *node, void *arg, tutti_error 
 
     tutti_op_counts_open(&comm->op_counts, node, node->upper_area);
     tutti_op_waits_open(&comm->op_waits, &comm->op_counts);
-    if (tutti_split_open(&comm->split, node, err))
+    comm->lane_ends =
+        tutti_sys_alloc(tutti_lane_count(node->rank_map.size) * sizeof(struct tutti_task *), err);
+    if (!comm->lane_ends || tutti_split_open(&comm->split, node, err))
         return TUTTI_E_SYSTEM;
     return tutti_engines_open_host(&comm->engines, node, comm_engines_area(comm),
                                    comm->physical_device, err);
@@ -67,6 +70,8 @@ static void comm_start(struct tutti_comm *comm)
                              node->has_siblings);
     tutti_engines_open_cuda(&comm->engines, node, comm_engines_area(comm), comm->physical_device);
     tutti_watchdog_start(comm);
+    comm->exit_hook = (struct tutti_exit_hook){.run = tutti_watchdog_on_exit, .arg = comm};
+    tutti_exit_hook_add(&comm->exit_hook);
     tutti_log_info("%s: rank %d of %d has joined; engines: %s, %s",
                    tutti_wait_scope_title(&node->scope).text, node->rank_map.rank,
                    node->rank_map.size, tutti_comm_engine_name(comm, TUTTI_MEMORY_HOST),
@@ -148,6 +153,7 @@ static void comm_destroy(struct tutti_comm *comm)
     tutti_timer_close(&comm->watchdog);
     tutti_wait_scope_close(&comm->node.scope);
     free(comm->scalings);
+    free(comm->lane_ends);
     tutti_handle_recycle(comm);
 }
 
@@ -195,14 +201,16 @@ tutti_status tutti_comm_status(struct tutti_comm *comm, tutti_error *err)
     uint32_t state = atomic_load(&comm->state);
     if (state == TUTTI_COMM_JOINING || atomic_load(&comm->unfinished))
         return TUTTI_IN_PROGRESS;
-    if (state == TUTTI_COMM_READY && !atomic_load(&comm->async_failed))
-        return atomic_load(&comm->revoked) ||
-                       (atomic_load(&comm->finalized) && !atomic_load(&comm->failure_matters))
-                   ? TUTTI_OK
-                   : tutti_node_status(&comm->node, err);
+    if (state == TUTTI_COMM_REFUSED || atomic_load(&comm->async_failed)) {
+        *err = atomic_load(&comm->async_failed) ? comm->async_failure : comm->refusal;
+        return err->status;
+    }
+    if (atomic_load(&comm->revoked) ||
+        (atomic_load(&comm->finalized) && !atomic_load(&comm->failure_matters)))
+        return TUTTI_OK;
 
-    *err = atomic_load(&comm->async_failed) ? comm->async_failure : comm->refusal;
-    return err->status;
+    tutti_node_fail_if_one_died(&comm->node);
+    return tutti_node_status(&comm->node, err);
 }
 
 tutti_status tutti_comm_require_idle(struct tutti_comm *comm, tutti_error *err)
@@ -252,7 +260,10 @@ void tutti_comm_close(struct tutti_comm *comm, tutti_close_mode close_mode)
     tutti_handle_drain(comm);
     if (atomic_load(&comm->state) == TUTTI_COMM_READY) {
         tutti_watchdog_drain(comm);
+        tutti_exit_hook_remove(&comm->exit_hook);
         tutti_timer_close(&comm->watchdog);
+        if (close_mode == TUTTI_ABORT)
+            tutti_node_declare(&comm->node, TUTTI_CAUSE_ABORTED);
         tutti_log_info("%s: rank %d has left", tutti_wait_scope_title(&comm->node.scope).text,
                        comm->node.rank_map.rank);
         comm_leave(comm);

@@ -15,6 +15,20 @@ enum {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tutti_comm *oldest_spare, *newest_spare;
 static int spares;
+static unsigned forks; /* between the first process and this one */
+
+static void handles_reset_in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    oldest_spare = newest_spare = NULL;
+    spares = 0;
+    forks++;
+}
+
+__attribute__((constructor)) static void handles_watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, handles_reset_in_child);
+}
 
 static struct tutti_comm *take_spare(void)
 {
@@ -38,6 +52,7 @@ struct tutti_comm *tutti_handle_create(tutti_error *err)
         if (!comm)
             return NULL;
         comm->magic = TUTTI_MAGIC;
+        comm->forks = forks;
     }
 
     atomic_fetch_add(&comm->guard, GENERATION + OPEN + 1);
@@ -50,11 +65,20 @@ tutti_status tutti_handle_enter(struct tutti_comm *comm, tutti_error *err)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator is NULL");
     if (comm->magic != TUTTI_MAGIC)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator is not one of Tutti's");
+    if (comm->forks != forks)
+        return tutti_fail(err, TUTTI_E_USAGE, 0,
+                          "the communicator was inherited through fork(), and only the parent can "
+                          "use it");
     if (atomic_fetch_add(&comm->guard, 1) & OPEN)
         return TUTTI_OK;
 
     tutti_handle_leave(comm);
     return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator has been destroyed or aborted");
+}
+
+bool tutti_handle_is_inherited(const struct tutti_comm *comm)
+{
+    return comm->magic == TUTTI_MAGIC && comm->forks != forks;
 }
 
 void tutti_handle_share(struct tutti_comm *comm)

@@ -10,6 +10,8 @@ struct tutti_comm *tutti_handle_create(tutti_error *err);
 
 /* Keeps the communicator from being taken apart until tutti_handle_leave(). */
 tutti_status tutti_handle_enter(struct tutti_comm *comm, tutti_error *err);
+/* Whether it is a parent process's, and so can't be entered. */
+bool tutti_handle_is_inherited(const struct tutti_comm *comm);
 /* Enters once more, for another thread. The caller is inside. */
 void tutti_handle_share(struct tutti_comm *comm);
 void tutti_handle_leave(struct tutti_comm *comm);

@@ -5,29 +5,44 @@
 
 #include <stdlib.h>
 
-/* Each task needs an engine, and a send to oneself can only meet a receive of the same launch. */
+static bool task_is_with_itself(const struct tutti_task *task)
+{
+    return tutti_call_is_pair(&task->op.call) && task->op.peer == task->comm->node.rank_map.rank;
+}
+
+/* A send to oneself can only meet a receive of the same launch. */
+static tutti_status tasks_match_own_sends(const struct tutti_task *tasks, size_t count,
+                                          tutti_error *err)
+{
+    tutti_status status = TUTTI_OK;
+
+    for (const struct tutti_task *task = tasks; task < tasks + count; task++) {
+        if (task_is_with_itself(task))
+            task->comm->unmatched_sends[task->memory] += task->op.call.kind == TUTTI_SEND ? 1 : -1;
+    }
+
+    for (const struct tutti_task *task = tasks; task < tasks + count; task++) {
+        if (task->comm->unmatched_sends[task->memory] && !status)
+            status = tutti_fail(err, TUTTI_E_USAGE, 0,
+                                "a send of %s to itself needs its recv in the same group",
+                                tutti_rank_name(task->comm->node.rank_map.rank).text);
+        task->comm->unmatched_sends[task->memory] = 0;
+    }
+    return status;
+}
+
 static tutti_status tasks_check(const struct tutti_task *tasks, size_t count, tutti_error *err)
 {
-    for (const struct tutti_task *task = tasks; task < tasks + count; task++) {
-        long unmatched = 0;
+    bool any_with_itself = false;
 
+    for (const struct tutti_task *task = tasks; task < tasks + count; task++) {
         if (!task->comm->engines.for_memory[task->memory]) {
             tutti_node_fail(&task->comm->node, &task->comm->engines.refusal);
             return tutti_node_status(&task->comm->node, err);
         }
-        if (!tutti_call_is_pair(&task->op.call) || task->op.peer != task->comm->node.rank_map.rank)
-            continue;
-        for (const struct tutti_task *other = tasks; other < tasks + count; other++) {
-            if (other->comm == task->comm && tutti_call_is_pair(&other->op.call) &&
-                other->op.peer == task->op.peer && other->memory == task->memory)
-                unmatched += other->op.call.kind == TUTTI_SEND ? 1 : -1;
-        }
-        if (unmatched)
-            return tutti_fail(err, TUTTI_E_USAGE, 0,
-                              "a send of %s to itself needs its recv in the same group",
-                              tutti_rank_name(task->op.peer).text);
+        any_with_itself |= task_is_with_itself(task);
     }
-    return TUTTI_OK;
+    return any_with_itself ? tasks_match_own_sends(tasks, count, err) : TUTTI_OK;
 }
 
 static bool has_one_stream_lane(const struct tutti_task *tasks, size_t count)
@@ -45,20 +60,50 @@ static bool has_one_stream_lane(const struct tutti_task *tasks, size_t count)
     return true;
 }
 
+/* A lane runs one operation on host memory at a time, so only its first is listed as unfinished. A
+ * pass then costs as much as there are lanes, however many calls the group has. */
+static void tasks_link(struct tutti_task *tasks, size_t count)
+{
+    struct tutti_task *first = NULL, **link = &first;
+
+    for (struct tutti_task *task = tasks; task < tasks + count; task++) {
+        struct tutti_task **lane_end = &task->comm->lane_ends[tutti_op_lane(&task->op)];
+        const bool is_on_host = task->memory == TUTTI_MEMORY_HOST;
+
+        if (is_on_host && *lane_end) {
+            (*lane_end)->next_in_lane = task;
+        } else {
+            *link = task;
+            link = &task->next_unfinished;
+        }
+        if (is_on_host)
+            *lane_end = task;
+    }
+
+    for (struct tutti_task *task = tasks; task < tasks + count; task++)
+        task->comm->lane_ends[tutti_op_lane(&task->op)] = NULL;
+}
+
 static void start_all(struct tutti_task *tasks, size_t count)
 {
     bool alone = count == 1 || has_one_stream_lane(tasks, count);
     for (struct tutti_task *task = tasks; task < tasks + count; task++) {
         struct tutti_op *op = &task->op;
+        tutti_node_set_activity(&task->comm->node, TUTTI_ACTIVITY_LAUNCHING);
         op->call.number =
             tutti_op_counts_enter(&task->comm->op_counts, tutti_op_lane(op), task->memory);
         op->engine = task->comm->engines.for_memory[task->memory];
+        task->comm->has_used_streams |= op->engine->ops->stream_ordered;
         op->alone = alone;
         op->may_pace = alone && task->comm->options.blocking;
         tutti_comm_slot_count(&task->comm->node.scope.slot->started);
         op->engine->ops->start(op);
-        task->next_unfinished = task + 1 < tasks + count ? task + 1 : NULL;
+        task->done = false;
+        task->next_unfinished = task->next_in_lane = NULL;
     }
+
+    if (count > 1)
+        tasks_link(tasks, count);
 }
 
 /* What one pass over the unfinished tasks came to. */
@@ -85,24 +130,39 @@ static struct pass step_all(struct tutti_task **unfinished)
         pass.moved |= step >= TUTTI_STEP_MOVED;
         pass.will_be_woken &= step == TUTTI_STEP_BLOCKED && node->shared == shared;
         task->done = step == TUTTI_STEP_DONE;
-        if (step >= TUTTI_STEP_DONE)
+        if (task->done && task->next_in_lane) {
+            task->next_in_lane->next_unfinished = task->next_unfinished;
+            *link = task->next_in_lane;
+        } else if (step >= TUTTI_STEP_DONE) {
             *link = task->next_unfinished;
-        else
+        } else {
             link = &task->next_unfinished;
+        }
     }
 
     return pass;
 }
 
-/* Each communicator gets a wait record for its first operation that is unfinished. */
-static void show_blocked(struct tutti_task *unfinished)
+/* Each communicator gets a wait record for its first operation that is unfinished. Returns the list
+ * of those. */
+static struct tutti_task *show_blocked(struct tutti_task *unfinished)
 {
-    const struct tutti_comm *shown = NULL;
+    struct tutti_task *shown = NULL;
+
     for (struct tutti_task *task = unfinished; task; task = task->next_unfinished) {
-        if (task->comm != shown)
-            tutti_op_waits_block(&task->comm->op_waits, &task->op, task->comm->current_call);
-        shown = task->comm;
+        if (shown && task->comm == shown->comm)
+            continue;
+        tutti_op_waits_block(&task->comm->op_waits, &task->op, task->comm->current_call);
+        task->next_shown = shown;
+        shown = task;
     }
+    return shown;
+}
+
+static void hide_blocked(struct tutti_task *shown)
+{
+    for (; shown; shown = shown->next_shown)
+        tutti_op_waits_unblock(&shown->comm->op_waits);
 }
 
 struct launch {
@@ -110,32 +170,23 @@ struct launch {
     size_t count;
 };
 
-static void hide_blocked(const struct launch *launch)
-{
-    for (size_t i = 0; i < launch->count; i++) {
-        if (!i || launch->tasks[i].comm != launch->tasks[i - 1].comm)
-            tutti_op_waits_unblock(&launch->tasks[i].comm->op_waits);
-    }
-}
-
 /* Without `may_sleep`, returns where it would otherwise go to sleep. */
 static void advance_all(struct launch *launch, bool may_sleep)
 {
     struct tutti_backoff backoff = {0};
-    bool shown = false;
+    struct tutti_task *shown = NULL;
+
     while (launch->unfinished && (may_sleep || !backoff.nap)) {
         struct pass pass = step_all(&launch->unfinished);
         if (pass.moved) {
             backoff = (struct tutti_backoff){0};
-            if (shown)
-                hide_blocked(launch);
-            shown = false;
+            hide_blocked(shown);
+            shown = NULL;
             continue;
         }
 
         if (backoff.nap && !shown)
-            show_blocked(launch->unfinished);
-        shown = backoff.nap;
+            shown = show_blocked(launch->unfinished);
         if (launch->unfinished)
             tutti_backoff_pause(&backoff, &launch->unfinished->comm->node, pass.will_be_woken);
     }
@@ -152,10 +203,14 @@ static tutti_status launch_complete(struct launch *launch, tutti_error *err)
         tutti_comm_slot_count(&task->comm->node.scope.slot->finished);
     }
 
-    for (struct tutti_task *task = launch->tasks; task < end && !status; task++) {
+    for (struct tutti_task *task = launch->tasks; task < end; task++) {
+        struct tutti_comm *comm = task->comm;
+
         /* A host operation that is done has its result, whatever has happened since. */
-        if (!task->done || task->op.engine->ops->stream_ordered)
-            status = tutti_node_status(&task->comm->node, err);
+        if (!status && (!task->done || task->op.engine->ops->stream_ordered))
+            status = tutti_node_status(&comm->node, err);
+        tutti_node_set_activity(&comm->node, comm->has_used_streams ? TUTTI_ACTIVITY_QUEUED
+                                                                    : TUTTI_ACTIVITY_IDLE);
     }
     return status;
 }

@@ -10,7 +10,8 @@ struct tutti_task {
     uint32_t generation; /* of the handle, when the call was recorded */
     tutti_memory memory;
     bool done;
-    struct tutti_task *next_unfinished;
+    /* The rest belongs to launch.c. */
+    struct tutti_task *next_unfinished, *next_in_lane, *next_shown;
 };
 
 /* The caller has entered every task's communicator. If those are non-blocking and a peer is slow,

@@ -19,44 +19,88 @@ void tutti_op_counts_open(struct tutti_op_counts *op_counts, struct tutti_node *
     op_counts->own = op_counts->all + node->rank * row_length(node->rank_map.size);
 }
 
-/* Ranks that agree have called prefixes of one sequence, so neither leads on one kind of memory
- * while the other leads on the other. The counts wrap, hence the signed differences. */
-static void op_counts_check_lane(const struct tutti_op_counts *op_counts, int lane, int peer,
-                                 uint64_t theirs, bool peer_has_left)
+/* How far this rank is ahead of a peer in one lane. The counts wrap, hence the signed differences.
+ */
+struct lead {
+    int lane;
+    int32_t host, cuda;
+    uint32_t their_count;
+};
+
+enum {
+    SHARED_LANES = 3 /* of two ranks: the collectives, and one each way */
+};
+
+static struct lead op_counts_lead(const struct tutti_op_counts *op_counts, int lane,
+                                  uint64_t theirs)
 {
-    struct tutti_node *node = op_counts->node;
-    uint64_t mine = atomic_load(&op_counts->own[lane]);
-    int32_t host_lead = (int32_t)(mine - theirs),
-            cuda_lead = (int32_t)((mine >> 32) - (theirs >> 32));
-    uint32_t their_count = (uint32_t)theirs + (uint32_t)(theirs >> 32);
-    const char *noun = lane ? "message" : "operation";
-    tutti_error err;
-    const int rank = node->rank_map.rank;
+    const uint64_t mine = atomic_load(&op_counts->own[lane]);
 
-    if ((host_lead > 0 && cuda_lead < 0) || (host_lead < 0 && cuda_lead > 0))
-        tutti_error_set(&err, TUTTI_E_USAGE, 0,
-                        "%s %" PRIu32 ": %s passed host memory; %s passed CUDA memory", noun,
-                        their_count + (host_lead < 0 ? host_lead : cuda_lead) + 1,
-                        tutti_rank_name(host_lead > 0 ? rank : peer).text,
-                        tutti_rank_name(host_lead > 0 ? peer : rank).text);
-    else if (peer_has_left && (host_lead > 0 || cuda_lead > 0))
-        tutti_error_set(&err, TUTTI_E_REMOTE, 0,
-                        "%s %" PRIu32 ": %s waits for %s, which has destroyed its "
-                        "communicator",
-                        noun, their_count + 1, tutti_rank_name(rank).text,
-                        tutti_rank_name(peer).text);
-    else
-        return;
-
-    tutti_node_fail(node, &err);
+    return (struct lead){.lane = lane,
+                         .host = (int32_t)(mine - theirs),
+                         .cuda = (int32_t)((mine >> 32) - (theirs >> 32)),
+                         .their_count = (uint32_t)theirs + (uint32_t)(theirs >> 32)};
 }
 
-void tutti_op_counts_check(const struct tutti_op_counts *op_counts, int peer,
-                           const struct tutti_peer_op_counts *theirs, bool peer_has_left)
+static void op_counts_compare(const struct tutti_op_counts *op_counts, int peer,
+                              const struct tutti_peer_op_counts *theirs,
+                              struct lead leads[SHARED_LANES])
 {
-    op_counts_check_lane(op_counts, 0, peer, theirs->collectives, peer_has_left);
-    op_counts_check_lane(op_counts, tutti_lane(false, peer), peer, theirs->receives, peer_has_left);
-    op_counts_check_lane(op_counts, tutti_lane(true, peer), peer, theirs->sends, peer_has_left);
+    leads[0] = op_counts_lead(op_counts, 0, theirs->collectives);
+    leads[1] = op_counts_lead(op_counts, tutti_lane(false, peer), theirs->receives);
+    leads[2] = op_counts_lead(op_counts, tutti_lane(true, peer), theirs->sends);
+}
+
+/* Ranks that agree have called prefixes of one sequence, so neither leads on one kind of memory
+ * while the other leads on the other. */
+void tutti_op_counts_check(const struct tutti_op_counts *op_counts, int peer,
+                           const struct tutti_peer_op_counts *theirs)
+{
+    const int rank = op_counts->node->rank_map.rank;
+    struct lead leads[SHARED_LANES];
+    tutti_error err;
+
+    op_counts_compare(op_counts, peer, theirs, leads);
+    for (const struct lead *lead = leads; lead < leads + SHARED_LANES; lead++) {
+        if ((int64_t)lead->host * lead->cuda >= 0)
+            continue;
+
+        tutti_error_set(&err, TUTTI_E_USAGE, 0,
+                        "%s %" PRIu32 ": %s passed host memory; %s passed CUDA memory",
+                        lead->lane ? "message" : "operation",
+                        lead->their_count + (lead->host < 0 ? lead->host : lead->cuda) + 1,
+                        tutti_rank_name(lead->host > 0 ? rank : peer).text,
+                        tutti_rank_name(lead->host > 0 ? peer : rank).text);
+        tutti_node_fail(op_counts->node, &err);
+    }
+}
+
+/* On host memory, a rank that only sends may have finished without the peer. */
+static bool lead_needs_peer(const struct lead *lead, int waiting_lane)
+{
+    const bool receives = lead->lane && tutti_lane_receives(lead->lane);
+
+    return lead->cuda > 0 || (lead->host > 0 && (receives || lead->lane == waiting_lane));
+}
+
+void tutti_op_counts_check_departed(const struct tutti_op_counts *op_counts, int peer,
+                                    const struct tutti_peer_op_counts *theirs, int waiting_lane)
+{
+    struct tutti_node *node = op_counts->node;
+    struct lead leads[SHARED_LANES];
+    tutti_error err;
+
+    op_counts_compare(op_counts, peer, theirs, leads);
+    for (const struct lead *lead = leads; lead < leads + SHARED_LANES; lead++) {
+        if (!lead_needs_peer(lead, waiting_lane))
+            continue;
+
+        tutti_error_set(&err, TUTTI_E_REMOTE, 0,
+                        "%s %" PRIu32 ": %s waits for %s, which has destroyed its communicator",
+                        lead->lane ? "message" : "operation", lead->their_count + 1,
+                        tutti_rank_name(node->rank_map.rank).text, tutti_rank_name(peer).text);
+        tutti_node_fail_for_lack_of(node, peer, &err);
+    }
 }
 
 struct tutti_peer_op_counts tutti_op_counts_read(const struct tutti_op_counts *op_counts,

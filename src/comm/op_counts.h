@@ -7,7 +7,7 @@
 #include "engine/engine.h"
 
 /* Both counts in one word, so that they are read together. Written by one rank and read by the
- * watchdogs. They guard no data. */
+ * watchdogs. They guard no data, but stay behind tutti_node_set_activity(). */
 typedef _Atomic uint64_t tutti_op_count;
 
 struct tutti_op_counts {
@@ -25,7 +25,7 @@ static inline uint32_t tutti_op_counts_enter(struct tutti_op_counts *op_counts, 
     uint64_t count = atomic_load_explicit(&op_counts->own[lane], memory_order_relaxed);
     uint32_t host = (uint32_t)count + (memory == TUTTI_MEMORY_HOST);
     uint32_t cuda = (uint32_t)(count >> 32) + (memory == TUTTI_MEMORY_CUDA);
-    atomic_store_explicit(&op_counts->own[lane], (uint64_t)cuda << 32 | host, memory_order_relaxed);
+    atomic_store_explicit(&op_counts->own[lane], (uint64_t)cuda << 32 | host, memory_order_release);
     return host + cuda;
 }
 
@@ -42,9 +42,16 @@ struct tutti_peer_op_counts tutti_op_counts_read(const struct tutti_op_counts *o
  * `number` in `lane`. */
 bool tutti_peer_op_counts_lag(const struct tutti_peer_op_counts *theirs, int lane, uint32_t number);
 
-/* Fails the communicator if one of this rank's operations can never meet that of `peer` of the
- * world. */
+/* Fails the communicator if this rank and `peer` of the world have passed different kinds of
+ * memory.
+ */
 void tutti_op_counts_check(const struct tutti_op_counts *op_counts, int peer,
-                           const struct tutti_peer_op_counts *theirs, bool peer_has_left);
+                           const struct tutti_peer_op_counts *theirs);
+
+/* For a peer that has departed. Fails the communicator if an unfinished operation of this rank
+ * needs a call that the peer never made. `waiting_lane` is where the calling thread sleeps, or -1.
+ */
+void tutti_op_counts_check_departed(const struct tutti_op_counts *op_counts, int peer,
+                                    const struct tutti_peer_op_counts *theirs, int waiting_lane);
 
 #endif

@@ -137,7 +137,7 @@ static void reader_on_counts(void *arg, int host, const void *answer, size_t siz
     for (int local_rank = 0; local_rank < ranks; local_rank++) {
         const int rank = tutti_rank_map_rank(rank_map, host, local_rank);
         reader->remote[rank] = (struct remote_counts){counts[local_rank], .is_known = true};
-        tutti_op_counts_check(reader->op_counts, rank, &counts[local_rank], false);
+        tutti_op_counts_check(reader->op_counts, rank, &counts[local_rank]);
     }
 }
 
@@ -269,6 +269,15 @@ void tutti_op_waits_unblock(struct tutti_op_waits *waits)
     tutti_control_lock();
     wait_end(&waits->caller);
     tutti_control_unlock();
+}
+
+int tutti_op_waits_caller_lane(const struct tutti_op_waits *waits)
+{
+    tutti_control_lock();
+    const int lane =
+        tutti_wait_has_begun(&waits->caller.waiter) ? (int)waits->caller.waiter.record.lane : -1;
+    tutti_control_unlock();
+    return lane;
 }
 
 void tutti_op_waits_poll(struct tutti_op_waits *waits, const struct tutti_stall *stall)

@@ -41,6 +41,9 @@ void tutti_op_waits_block(struct tutti_op_waits *waits, const struct tutti_op *o
                           const char *name);
 void tutti_op_waits_unblock(struct tutti_op_waits *waits);
 
+/* The lane in which the calling thread sleeps, or -1. */
+int tutti_op_waits_caller_lane(const struct tutti_op_waits *waits);
+
 /* For the watchdog. `stall` is what a stream is blocked in, or NULL. If it names no missing rank,
  * the operation counts do. */
 void tutti_op_waits_poll(struct tutti_op_waits *waits, const struct tutti_stall *stall);

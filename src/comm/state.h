@@ -5,6 +5,7 @@
 #include "comm/op_waits.h"
 #include "control/split.h"
 #include "engine/select.h"
+#include "runtime/exit_hook.h"
 
 /* A created reduction. */
 struct tutti_scaling {
@@ -19,6 +20,13 @@ typedef enum {
     TUTTI_DRAIN, /* let queued work finish */
     TUTTI_ABORT, /* release it now */
 } tutti_close_mode;
+
+/* As the process exits with status 0, the watchdog looks once more for queued work. */
+typedef enum {
+    TUTTI_EXIT_NOT_BEGUN,
+    TUTTI_EXIT_BEGUN,
+    TUTTI_EXIT_CHECKED,
+} tutti_exit_stage;
 
 struct tutti_comm_options {
     bool blocking;
@@ -40,9 +48,10 @@ typedef enum {
 } tutti_comm_state;
 
 struct tutti_comm {
-    /* The guard, the magic and the link belong to handle.c, and outlive the communicator. */
+    /* These four belong to handle.c, and outlive the communicator. */
     _Atomic uint64_t guard;
     uint64_t magic;
+    unsigned forks;
     struct tutti_comm *next_spare;
 
     struct tutti_node node;
@@ -55,6 +64,11 @@ struct tutti_comm {
     /* For stall reports: the program's call that the next operations are part of, if that is not
      * the operation itself. It is the calling thread's, and the text outlasts those operations. */
     const char *current_call;
+    /* The launching thread's. */
+    struct tutti_task *
+        *lane_ends; /* by lane: its last task on host memory, while a launch starts */
+    long unmatched_sends[TUTTI_MEMORY_COUNT]; /* to itself, while a launch is checked */
+    bool has_used_streams;
     struct tutti_scaling *scalings;
     int scaling_count;
     _Atomic long registrations; /* only a count */
@@ -82,6 +96,9 @@ struct tutti_comm {
     _Atomic uint32_t close_mode; /* a tutti_close_mode */
     _Atomic uint32_t aborted;    /* close_mode == TUTTI_ABORT, for waits to stop on */
     _Atomic uint32_t drains_asked, drains_done;
+    _Atomic uint32_t exit_stage; /* a tutti_exit_stage */
+    int64_t departing_since;     /* the watchdog's */
+    struct tutti_exit_hook exit_hook;
 
     struct tutti_split split;
     struct tutti_op_waits op_waits;

@@ -3,11 +3,29 @@
 #include "base/log.h"
 #include "runtime/timing.h"
 
+static struct tutti_rank_shared *watchdog_own_rank(const struct tutti_comm *comm)
+{
+    return &comm->node.shared->ranks[comm->node.rank];
+}
+
+/* `activity` is from before the look that found nothing queued. A launch since then keeps the rank
+ * from counting as idle. */
+static void watchdog_mark_idle(struct tutti_comm *comm, uint32_t activity)
+{
+    if (activity % TUTTI_ACTIVITY_STEP == TUTTI_ACTIVITY_QUEUED)
+        atomic_compare_exchange_strong(&watchdog_own_rank(comm)->activity, &activity,
+                                       activity - TUTTI_ACTIVITY_QUEUED);
+}
+
+/* Only a failure releases this rank's unfinished work, which may include the replay of a graph that
+ * has yet to begin. */
 static void watchdog_fail_if_aborted(struct tutti_comm *comm)
 {
+    const struct tutti_engine *engine = comm->engines.for_memory[TUTTI_MEMORY_CUDA];
     tutti_error err;
 
-    if (!atomic_load(&comm->aborted))
+    if (tutti_rank_activity(watchdog_own_rank(comm)) == TUTTI_ACTIVITY_IDLE &&
+        !(engine && engine->has_graphs))
         return;
     tutti_error_set(&err, TUTTI_E_REMOTE, 0, "%s aborted the communicator",
                     tutti_rank_name(comm->node.rank_map.rank).text);
@@ -23,11 +41,15 @@ static void watchdog_check_peers(struct tutti_comm *comm)
             continue;
 
         /* Looked at first, so that the counts of a rank that has left are its last. */
-        const bool has_left = tutti_node_probe(node, local_rank) == TUTTI_RANK_LEFT;
+        const bool has_left = tutti_node_probe(node, local_rank) != TUTTI_RANK_PRESENT;
         const struct tutti_peer_op_counts counts =
             tutti_op_counts_read(&comm->op_counts, local_rank, node->rank_map.rank);
-        tutti_op_counts_check(&comm->op_counts, tutti_node_global_rank(node, local_rank), &counts,
-                              has_left);
+        const int peer = tutti_node_global_rank(node, local_rank);
+
+        tutti_op_counts_check(&comm->op_counts, peer, &counts);
+        if (has_left)
+            tutti_op_counts_check_departed(&comm->op_counts, peer, &counts,
+                                           tutti_op_waits_caller_lane(&comm->op_waits));
     }
     tutti_node_forward_failure(node);
 }
@@ -43,6 +65,43 @@ static bool watchdog_poll_engines(struct tutti_comm *comm)
         pending |= engine && engine->ops->poll(engine, hurry);
     }
     return pending;
+}
+
+/* An engine may learn only a little later than the program that the last work has ended. */
+static bool watchdog_awaits_last_work(struct tutti_comm *comm)
+{
+    if (!comm->departing_since)
+        comm->departing_since = tutti_now();
+    if (tutti_now() - comm->departing_since >= TUTTI_DELAY(LAST_WORK))
+        return false;
+
+    tutti_timer_set(&comm->watchdog, TUTTI_DELAY(WATCHDOG_URGENT));
+    return true;
+}
+
+/* Returns whether work is still queued. A rank that departs with none fails nobody. */
+static bool watchdog_look_for_work(struct tutti_comm *comm)
+{
+    const bool aborts = atomic_load(&comm->aborted);
+    const bool exits = atomic_load(&comm->exit_stage) == TUTTI_EXIT_BEGUN;
+    const uint32_t activity = atomic_load(&watchdog_own_rank(comm)->activity);
+    const bool pending = watchdog_poll_engines(comm);
+
+    if ((!aborts && !exits) || (pending && watchdog_awaits_last_work(comm)))
+        return pending;
+
+    if (!pending)
+        watchdog_mark_idle(comm, activity);
+    if (exits) {
+        /* Pairs with the load in tutti_watchdog_on_exit(). */
+        atomic_store(&comm->exit_stage, TUTTI_EXIT_CHECKED);
+        tutti_sys_futex_wake(&comm->exit_stage);
+    }
+    if (!aborts || tutti_node_failed(&comm->node))
+        return pending;
+
+    watchdog_fail_if_aborted(comm);
+    return tutti_node_failed(&comm->node) ? watchdog_poll_engines(comm) : pending;
 }
 
 /* A peer that merely ends first does not matter to a rank that needs nothing more of it. Otherwise
@@ -70,13 +129,13 @@ static void watchdog_fail_if_peer_left(struct tutti_node *node, const struct tut
 
     for (int local_rank = 0; local_rank < node->size; local_rank++) {
         const int peer = tutti_node_global_rank(node, local_rank);
-        if (!stall->missing[peer] || tutti_node_probe(node, local_rank) != TUTTI_RANK_LEFT)
+        if (!stall->missing[peer] || tutti_node_probe(node, local_rank) == TUTTI_RANK_PRESENT)
             continue;
 
         tutti_error_set(&err, TUTTI_E_REMOTE, 0,
                         "in a replay, %s waits for %s, which has destroyed its communicator",
                         tutti_rank_name(node->rank_map.rank).text, tutti_rank_name(peer).text);
-        tutti_node_fail(node, &err);
+        tutti_node_fail_for_lack_of(node, peer, &err);
     }
 }
 
@@ -103,9 +162,8 @@ void tutti_watchdog_poll(void *arg)
     if (!atomic_load(&comm->is_watched))
         return;
 
-    watchdog_fail_if_aborted(comm);
     watchdog_check_peers(comm);
-    const bool pending = watchdog_poll_engines(comm);
+    const bool pending = watchdog_look_for_work(comm);
     watchdog_announce_failure(comm, pending);
     watchdog_check_waits(comm);
 
@@ -127,6 +185,23 @@ void tutti_watchdog_start(struct tutti_comm *comm)
 void tutti_watchdog_wake(struct tutti_comm *comm)
 {
     tutti_timer_set(&comm->watchdog, 0);
+}
+
+void tutti_watchdog_on_exit(void *arg, int status)
+{
+    struct tutti_comm *comm = arg;
+    const int64_t limit = tutti_now() + TUTTI_DELAY(DYING);
+
+    if (status)
+        return;
+    tutti_node_declare(&comm->node, TUTTI_CAUSE_EXITED);
+    if (tutti_rank_activity(watchdog_own_rank(comm)) != TUTTI_ACTIVITY_QUEUED)
+        return;
+
+    atomic_store(&comm->exit_stage, TUTTI_EXIT_BEGUN);
+    tutti_watchdog_wake(comm);
+    while (atomic_load(&comm->exit_stage) == TUTTI_EXIT_BEGUN && tutti_now() < limit)
+        tutti_sys_futex_wait(&comm->exit_stage, TUTTI_EXIT_BEGUN, TUTTI_DELAY(LIMIT_CHECK));
 }
 
 void tutti_watchdog_drain(struct tutti_comm *comm)

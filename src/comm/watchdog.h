@@ -17,4 +17,7 @@ void tutti_watchdog_wake(struct tutti_comm *comm);
 /* Waits until no work of this rank is queued. */
 void tutti_watchdog_drain(struct tutti_comm *comm);
 
+/* The communicator's exit hook. */
+void tutti_watchdog_on_exit(void *arg, int status);
+
 #endif

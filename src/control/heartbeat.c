@@ -6,33 +6,48 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each goes out once at most on a link. */
 enum note_kind {
     NOTE_WELCOME,
     NOTE_FAILURE,
+    NOTE_DEPARTURE,
+    NOTE_EXITING,
     NOTE_GOODBYE,
 };
 
 struct note {
     uint32_t kind;
-    struct tutti_failure notice; /* only in NOTE_FAILURE */
+    struct tutti_failure notice; /* only in NOTE_FAILURE and NOTE_DEPARTURE */
 };
 
 struct heartbeat_link {
     struct tutti_session session;
     struct tutti_heartbeat *heartbeat;
     int rank;
-    bool is_known; /* to the other end, which therefore owes a goodbye */
-    int errnum;    /* why its connection has failed, or 0 */
+    bool is_known;   /* to the other end, which therefore owes a goodbye */
+    bool is_exiting; /* the other end is */
+    int errnum;      /* why its connection has failed, or 0 */
     struct heartbeat_link *next;
 };
 
 static void link_send(struct heartbeat_link *link, enum note_kind kind)
 {
-    const struct note note = {kind, link->heartbeat->told};
+    const struct tutti_heartbeat *heartbeat = link->heartbeat;
+    const bool has_notice = kind == NOTE_FAILURE || kind == NOTE_DEPARTURE;
+    const struct note note = {kind,
+                              kind == NOTE_FAILURE ? heartbeat->failure : heartbeat->departure};
 
-    tutti_session_send(&link->session, &note,
-                       kind == NOTE_FAILURE ? sizeof(note) : sizeof(note.kind));
+    tutti_session_send(&link->session, &note, has_notice ? sizeof(note) : sizeof(note.kind));
+}
+
+/* Tells a new link what the others have been told. */
+static void link_catch_up(struct heartbeat_link *link)
+{
+    if (link->heartbeat->failure.error.status)
+        link_send(link, NOTE_FAILURE);
+    if (link->heartbeat->departure.error.status)
+        link_send(link, NOTE_DEPARTURE);
+    if (link->heartbeat->is_exiting)
+        link_send(link, NOTE_EXITING);
 }
 
 static void heartbeat_broadcast(struct tutti_heartbeat *heartbeat, enum note_kind kind)
@@ -45,7 +60,7 @@ static void heartbeat_fail(struct tutti_heartbeat *heartbeat, const tutti_error 
 {
     const struct tutti_failure failure = {.rank = heartbeat->rpc->rank_map->rank, .error = *err};
 
-    heartbeat->on_failure(heartbeat->arg, &failure, false);
+    heartbeat->on_news(heartbeat->arg, TUTTI_NEWS_FAILURE, &failure);
 }
 
 static void heartbeat_describe_silence(const struct tutti_rpc *rpc, int rank, const char *host,
@@ -67,6 +82,7 @@ static void heartbeat_on_peer_lost(struct tutti_heartbeat *heartbeat,
     const struct tutti_rpc *rpc = heartbeat->rpc;
     struct tutti_peer_address peer = rpc->peer_addresses[link->rank];
     struct tutti_failure failure = {.cause = TUTTI_CAUSE_CUT_OFF, .rank = link->rank};
+    tutti_heartbeat_news news = TUTTI_NEWS_FAILURE;
     const bool has_hung_up = tutti_socket_is_hang_up(link->errnum);
 
     if (has_hung_up && !link->is_known)
@@ -75,7 +91,8 @@ static void heartbeat_on_peer_lost(struct tutti_heartbeat *heartbeat,
     const struct tutti_endpoint_text host = tutti_endpoint_print(&peer.endpoint);
 
     if (has_hung_up) {
-        failure.cause = TUTTI_CAUSE_DIED;
+        news = link->is_exiting ? TUTTI_NEWS_DEPARTURE : TUTTI_NEWS_HANG_UP;
+        failure.cause = link->is_exiting ? TUTTI_CAUSE_EXITED : TUTTI_CAUSE_DIED;
         tutti_error_set(&failure.error, TUTTI_E_REMOTE, 0,
                         "%s (process %d at %s) exited or was killed",
                         tutti_rank_name(link->rank).text, peer.pid, host.text);
@@ -86,7 +103,7 @@ static void heartbeat_on_peer_lost(struct tutti_heartbeat *heartbeat,
         heartbeat_fail(heartbeat, &failure.error);
         return;
     }
-    heartbeat->on_failure(heartbeat->arg, &failure, has_hung_up);
+    heartbeat->on_news(heartbeat->arg, news, &failure);
 }
 
 /* The other hosts in turn, each from the rank with the same local rank, so that links spread out.
@@ -143,8 +160,8 @@ static void heartbeat_link_forward(struct tutti_heartbeat *heartbeat)
     if (link && tutti_rpc_session_open(heartbeat->rpc, &link->session, rank, TUTTI_RPC_HEARTBEAT,
                                        NULL, 0, &err))
         heartbeat_fail(heartbeat, &err);
-    else if (link && heartbeat->told.error.status)
-        link_send(link, NOTE_FAILURE);
+    else if (link)
+        link_catch_up(link);
 
     if (!link || !tutti_session_is_open(&link->session))
         heartbeat->is_linked = true;
@@ -200,10 +217,13 @@ static void link_on_message(struct tutti_session *session, struct tutti_message 
     }
 
     link->is_known = true;
+    link->is_exiting |= note.kind == NOTE_EXITING;
     heartbeat->is_linked |= link == heartbeat->forward;
     tutti_text_make_printable(note.notice.error.text, sizeof(note.notice.error.text));
-    if (note.kind == NOTE_FAILURE && note.notice.error.status)
-        heartbeat->on_failure(heartbeat->arg, &note.notice, false);
+    if (note.notice.error.status)
+        heartbeat->on_news(heartbeat->arg,
+                           note.kind == NOTE_FAILURE ? TUTTI_NEWS_FAILURE : TUTTI_NEWS_DEPARTURE,
+                           &note.notice);
 }
 
 static void heartbeat_on_request(struct tutti_rpc_handler *handler,
@@ -217,8 +237,7 @@ static void heartbeat_on_request(struct tutti_rpc_handler *handler,
     link->is_known = true;
     tutti_session_accept(&link->session, request->session);
 
-    if (heartbeat->told.error.status)
-        link_send(link, NOTE_FAILURE);
+    link_catch_up(link);
     link_send(link, heartbeat->is_closing ? NOTE_GOODBYE : NOTE_WELCOME);
 }
 
@@ -253,10 +272,29 @@ tutti_status tutti_heartbeat_start(struct tutti_heartbeat *heartbeat,
 void tutti_heartbeat_announce(struct tutti_heartbeat *heartbeat, const struct tutti_failure *notice)
 {
     tutti_control_lock();
-    if (!heartbeat->told.error.status && !heartbeat->is_closing) {
-        heartbeat->told = *notice;
+    if (!heartbeat->failure.error.status && !heartbeat->is_closing) {
+        heartbeat->failure = *notice;
         heartbeat_broadcast(heartbeat, NOTE_FAILURE);
     }
+    tutti_control_unlock();
+}
+
+void tutti_heartbeat_announce_departure(struct tutti_heartbeat *heartbeat,
+                                        const struct tutti_failure *departure)
+{
+    tutti_control_lock();
+    heartbeat->departure = *departure;
+    if (!heartbeat->is_closing)
+        heartbeat_broadcast(heartbeat, NOTE_DEPARTURE);
+    tutti_control_unlock();
+}
+
+void tutti_heartbeat_announce_exit(struct tutti_heartbeat *heartbeat)
+{
+    tutti_control_lock();
+    heartbeat->is_exiting = true;
+    if (!heartbeat->is_closing)
+        heartbeat_broadcast(heartbeat, NOTE_EXITING);
     tutti_control_unlock();
 }
 

@@ -1,18 +1,15 @@
+/* Joining and leaving a node. */
 #include "control/node.h"
 
-#include "control/backoff.h"
 #include "net/file.h"
 #include "runtime/control_lock.h"
 #include "runtime/timing.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 _Static_assert((int)TUTTI_STATUS_COMMS <= (int)TUTTI_SERVICE_MOST_MUTEXES,
                "each communicator's death can be seen");
-
-/* ---- Joining and leaving ---- */
 
 /* What a rank holds while it joins. */
 struct join {
@@ -86,11 +83,13 @@ static void node_init_own_rank(struct tutti_node *node)
     self->cpus = node->cpus;
 }
 
-static void node_on_heartbeat_failure(void *node, const struct tutti_failure *failure,
-                                      bool is_provisional)
+static void node_on_heartbeat_news(void *node, tutti_heartbeat_news news,
+                                   const struct tutti_failure *failure)
 {
-    if (is_provisional)
-        tutti_node_fail_provisionally(node, failure);
+    if (news == TUTTI_NEWS_HANG_UP)
+        tutti_node_on_hang_up(node, failure);
+    else if (news == TUTTI_NEWS_DEPARTURE)
+        tutti_node_note_departure(node, failure);
     else
         tutti_node_record_failure(node, failure);
 }
@@ -109,7 +108,7 @@ static tutti_status node_set_up(struct tutti_node *node, struct join *join, tutt
 
     tutti_status status = tutti_rpc_listen(&node->rpc, join->client.key, &join->endpoint, err);
     if (!status && tutti_node_spans_hosts(node)) {
-        node->heartbeat.on_failure = node_on_heartbeat_failure;
+        node->heartbeat.on_news = node_on_heartbeat_news;
         node->heartbeat.arg = node;
         tutti_heartbeat_open(&node->heartbeat, &node->rpc);
     }
@@ -171,8 +170,6 @@ static void node_read_job_ranks(struct tutti_node *node)
     }
 }
 
-static void node_confirm_provisional(void *arg);
-
 static tutti_status node_open(struct tutti_node *node, struct tutti_process_address *process,
                               tutti_error *err)
 {
@@ -180,7 +177,7 @@ static tutti_status node_open(struct tutti_node *node, struct tutti_process_addr
 
     node->job_ranks = tutti_sys_alloc(node->rank_map.size * sizeof(*node->job_ranks), err);
     if (!node->job_ranks ||
-        tutti_timer_open(&node->provisional_timer, node_confirm_provisional, node, err) ||
+        tutti_timer_open(&node->provisional_timer, tutti_node_confirm_hang_up, node, err) ||
         tutti_rank_map_open(&node->rank_map, err))
         return TUTTI_E_SYSTEM;
     return tutti_rpc_open(&node->rpc, &node->rank_map, silence, process, err);
@@ -193,7 +190,7 @@ tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
     const struct tutti_hello hello = {
         .rank = node->rank_map.rank,
         .size = node->rank_map.size,
-        .build = node_shared_bytes(2) + hooks->shared_bytes(2, 2),
+        .build = node_shared_bytes(2) + hooks->shared_bytes(2, 2) + hooks->shared_bytes(2, 3),
         .peer_address = {.pid = getpid(), .job_rank = job_rank},
         .agreed_config = {node->settings, node->uses_gpu},
     };
@@ -217,8 +214,10 @@ tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
 
 void tutti_node_leave(struct tutti_node *node)
 {
-    if (node->segment)
+    if (node->segment) {
         tutti_node_forward_failure(node);
+        tutti_node_announce_abort(node);
+    }
     tutti_heartbeat_close(&node->heartbeat);
     tutti_timer_close(&node->provisional_timer);
     tutti_rpc_close(&node->rpc);
@@ -234,169 +233,4 @@ void tutti_node_leave(struct tutti_node *node)
     tutti_rank_map_close(&node->rank_map);
     free(node->job_ranks);
     node->job_ranks = NULL;
-}
-
-/* ---- Failures ---- */
-
-tutti_presence tutti_node_probe(struct tutti_node *node, int rank)
-{
-    struct tutti_rank_shared *entry = &node->shared->ranks[rank];
-    uint32_t presence = atomic_load(&entry->presence);
-    if (presence == TUTTI_RANK_PRESENT) {
-        int outcome = pthread_mutex_trylock(&entry->life);
-        if (outcome == EOWNERDEAD) {
-            atomic_compare_exchange_strong(&entry->presence, &presence, TUTTI_RANK_DEAD);
-            pthread_mutex_consistent(&entry->life);
-        }
-        if (outcome == 0 || outcome == EOWNERDEAD)
-            pthread_mutex_unlock(&entry->life);
-        presence = atomic_load(&entry->presence);
-    }
-
-    if (presence == TUTTI_RANK_DEAD && !tutti_node_failed(node)) {
-        struct tutti_failure death = {.cause = TUTTI_CAUSE_DIED,
-                                      .rank = tutti_node_global_rank(node, rank)};
-        tutti_error_set(&death.error, TUTTI_E_REMOTE, 0, "%s (process %d) exited or was killed",
-                        tutti_rank_name(death.rank).text, entry->pid);
-        tutti_node_record_failure(node, &death);
-    }
-
-    return presence;
-}
-
-void tutti_node_suspect(struct tutti_node *node, int rank)
-{
-    const int64_t limit = tutti_now() + TUTTI_DELAY(DYING);
-    while (tutti_node_probe(node, rank) == TUTTI_RANK_PRESENT && !tutti_node_failed(node) &&
-           tutti_now() < limit)
-        tutti_sys_sleep(TUTTI_MS);
-}
-
-/* Another rank's system or CUDA error is a remote error. */
-static void failure_put_for_others(struct tutti_failure *failure)
-{
-    if (failure->error.status <= TUTTI_E_ARGUMENT) {
-        failure->error.status = TUTTI_E_REMOTE;
-        tutti_error_prefix(&failure->error, "%s failed", tutti_rank_name(failure->rank).text);
-    }
-}
-
-static void node_announce(struct tutti_node *node, int rank)
-{
-    struct tutti_failure notice = node->shared->ranks[rank].failure;
-    failure_put_for_others(&notice);
-    tutti_heartbeat_announce(&node->heartbeat, &notice);
-}
-
-void tutti_node_forward_failure(struct tutti_node *node)
-{
-    uint32_t failed_by = atomic_load(&node->shared->failed_by);
-    if (failed_by && tutti_node_spans_hosts(node))
-        node_announce(node, failed_by - 1);
-}
-
-static void node_write_failure(struct tutti_node *node, const struct tutti_failure *failure)
-{
-    /* Each rank has its own record, so one that dies while it writes blocks nobody. Only the text
-     * up to its end is copied, since the record travels to other hosts. */
-    struct tutti_failure *own = &node->shared->ranks[node->rank].failure;
-    own->cause = failure->cause;
-    own->rank = failure->rank;
-    own->exit_status = failure->exit_status;
-    tutti_error_set(&own->error, failure->error.status, 0, "%s", failure->error.text);
-
-    /* Other hosts are told first. A program that sees the failure may exit, and be blamed. */
-    if (tutti_node_spans_hosts(node) && !tutti_node_failed(node))
-        node_announce(node, node->rank);
-
-    /* Publishes the record to the load in tutti_node_failure(). */
-    uint32_t nobody = 0;
-    atomic_compare_exchange_strong(&node->shared->failed_by, &nobody, node->rank + 1);
-    tutti_node_wake(node);
-}
-
-void tutti_node_record_failure(struct tutti_node *node, const struct tutti_failure *failure)
-{
-    tutti_control_lock();
-    if (!node->has_written_failure)
-        node_write_failure(node, failure);
-    node->has_written_failure = true;
-    tutti_control_unlock();
-}
-
-/* Reaching for a dead rank's memory fails in many ways, and the death is the better explanation. */
-static void node_look_for_deaths(struct tutti_node *node)
-{
-    for (int rank = 0; rank < node->size; rank++)
-        tutti_node_probe(node, rank);
-}
-
-void tutti_node_fail(struct tutti_node *node, const tutti_error *err)
-{
-    const struct tutti_failure failure = {
-        .cause = TUTTI_CAUSE_ERROR, .rank = node->rank_map.rank, .error = *err};
-
-    if (err->status != TUTTI_E_USAGE)
-        node_look_for_deaths(node);
-    tutti_node_record_failure(node, &failure);
-}
-
-void tutti_node_end(struct tutti_node *node, const tutti_error *err)
-{
-    const struct tutti_failure failure = {
-        .cause = TUTTI_CAUSE_ABORTED, .rank = node->rank_map.rank, .error = *err};
-    tutti_node_record_failure(node, &failure);
-}
-
-void tutti_node_fail_provisionally(struct tutti_node *node, const struct tutti_failure *failure)
-{
-    const int64_t delay = tutti_failure_delay(failure);
-
-    tutti_control_lock();
-    if (!node->provisional.error.status || delay < tutti_failure_delay(&node->provisional)) {
-        node->provisional = *failure;
-        tutti_timer_set(&node->provisional_timer, delay);
-    }
-    tutti_control_unlock();
-}
-
-static void node_confirm_provisional(void *arg)
-{
-    struct tutti_node *node = arg;
-
-    tutti_control_lock();
-    const struct tutti_failure failure = node->provisional;
-    tutti_control_unlock();
-
-    if (!tutti_failure_is_an_end(&failure))
-        node_look_for_deaths(node);
-    tutti_node_record_failure(node, &failure);
-}
-
-bool tutti_node_failure(const struct tutti_node *node, struct tutti_failure *failure)
-{
-    const int rank = (int)atomic_load(&node->shared->failed_by) - 1;
-    if (rank < 0)
-        return false;
-
-    *failure = node->shared->ranks[rank].failure;
-    if (rank != node->rank)
-        failure_put_for_others(failure);
-    return true;
-}
-
-bool tutti_node_was_ended(const struct tutti_node *node)
-{
-    uint32_t failed_by = atomic_load(&node->shared->failed_by);
-    return failed_by && tutti_failure_is_an_end(&node->shared->ranks[failed_by - 1].failure);
-}
-
-tutti_status tutti_node_status(const struct tutti_node *node, tutti_error *err)
-{
-    struct tutti_failure failure;
-    if (!tutti_node_failed(node) || !tutti_node_failure(node, &failure))
-        return TUTTI_OK;
-
-    *err = failure.error;
-    return err->status;
 }

@@ -1,5 +1,9 @@
 /* The ranks of one communicator on one host: who they are, who is still there, and the first
- * failure among them. The layers above get a zeroed stretch of the same shared segment. */
+ * failure among them. The layers above get a zeroed stretch of the same shared segment.
+ *
+ * A rank *departs* when it destroys or aborts its communicator, or when its process ends. That
+ * fails the communicator only if the rank leaves an operation unfinished, or once another rank
+ * needs it. So what it has sent is still received, and the others can go on among themselves. */
 #ifndef TUTTI_CONTROL_NODE_H
 #define TUTTI_CONTROL_NODE_H
 
@@ -7,6 +11,7 @@
 #include "base/sys.h"
 #include "base/types.h"
 #include "control/heartbeat.h"
+#include "control/query.h"
 #include "mem/segment.h"
 
 #include <sched.h>
@@ -15,18 +20,32 @@
 typedef enum {
     TUTTI_RANK_PRESENT = 1,
     TUTTI_RANK_LEFT, /* by destroying or aborting its communicator */
-    TUTTI_RANK_DEAD,
+    TUTTI_RANK_DEAD, /* its process has ended */
 } tutti_presence;
+
+/* Whether a rank has operations that are unfinished. */
+typedef enum {
+    TUTTI_ACTIVITY_IDLE,
+    TUTTI_ACTIVITY_LAUNCHING,
+    TUTTI_ACTIVITY_QUEUED, /* it has used streams, and so may have some */
+    TUTTI_ACTIVITY_STEP = 4,
+} tutti_activity;
 
 struct tutti_rank_shared {
     /* The service thread of the rank's process holds it: see tutti_service_hold_mutex(). */
     alignas(TUTTI_LINE) pthread_mutex_t life;
     _Atomic uint32_t presence;
+    /* TUTTI_CAUSE_ABORTED or TUTTI_CAUSE_EXITED, from before it departs in that way. It guards no
+     * data. */
+    _Atomic uint32_t intent;
     /* Constant once the communicator has formed. */
     uint64_t process;
     int pid;
     cpu_set_t cpus;
     struct tutti_failure failure; /* written once, before `failed_by` names this rank */
+    /* A tutti_activity, plus a TUTTI_ACTIVITY_STEP for each change. Its rank's launches write it,
+     * and other ranks read it only after that rank's death. */
+    alignas(2 * TUTTI_LINE) _Atomic uint32_t activity;
 };
 
 struct tutti_node_shared {
@@ -53,8 +72,12 @@ struct tutti_node {
     bool oversubscribed; /* more ranks than cores */
     bool one_process;    /* holds the whole world */
     bool has_siblings;   /* another rank is in this process */
-    /* Under the control lock. A weak cause waits for a better one until the timer goes off. */
+    /* Under the control lock. */
     bool has_written_failure;
+    /* The first death that this rank has heard of, or else the first exit or abort. */
+    struct tutti_failure departure;
+    _Atomic uint32_t departure_cause; /* 0 for none; read without the lock, and guards no data */
+    /* A hang-up on another host. It counts as a death once the timer goes off. */
     struct tutti_failure provisional;
     struct tutti_timer provisional_timer;
 };
@@ -76,8 +99,13 @@ tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
                              const struct tutti_wait_limit *limit, tutti_error *err);
 void tutti_node_leave(struct tutti_node *node);
 
-/* Finds out whether `rank` has died, and fails the communicator if so. */
+/* Finds out whether `rank` has departed. If it died with unfinished operations, that fails the
+ * communicator. */
 tutti_presence tutti_node_probe(struct tutti_node *node, int rank);
+
+/* For a wait outside the engines that needs `rank` of the world. Call it now and then with the same
+ * ping, and end that with the wait. */
+bool tutti_node_has_departed(struct tutti_node *node, int rank, struct tutti_ping *ping);
 
 /* Waits a moment for the death of a rank that has hung up: its threads end one by one. */
 void tutti_node_suspect(struct tutti_node *node, int rank);
@@ -89,13 +117,29 @@ void tutti_node_fail(struct tutti_node *node, const tutti_error *err);
 /* As tutti_node_fail(), with any cause. */
 void tutti_node_record_failure(struct tutti_node *node, const struct tutti_failure *failure);
 
-/* Records a weak cause after its delay, unless a better one comes first. Any thread may. */
-void tutti_node_fail_provisionally(struct tutti_node *node, const struct tutti_failure *failure);
+/* For a wait that needs `rank` of the world, which has departed. The failure says how, and is `err`
+ * if that is not known. */
+void tutti_node_fail_for_lack_of(struct tutti_node *node, int rank, const tutti_error *err);
+
+/* Fails the communicator if a rank is known to have died, whether or not it is needed. */
+void tutti_node_fail_if_one_died(struct tutti_node *node);
+
+/* Copies node->departure, and returns whether there is one. */
+bool tutti_node_departure(const struct tutti_node *node, struct tutti_failure *departure);
+
+/* Says how this rank is about to depart: TUTTI_CAUSE_ABORTED or TUTTI_CAUSE_EXITED. */
+void tutti_node_declare(struct tutti_node *node, tutti_cause intent);
+
+/* These four are for node.c. */
+void tutti_node_note_departure(struct tutti_node *node, const struct tutti_failure *departure);
+void tutti_node_announce_abort(struct tutti_node *node);
+void tutti_node_on_hang_up(struct tutti_node *node, const struct tutti_failure *death);
+void tutti_node_confirm_hang_up(void *arg);
 
 /* Copies the communicator's failure, and returns whether it has one. */
 bool tutti_node_failure(const struct tutti_node *node, struct tutti_failure *failure);
 
-/* As tutti_node_fail(), for this rank's abort of the communicator. */
+/* As tutti_node_fail(), when this rank revokes the communicator or aborts unfinished work. */
 void tutti_node_end(struct tutti_node *node, const tutti_error *err);
 bool tutti_node_was_ended(const struct tutti_node *node);
 
@@ -111,6 +155,27 @@ static inline bool tutti_node_failed(const struct tutti_node *node)
     /* Sequentially consistent, like the exchange in node_write_failure(): a rank that announces
      * work on its peers' buffers and then sees no failure is seen by whoever fails later. */
     return atomic_load(&node->shared->failed_by) != 0;
+}
+
+static inline tutti_activity tutti_rank_activity(const struct tutti_rank_shared *entry)
+{
+    return atomic_load(&entry->activity) % TUTTI_ACTIVITY_STEP;
+}
+
+/* For the thread that launches. The store is a release, and so are those that follow it, which
+ * keeps them in order for whoever looks after this rank's death. */
+static inline void tutti_node_set_activity(struct tutti_node *node, tutti_activity activity)
+{
+    _Atomic uint32_t *word = &node->shared->ranks[node->rank].activity;
+    const uint32_t changes = atomic_load_explicit(word, memory_order_relaxed) / TUTTI_ACTIVITY_STEP;
+
+    atomic_store_explicit(word, (changes + 1) * TUTTI_ACTIVITY_STEP + activity,
+                          memory_order_release);
+}
+
+static inline bool tutti_node_is_aborting(const struct tutti_node *node)
+{
+    return atomic_load(&node->shared->ranks[node->rank].intent) == TUTTI_CAUSE_ABORTED;
 }
 
 static inline bool tutti_node_spans_hosts(const struct tutti_node *node)

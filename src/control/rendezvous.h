@@ -84,11 +84,16 @@ struct tutti_reply {
 
 /* ---- rendezvous_server.c ---- */
 
+typedef enum {
+    TUTTI_ID_FOR_ANY_HOST,
+    TUTTI_ID_FOR_THIS_HOST, /* which opens no port */
+} tutti_id_reach;
+
 /* Starts a rendezvous server, which ends by itself once it has served a communicator. */
-tutti_status tutti_id_create(struct tutti_id *id, tutti_error *err);
+tutti_status tutti_id_create(struct tutti_id *id, tutti_id_reach reach, tutti_error *err);
 
 /* The same, for a caller that holds the control lock. */
-tutti_status tutti_id_create_locked(struct tutti_id *id, tutti_error *err);
+tutti_status tutti_id_create_locked(struct tutti_id *id, tutti_id_reach reach, tutti_error *err);
 
 /* Whether the id's rendezvous server is in this process. */
 bool tutti_id_is_ours(const struct tutti_id *id);

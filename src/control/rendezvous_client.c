@@ -31,6 +31,7 @@ static void client_explain_no_route(struct tutti_rendezvous_client *client, int 
                     "(interface %s)",
                     tutti_endpoint_print(&client->id->endpoint).text, theirs,
                     tutti_endpoint_print(&client->interface.address).text, client->interface.name);
+    tutti_socket_explain_timeout(errnum, &client->failure);
     tutti_error_append(&client->failure, "; ");
     if (errnum == ECONNREFUSED)
         tutti_error_append(&client->failure, "%s; or else ", stale);

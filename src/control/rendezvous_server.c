@@ -172,6 +172,7 @@ static void client_on_close(struct tutti_session *session, int errnum)
 
     tutti_error_set(&err, TUTTI_E_REMOTE, cause, "%s %s during init",
                     tutti_rank_name(client->rank).text, cause ? "was cut off" : "ended or aborted");
+    tutti_socket_explain_timeout(errnum, &err);
     server_fail(client->server, &err);
 }
 
@@ -311,12 +312,10 @@ static tutti_status server_listen(struct rendezvous_server *server, struct tutti
                                                .target = TUTTI_RENDEZVOUS_TARGET,
                                                .on_request = server_on_hello,
                                                .on_lack = server_on_lack};
-    if (tutti_listener_open(&server->listener, &id->process, err))
-        return TUTTI_E_SYSTEM;
-    return server_listen_tcp(server, id, err);
+    return tutti_listener_open(&server->listener, &id->process, err);
 }
 
-tutti_status tutti_id_create_locked(struct tutti_id *id, tutti_error *err)
+tutti_status tutti_id_create_locked(struct tutti_id *id, tutti_id_reach reach, tutti_error *err)
 {
     struct rendezvous_server *server = tutti_sys_alloc(sizeof(*server), err);
 
@@ -326,17 +325,19 @@ tutti_status tutti_id_create_locked(struct tutti_id *id, tutti_error *err)
     }
 
     tutti_status status = server_listen(server, id, err);
+    if (!status && reach == TUTTI_ID_FOR_ANY_HOST)
+        status = server_listen_tcp(server, id, err);
     if (status)
         server_end(server);
     return status;
 }
 
-tutti_status tutti_id_create(struct tutti_id *id, tutti_error *err)
+tutti_status tutti_id_create(struct tutti_id *id, tutti_id_reach reach, tutti_error *err)
 {
     tutti_service_catch_up();
 
     tutti_control_lock();
-    tutti_status status = tutti_id_create_locked(id, err);
+    tutti_status status = tutti_id_create_locked(id, reach, err);
     tutti_control_unlock();
     return status;
 }

@@ -125,12 +125,38 @@ tutti_status tutti_rpc_explain(const struct tutti_rpc *rpc, int rank, const char
                       tutti_endpoint_print(&rpc->peer_addresses[rank].endpoint).text, cause);
 }
 
+tutti_status tutti_rpc_explain_silence(const struct tutti_rpc *rpc,
+                                       const struct tutti_endpoint *remote, tutti_error *err)
+{
+    const struct tutti_rank_map *rank_map = rpc->rank_map;
+    bool is_there[TUTTI_MAX_WORLD];
+
+    for (int rank = 0; rank < rank_map->size; rank++)
+        is_there[rank] = !tutti_rank_map_is_local(rank_map, rank) &&
+                         tutti_endpoints_share_address(&rpc->peer_addresses[rank].endpoint, remote);
+
+    tutti_error_set(err, TUTTI_E_REMOTE, 0, "%s at %s (interface %s) can't reach ",
+                    tutti_rank_name(rank_map->rank).text,
+                    tutti_endpoint_print(&rpc->interface.address).text, rpc->interface.name);
+    if (memchr(is_there, true, rank_map->size))
+        tutti_error_append_ranks(err, is_there, rank_map->size);
+    else
+        tutti_error_append(err, "a peer");
+    tutti_error_append(err,
+                       " at %s: its data has gone unacknowledged for over %d s. The likely cause "
+                       "is an MTU that the path can't carry (%s has %d), or a firewall",
+                       tutti_endpoint_print(remote).text, rpc->silence, rpc->interface.name,
+                       tutti_interface_mtu(&rpc->interface));
+    return TUTTI_E_REMOTE;
+}
+
 tutti_status tutti_rpc_explain_errno(const struct tutti_rpc *rpc, int rank, int errnum,
                                      tutti_error *err)
 {
     char words[128];
 
     tutti_rpc_explain(rpc, rank, strerror_r(errnum, words, sizeof(words)), err);
+    tutti_socket_explain_timeout(errnum, err);
     if (tutti_errnum_is_lack(errnum))
         err->status = TUTTI_E_SYSTEM;
     return err->status;

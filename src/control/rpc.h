@@ -105,6 +105,10 @@ void tutti_rpc_call_free(struct tutti_rpc_call **call);
 tutti_status tutti_rpc_explain(const struct tutti_rpc *rpc, int rank, const char *cause,
                                tutti_error *err);
 
+/* Describes a data connection to `remote` that takes no data. */
+tutti_status tutti_rpc_explain_silence(const struct tutti_rpc *rpc,
+                                       const struct tutti_endpoint *remote, tutti_error *err);
+
 /* Describes a failed call to `rank`, for an errno that is no hang-up. A lack of resources is
  * TUTTI_E_SYSTEM. */
 tutti_status tutti_rpc_explain_errno(const struct tutti_rpc *rpc, int rank, int errnum,

@@ -9,6 +9,7 @@
 enum split_step {
     STEP_KEYS,
     STEP_ID,
+    STEP_SHRINK_ID, /* apart, so that a split which some ranks gave up does not disturb it */
     STEP_COUNT
 };
 
@@ -37,7 +38,8 @@ struct split_member {
 };
 
 /* Fills in the result, once all members have asked. */
-typedef tutti_status result_maker(const struct split_member *members, int ranks, void *result,
+typedef tutti_status result_maker(const struct tutti_split *split,
+                                  const struct tutti_rank_list *rank_list, void *result,
                                   tutti_error *err);
 
 /* One all-gather. */
@@ -86,6 +88,8 @@ tutti_status tutti_member_watch_check(struct tutti_member_watch *watch, struct t
     const int64_t now = tutti_now();
     const bool is_due = watch->next_look && now >= watch->next_look;
 
+    if (!rank_list->ignores_failure && tutti_node_status(node, err))
+        return err->status;
     if (is_due || !watch->next_look)
         watch->next_look = now + TUTTI_DELAY(PING_FIRST);
     if (!is_due || !watch_look(watch, node, rank_list, err))
@@ -203,7 +207,7 @@ static tutti_status exchange_lead(struct tutti_split *split, const struct exchan
         tutti_payload_create(sizeof(struct answer) + exchange->result_bytes, err);
     tutti_status status = payload ? exchange_gather(split, exchange, err) : TUTTI_E_SYSTEM;
     if (!status)
-        status = exchange->make_result(members, rank_map->size, exchange->result, err);
+        status = exchange->make_result(split, exchange->rank_list, exchange->result, err);
 
     if (!status)
         memcpy(payload->bytes + sizeof(struct answer), exchange->result, exchange->result_bytes);
@@ -284,13 +288,15 @@ static tutti_status exchange_run(struct tutti_split *split, const struct exchang
 
 /* ---- The two steps ---- */
 
-static tutti_status keys_collect(const struct split_member *members, int ranks, void *result,
+static tutti_status keys_collect(const struct tutti_split *split,
+                                 const struct tutti_rank_list *rank_list, void *result,
                                  tutti_error *err)
 {
+    const struct split_member *members = split_members(split, STEP_KEYS);
     struct split_key *split_keys = result;
 
     (void)err;
-    for (int rank = 0; rank < ranks; rank++)
+    for (int rank = 0; rank < rank_list->size; rank++)
         split_keys[rank] = members[rank].question.split_key;
     return TUTTI_OK;
 }
@@ -345,11 +351,16 @@ tutti_status tutti_split_exchange_keys(struct tutti_split *split, int color, int
     return status;
 }
 
-static tutti_status id_make(const struct split_member *members, int ranks, void *result,
-                            tutti_error *err)
+static tutti_status id_make(const struct tutti_split *split,
+                            const struct tutti_rank_list *rank_list, void *result, tutti_error *err)
 {
-    (void)members, (void)ranks;
-    return tutti_id_create_locked(result, err);
+    tutti_id_reach reach = TUTTI_ID_FOR_THIS_HOST;
+
+    for (int place = 0; place < rank_list->size; place++) {
+        if (!tutti_rank_map_is_local(&split->node->rank_map, rank_list->ranks[place]))
+            reach = TUTTI_ID_FOR_ANY_HOST;
+    }
+    return tutti_id_create_locked(result, reach, err);
 }
 
 tutti_status tutti_split_share_id(struct tutti_split *split,
@@ -357,7 +368,7 @@ tutti_status tutti_split_share_id(struct tutti_split *split,
                                   const struct tutti_wait_limit *limit, struct tutti_id *id,
                                   tutti_error *err)
 {
-    const struct exchange exchange = {.step = STEP_ID,
+    const struct exchange exchange = {.step = rank_list->is_shrink ? STEP_SHRINK_ID : STEP_ID,
                                       .rank_list = rank_list,
                                       .limit = limit,
                                       .make_result = id_make,

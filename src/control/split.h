@@ -1,6 +1,6 @@
 /* How some ranks of a communicator agree to form another. Each step is one small all-gather over
- * the RPC: every member calls the first, which answers all once it has heard from all. So it works
- * after the old communicator has failed. Each rank makes one such call at a time. */
+ * the RPC: every member calls the first, which answers all once it has heard from all. So it can
+ * work after the old communicator has failed. Each rank makes one such call at a time. */
 #ifndef TUTTI_CONTROL_SPLIT_H
 #define TUTTI_CONTROL_SPLIT_H
 
@@ -11,6 +11,10 @@
 struct tutti_rank_list {
     int size, own; /* `own` is this rank's place */
     int ranks[TUTTI_MAX_WORLD];
+    bool is_shrink;
+    /* Without this, a failure of the old communicator ends every step: the other ranks may have met
+     * it elsewhere, and never come. */
+    bool ignores_failure;
 };
 
 /* One rank's part in the splits of a communicator. It starts zeroed, and is under the control lock.
@@ -38,7 +42,7 @@ tutti_status tutti_split_share_id(struct tutti_split *split,
                                   const struct tutti_wait_limit *limit, struct tutti_id *id,
                                   tutti_error *err);
 
-/* Looks out for listed ranks that have ended or left. It starts zeroed. */
+/* Looks out for a failure, and for listed ranks that have ended or left. It starts zeroed. */
 struct tutti_member_watch {
     struct tutti_ping ping;
     int pinged; /* a place in the list */

@@ -45,6 +45,7 @@ struct tutti_engine {
     const struct tutti_engine_ops *ops;
     struct tutti_node *node;
     char name[32];
+    bool has_graphs; /* that may be replayed, as of the last poll(); the watchdog's */
 };
 
 struct tutti_engine_setup {
@@ -58,6 +59,7 @@ struct tutti_engine_setup {
 
 struct tutti_engine_ops {
     bool stream_ordered;
+    bool has_inner_engine; /* one for host memory, whose part of the segment follows its own */
     size_t (*shared_bytes)(int ranks);
     tutti_status (*open)(const struct tutti_engine_setup *setup, struct tutti_engine **out,
                          tutti_error *err);

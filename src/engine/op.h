@@ -94,7 +94,12 @@ static inline int tutti_lane(bool receives, int peer)
     return 1 + 2 * peer + receives;
 }
 
-/* For a lane other than that of the collectives. */
+/* These two are for a lane other than that of the collectives. */
+static inline int tutti_lane_peer(int lane)
+{
+    return (lane - 1) / 2;
+}
+
 static inline bool tutti_lane_receives(int lane)
 {
     return lane % 2 == 0;

@@ -44,9 +44,9 @@ static const struct {
     [CHOICE_RELAY] = {.ops = &tutti_relay_engine},
 };
 
-static const struct tutti_engine_ops *select_for_host(const struct tutti_node *node)
+static const struct tutti_engine_ops *select_for_host(bool spans_hosts)
 {
-    return tutti_node_spans_hosts(node) ? &tutti_network_engine : &tutti_host_engine;
+    return spans_hosts ? &tutti_network_engine : &tutti_host_engine;
 }
 
 static const struct tutti_engine_ops *select_for_cuda(const struct tutti_node *node,
@@ -66,53 +66,66 @@ static const struct tutti_engine_ops *select_for_cuda(const struct tutti_node *n
 }
 
 /* The segment has the part of the engine for host memory, each rank's GPU, and then the part of the
- * engine for CUDA memory. The network engine's part includes a host engine's, and takes pages only
- * where it is used. */
-static size_t topology_offset(int ranks)
+ * engine for CUDA memory. Until that is chosen, its part has room for the largest. */
+static size_t topology_offset(int ranks, const struct tutti_engine_ops *for_host)
 {
-    return tutti_round_up(tutti_network_engine.shared_bytes(ranks), TUTTI_PAGE);
+    return tutti_round_up(for_host->shared_bytes(ranks), TUTTI_PAGE);
 }
 
-static size_t cuda_engine_offset(int ranks)
+static size_t cuda_engine_offset(int ranks, const struct tutti_engine_ops *for_host)
 {
-    return topology_offset(ranks) +
+    return topology_offset(ranks, for_host) +
            tutti_round_up(ranks * sizeof(struct cuda_gpu_info), TUTTI_PAGE);
 }
 
-size_t tutti_engines_shared_bytes(int ranks)
+static size_t cuda_engine_end(int ranks, const struct tutti_engine_ops *for_host,
+                              const struct tutti_engine_ops *for_cuda)
+{
+    const size_t bytes = for_cuda->shared_bytes(ranks) +
+                         (for_cuda->has_inner_engine ? for_host->shared_bytes(ranks) : 0);
+
+    return cuda_engine_offset(ranks, for_host) + tutti_round_up(bytes, TUTTI_PAGE);
+}
+
+size_t tutti_engines_shared_bytes(int ranks, bool spans_hosts)
 {
     size_t most = 0;
 
     for (int choice = CHOICE_SHARED; choice < CHOICE_COUNT; choice++) {
-        const size_t bytes = cuda_engines[choice].ops->shared_bytes(ranks);
-        most = bytes > most ? bytes : most;
+        const size_t end =
+            cuda_engine_end(ranks, select_for_host(spans_hosts), cuda_engines[choice].ops);
+        most = end > most ? end : most;
     }
-    return cuda_engine_offset(ranks) + tutti_round_up(most, TUTTI_PAGE);
+    return most;
 }
 
 tutti_status tutti_engines_open_host(struct tutti_engines *engines, struct tutti_node *node,
                                      char *shared, int device, tutti_error *err)
 {
-    struct cuda_gpu_info *topology = (struct cuda_gpu_info *)(shared + topology_offset(node->size));
+    const struct tutti_engine_ops *for_host = select_for_host(tutti_node_spans_hosts(node));
+    struct cuda_gpu_info *topology =
+        (struct cuda_gpu_info *)(shared + topology_offset(node->size, for_host));
     const struct tutti_engine_setup setup = {.node = node, .shared = shared};
 
     cuda_gpu_info_find(&topology[node->rank], node->uses_gpu, device);
-    return select_for_host(node)->open(&setup, &engines->for_memory[TUTTI_MEMORY_HOST], err);
+    return for_host->open(&setup, &engines->for_memory[TUTTI_MEMORY_HOST], err);
 }
 
 void tutti_engines_open_cuda(struct tutti_engines *engines, struct tutti_node *node, char *shared,
                              int device)
 {
+    const struct tutti_engine_ops *for_host = select_for_host(tutti_node_spans_hosts(node));
     const struct tutti_engine_setup setup = {
         .node = node,
-        .shared = shared + cuda_engine_offset(node->size),
+        .shared = shared + cuda_engine_offset(node->size, for_host),
         .device = device,
-        .topology = (struct cuda_gpu_info *)(shared + topology_offset(node->size)),
-        .for_host_memory = select_for_host(node),
+        .topology = (struct cuda_gpu_info *)(shared + topology_offset(node->size, for_host)),
+        .for_host_memory = for_host,
     };
+    const struct tutti_engine_ops *for_cuda = select_for_cuda(node, setup.topology);
 
-    select_for_cuda(node, setup.topology)
-        ->open(&setup, &engines->for_memory[TUTTI_MEMORY_CUDA], &engines->refusal);
+    tutti_segment_trim(node->segment, shared + cuda_engine_end(node->size, for_host, for_cuda));
+    for_cuda->open(&setup, &engines->for_memory[TUTTI_MEMORY_CUDA], &engines->refusal);
 }
 
 void tutti_engines_close(struct tutti_engines *engines)

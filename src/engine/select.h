@@ -11,7 +11,7 @@ struct tutti_engines {
 };
 
 /* `ranks` are those of this host. */
-size_t tutti_engines_shared_bytes(int ranks);
+size_t tutti_engines_shared_bytes(int ranks, bool spans_hosts);
 
 /* In mid-join: opens the engine for host memory, and tells the other ranks of this one's GPU.
  * `shared` is page-aligned and zeroed, and `device` may be -1. */

@@ -1,9 +1,11 @@
 #include "mem/host_heap.h"
 
 #include "base/sys.h"
+#include "mem/free_list.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
@@ -17,7 +19,6 @@ struct block {
     char *memory;
     size_t size;
     uint64_t offset; /* TUTTI_NOT_IN_HEAP once inherited through fork() */
-    struct block *next;
 };
 
 struct tutti_heap_region {
@@ -28,11 +29,30 @@ struct tutti_heap_region {
 
 static struct {
     pthread_mutex_t lock;
-    _Atomic(struct block *) blocks; /* by offset; read without the lock only to see if empty */
+    void *blocks;        /* a tsearch() tree, by address */
+    atomic_bool is_used; /* it spares the lock until the first allocation, and guards no data */
+    struct tutti_free_list unused; /* of offsets, also those past the end of the file */
     int file;
     size_t file_size;
     struct tutti_file_offer offer; /* open for good, once there is a file */
 } heap = {.lock = PTHREAD_MUTEX_INITIALIZER, .file = -1};
+
+/* Blocks that overlap are equal, so a block of one byte finds the block that holds it. */
+static int blocks_compare(const void *first, const void *second)
+{
+    const struct block *a = first, *b = second;
+    const uintptr_t a_start = (uintptr_t)a->memory, b_start = (uintptr_t)b->memory;
+
+    return (a_start >= b_start + b->size) - (b_start >= a_start + a->size);
+}
+
+static struct block *heap_find(const void *address)
+{
+    struct block **found =
+        tfind(&(struct block){.memory = (char *)address, .size = 1}, &heap.blocks, blocks_compare);
+
+    return found ? *found : NULL;
+}
 
 static void heap_shut(void)
 {
@@ -40,6 +60,7 @@ static void heap_shut(void)
         close(heap.file);
     heap.file = -1;
     heap.file_size = 0;
+    tutti_free_list_clear(&heap.unused);
 }
 
 static void heap_lock(void)
@@ -52,11 +73,27 @@ static void heap_unlock(void)
     pthread_mutex_unlock(&heap.lock);
 }
 
-/* The file stays the parent's. The child may use and unmap its blocks, and starts a heap anew. */
+/* The child's writes go to copies of the pages. If the system refuses those, it can only read. */
+static void block_make_private(const void *node, VISIT visit, int depth)
+{
+    struct block *block = *(struct block *const *)node;
+
+    (void)depth;
+    if ((visit != postorder && visit != leaf) || block->offset == TUTTI_NOT_IN_HEAP)
+        return;
+
+    if (mmap(block->memory, block->size, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, heap.file,
+             (off_t)block->offset) == MAP_FAILED)
+        (void)mmap(block->memory, block->size, PROT_READ, MAP_PRIVATE | MAP_FIXED, heap.file,
+                   (off_t)block->offset);
+    block->offset = TUTTI_NOT_IN_HEAP;
+}
+
+/* The file stays the parent's. The child may use and free its blocks, and starts a heap anew. */
 static void heap_reset_in_child(void)
 {
-    for (struct block *block = atomic_load(&heap.blocks); block; block = block->next)
-        block->offset = TUTTI_NOT_IN_HEAP;
+    twalk(heap.blocks, block_make_private);
     heap_shut();
     heap_unlock();
 }
@@ -66,47 +103,61 @@ static void watch_forks(void)
     pthread_atfork(heap_lock, heap_unlock, heap_reset_in_child);
 }
 
+static tutti_status heap_fail_for_memory(tutti_error *err)
+{
+    return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "keep a record of an allocation");
+}
+
 static tutti_status heap_start(tutti_error *err)
 {
     if (heap.file >= 0)
         return TUTTI_OK;
+
+    if (!tutti_free_list_add(&heap.unused, 0, INT64_MAX))
+        return heap_fail_for_memory(err);
     if (tutti_sys_memfd("tutti-heap", &heap.file, err) ||
         tutti_file_offer_open(&heap.offer, heap.file, 0, err)) {
         heap_shut();
         return TUTTI_E_SYSTEM;
     }
+
+    atomic_store(&heap.is_used, true);
     return TUTTI_OK;
 }
 
-/* Maps the first gap that fits, and links the block in. */
-static tutti_status heap_place(struct block *block, tutti_error *err)
+/* The block has its size and its offset. */
+static tutti_status heap_map(struct block *block, tutti_error *err)
 {
-    struct block *before = NULL, *after = atomic_load(&heap.blocks);
+    const size_t end = block->offset + block->size;
     void *memory;
-    for (; after && after->offset - block->offset < block->size; after = after->next) {
-        block->offset = after->offset + after->size;
-        before = after;
-    }
 
-    size_t end = block->offset + block->size;
     if (end > heap.file_size) {
         if (tutti_sys_resize(heap.file, end, err))
             return TUTTI_E_SYSTEM;
         heap.file_size = end;
     }
-
     if (tutti_sys_map(heap.file, block->offset, block->size, &memory, err))
         return TUTTI_E_SYSTEM;
 
     madvise(memory, block->size, MADV_HUGEPAGE);
     block->memory = memory;
-    block->next = after;
-    if (before)
-        before->next = block;
-    else
-        atomic_store(&heap.blocks, block);
+    if (tsearch(block, &heap.blocks, blocks_compare))
+        return TUTTI_OK;
 
-    return TUTTI_OK;
+    munmap(memory, block->size);
+    return heap_fail_for_memory(err);
+}
+
+static tutti_status heap_place(struct block *block, tutti_error *err)
+{
+    if (!tutti_free_list_take(&heap.unused, block->size, 1, &block->offset) ||
+        block->offset == TUTTI_NO_RANGE)
+        return heap_fail_for_memory(err);
+    if (!heap_map(block, err))
+        return TUTTI_OK;
+
+    tutti_free_list_add(&heap.unused, block->offset, block->size);
+    return TUTTI_E_SYSTEM;
 }
 
 tutti_status tutti_heap_alloc(size_t size, void **memory, tutti_error *err)
@@ -138,45 +189,39 @@ tutti_status tutti_heap_alloc(size_t size, void **memory, tutti_error *err)
 
 bool tutti_heap_free(void *memory)
 {
-    struct block *before = NULL, *block;
     heap_lock();
+    struct block *block = heap_find(memory);
+    const bool is_found = block && block->memory == memory;
 
-    for (block = atomic_load(&heap.blocks); block && block->memory != memory; block = block->next)
-        before = block;
-
-    bool found = block;
-    if (found) {
-        if (before)
-            before->next = block->next;
-        else
-            atomic_store(&heap.blocks, block->next);
+    if (is_found) {
+        tdelete(block, &heap.blocks, blocks_compare);
         munmap(block->memory, block->size);
-        if (block->offset != TUTTI_NOT_IN_HEAP)
+        if (block->offset != TUTTI_NOT_IN_HEAP) {
             fallocate(heap.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset,
                       (off_t)block->size);
+            tutti_free_list_add(&heap.unused, block->offset, block->size);
+        }
         free(block);
     }
 
     heap_unlock();
-    return found;
+    return is_found;
 }
 
 uint64_t tutti_heap_locate(const void *buffer, size_t size)
 {
     uint64_t offset = TUTTI_NOT_IN_HEAP;
-    if (!atomic_load(&heap.blocks))
+
+    if (!atomic_load(&heap.is_used))
         return offset;
 
     heap_lock();
-    for (struct block *block = atomic_load(&heap.blocks);
-         block && block->offset != TUTTI_NOT_IN_HEAP; block = block->next) {
-        uintptr_t inside = (uintptr_t)buffer - (uintptr_t)block->memory;
-        if (inside < block->size && size <= block->size - inside) {
+    const struct block *block = heap_find(buffer);
+    if (block && block->offset != TUTTI_NOT_IN_HEAP) {
+        const size_t inside = (const char *)buffer - block->memory;
+        if (size <= block->size - inside)
             offset = block->offset + inside;
-            break;
-        }
     }
-
     heap_unlock();
     return offset;
 }

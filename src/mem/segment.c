@@ -9,6 +9,18 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tutti_segment *segments;
 
+/* A child of fork() does not get the mappings. */
+static void segments_reset_in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    segments = NULL;
+}
+
+__attribute__((constructor)) static void segments_watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, segments_reset_in_child);
+}
+
 tutti_status tutti_segment_create_file(size_t size, int *file, tutti_error *err)
 {
     if (tutti_sys_memfd("tutti-node", file, err))
@@ -25,7 +37,7 @@ static struct tutti_segment *segment_find(uint64_t key)
 {
     struct tutti_segment *segment = segments;
 
-    while (segment && (segment->key != key || segment->pid != getpid()))
+    while (segment && segment->key != key)
         segment = segment->next;
     return segment;
 }
@@ -44,7 +56,6 @@ static struct tutti_segment *segment_map(uint64_t key, int file, size_t size, tu
     segment->base = base;
     segment->size = size;
     segment->key = key;
-    segment->pid = getpid();
     segment->next = segments;
     segments = segment;
     return segment;
@@ -64,6 +75,16 @@ tutti_status tutti_segment_open(uint64_t key, int file, size_t size, struct tutt
     pthread_mutex_unlock(&lock);
 
     return segment ? TUTTI_OK : TUTTI_E_SYSTEM;
+}
+
+void tutti_segment_trim(struct tutti_segment *segment, const char *end)
+{
+    const size_t size = tutti_round_up(end - segment->base, TUTTI_PAGE);
+
+    pthread_mutex_lock(&lock);
+    if (size < segment->size && !munmap(segment->base + size, segment->size - size))
+        segment->size = size;
+    pthread_mutex_unlock(&lock);
 }
 
 void tutti_segment_retain(struct tutti_segment *segment)

@@ -14,7 +14,7 @@ struct tutti_segment {
     uint64_t process;
     /* The rest belongs to segment.c. */
     uint64_t key;
-    int pid, references;
+    int references;
     struct tutti_segment *next;
 };
 
@@ -24,6 +24,8 @@ tutti_status tutti_segment_create_file(size_t size, int *file, tutti_error *err)
 /* Maps `file`, unless this process already has the segment that `key` names. */
 tutti_status tutti_segment_open(uint64_t key, int file, size_t size, struct tutti_segment **out,
                                 tutti_error *err);
+/* Unmaps what lies past `end`, which no rank of this process may use. */
+void tutti_segment_trim(struct tutti_segment *segment, const char *end);
 void tutti_segment_retain(struct tutti_segment *segment);
 void tutti_segment_release(struct tutti_segment *segment);
 

@@ -6,7 +6,7 @@ if(NOT CMAKE_CROSSCOMPILING)
     find_path(TUTTI_UCX_INCLUDE ucp/api/ucp.h HINTS ENV UCX_HOME PATH_SUFFIXES include)
 endif()
 if(TUTTI_UCX_INCLUDE)
-    target_sources(tutti_net PRIVATE exit_hook.c ucx.c ucx_calls.c ucx_sockets.c)
+    target_sources(tutti_net PRIVATE ucx.c ucx_calls.c ucx_sockets.c)
     target_include_directories(tutti_net SYSTEM PRIVATE ${TUTTI_UCX_INCLUDE})
     # Never built by default. It gives the linter a command for the file.
     add_library(ucx_lint_only OBJECT EXCLUDE_FROM_ALL no_ucx.c)

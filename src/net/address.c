@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -190,4 +191,38 @@ struct tutti_endpoint tutti_endpoint_pack(const struct sockaddr *address)
     }
 
     return endpoint;
+}
+
+/* getpeername() refuses a socket that is still connecting. */
+bool tutti_endpoint_of_peer(int fd, struct tutti_endpoint *endpoint)
+{
+    struct sockaddr_storage address = {0};
+    socklen_t size = sizeof(address);
+
+    /* The option takes only the exact size, which is that of the socket's own address. */
+    if (getsockname(fd, (struct sockaddr *)&address, &size) ||
+        getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &address, &size))
+        return false;
+
+    *endpoint = tutti_endpoint_pack((struct sockaddr *)&address);
+    return true;
+}
+
+bool tutti_endpoints_share_address(const struct tutti_endpoint *a, const struct tutti_endpoint *b)
+{
+    return a->version == b->version && !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
+}
+
+int tutti_interface_mtu(const struct tutti_interface *interface)
+{
+    struct ifreq request = {0};
+
+    const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return 0;
+
+    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface->name);
+    const int mtu = ioctl(fd, SIOCGIFMTU, &request) ? 0 : request.ifr_mtu;
+    close(fd);
+    return mtu;
 }

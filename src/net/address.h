@@ -51,4 +51,13 @@ unsigned tutti_endpoint_unpack(const struct tutti_endpoint *endpoint, unsigned i
                                struct sockaddr_storage *address);
 struct tutti_endpoint tutti_endpoint_pack(const struct sockaddr *address);
 
+/* The other end of a socket that is connected or connecting. Returns whether there is one. */
+bool tutti_endpoint_of_peer(int fd, struct tutti_endpoint *endpoint);
+
+/* Whatever their ports. */
+bool tutti_endpoints_share_address(const struct tutti_endpoint *a, const struct tutti_endpoint *b);
+
+/* 0 if it is not known. */
+int tutti_interface_mtu(const struct tutti_interface *interface);
+
 #endif

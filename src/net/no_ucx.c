@@ -2,10 +2,10 @@
  */
 #include "net/ucx.h"
 
-tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mutex_t *lock,
+tutti_status tutti_ucx_open(const struct tutti_interface *interface, struct tutti_ucx_owner *owner,
                             bool sleeps, struct tutti_ucx **out, tutti_error *err)
 {
-    (void)interface, (void)lock, (void)sleeps, (void)out;
+    (void)interface, (void)owner, (void)sleeps, (void)out;
     return tutti_fail(err, TUTTI_E_SYSTEM, 0,
                       "several hosts need UCX, and Tutti was built without its headers (Debian's "
                       "libucx-dev)");
@@ -22,6 +22,9 @@ static _Noreturn void ucx_is_unreachable(void)
 NEVER_CALLED(close);
 NEVER_CALLED(address);
 NEVER_CALLED(connect);
+NEVER_CALLED(peer_failure);
+NEVER_CALLED(has_lost_a_peer);
+NEVER_CALLED(find_silent);
 NEVER_CALLED(describe);
 NEVER_CALLED(send);
 NEVER_CALLED(receive);

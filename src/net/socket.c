@@ -334,3 +334,10 @@ tutti_status tutti_socket_receive(int fd, void *bytes, size_t size,
 {
     return socket_transfer(fd, POLLIN, bytes, size, limit, err);
 }
+
+void tutti_socket_explain_timeout(int errnum, tutti_error *err)
+{
+    if (errnum == ETIMEDOUT)
+        tutti_error_append(err, " (a host is down, a firewall drops packets, or an interface has "
+                                "an MTU that the path can't carry)");
+}

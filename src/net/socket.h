@@ -66,4 +66,7 @@ tutti_status tutti_socket_send(int fd, const void *bytes, size_t size,
 tutti_status tutti_socket_receive(int fd, void *bytes, size_t size,
                                   const struct tutti_wait_limit *limit, tutti_error *err);
 
+/* Appends the likely causes to the text of a connection that has failed with ETIMEDOUT. */
+void tutti_socket_explain_timeout(int errnum, tutti_error *err);
+
 #endif

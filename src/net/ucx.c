@@ -1,9 +1,10 @@
 #include "net/ucx.h"
 
 #include "base/clock.h"
-#include "net/exit_hook.h"
 #include "net/ucx_calls.h"
 #include "net/ucx_sockets.h"
+#include "runtime/exit_hook.h"
+#include "runtime/timing.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -12,15 +13,14 @@
 #include <unistd.h>
 
 static const int64_t closing_time = TUTTI_SECOND;
-static const int64_t flushing_time_at_exit = 300 * TUTTI_MS; /* for all workers together */
 static const char exiting[] = "the process is exiting";
-static const struct tutti_ucx_calls *const call = &tutti_ucx_call;
 
 struct tutti_ucx_peer {
     struct tutti_ucx *ucx;
     ucp_ep_h endpoint;
     bool is_connecting;
     bool takes_sends; /* it is no longer connecting, and no send to it is held */
+    const char *failure;
     struct tutti_transfer closing;
     struct tutti_ucx_peer *next;
 };
@@ -37,7 +37,11 @@ struct tutti_ucx {
     /* The sends that UCX has not been given, oldest first. */
     struct tutti_transfer *held, **held_end;
     bool has_connected; /* a peer has stopped connecting since held_start() last ran */
+    bool has_lost_a_peer;
     struct tutti_transfer unread;
+    bool may_be_unacknowledged; /* something has happened since the sockets were last found idle */
+    int64_t next_socket_check;
+    struct tutti_ucx_owner *owner;
     struct tutti_exit_hook exit_hook;
 };
 
@@ -48,13 +52,13 @@ static void transfer_complete(struct tutti_transfer *transfer, ucs_status_t stat
         transfer->next->link = transfer->link;
     transfer->state = status == UCS_OK ? TUTTI_TRANSFER_DONE : TUTTI_TRANSFER_FAILED;
     if (status != UCS_OK)
-        transfer->failure = call->ucs_status_string(status);
+        transfer->failure = tutti_ucx()->ucs_status_string(status);
 }
 
 static void on_sent(void *request, ucs_status_t status, void *arg)
 {
     transfer_complete(arg, status);
-    call->ucp_request_free(request);
+    tutti_ucx()->ucp_request_free(request);
 }
 
 static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
@@ -109,11 +113,10 @@ static void send_start_or_hold(struct tutti_ucx *ucx, struct tutti_transfer *tra
         *ucx->held_end = transfer;
         ucx->held_end = &transfer->next_held;
     } else if (send->peer) {
-        ucx_follow(transfer,
-                   (send->confirmed ? call->ucp_tag_send_sync_nbx : call->ucp_tag_send_nbx)(
-                       send->peer->endpoint, send->buffer, send->bytes, send->tag, &param));
+        ucx_follow(transfer, tutti_ucx()->ucp_tag_send_nbx(send->peer->endpoint, send->buffer,
+                                                           send->bytes, send->tag, &param));
     } else {
-        ucx_follow(transfer, call->ucp_worker_flush_nbx(ucx->worker, &param));
+        ucx_follow(transfer, tutti_ucx()->ucp_worker_flush_nbx(ucx->worker, &param));
     }
 }
 
@@ -145,11 +148,11 @@ static void held_cancel(struct tutti_ucx *ucx)
 }
 
 void tutti_ucx_send(struct tutti_ucx *ucx, struct tutti_ucx_peer *peer, uint64_t tag,
-                    const void *buffer, size_t bytes, bool confirmed,
-                    struct tutti_transfer *transfer)
+                    const void *buffer, size_t bytes, struct tutti_transfer *transfer)
 {
     ucx_begin(&ucx->sends, transfer);
-    transfer->send = (struct tutti_send){peer, tag, buffer, bytes, confirmed};
+    ucx->may_be_unacknowledged = true;
+    transfer->send = (struct tutti_send){peer, tag, buffer, bytes};
     if (ucx->worker)
         send_start_or_hold(ucx, transfer);
 }
@@ -162,7 +165,8 @@ void tutti_ucx_receive(struct tutti_ucx *ucx, uint64_t tag, uint64_t mask, void 
     param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     param.cb.recv = on_received;
     if (ucx->worker)
-        ucx_follow(transfer, call->ucp_tag_recv_nbx(ucx->worker, buffer, bytes, tag, mask, &param));
+        ucx_follow(transfer,
+                   tutti_ucx()->ucp_tag_recv_nbx(ucx->worker, buffer, bytes, tag, mask, &param));
 }
 
 static void fail_all(struct tutti_ucx *ucx, const char *failure)
@@ -181,7 +185,8 @@ bool tutti_ucx_progress(struct tutti_ucx *ucx)
         return false;
     }
 
-    const bool has_progressed = call->ucp_worker_progress(ucx->worker);
+    const bool has_progressed = tutti_ucx()->ucp_worker_progress(ucx->worker);
+    ucx->may_be_unacknowledged |= has_progressed;
     if (!ucx->has_connected)
         return has_progressed;
 
@@ -199,7 +204,7 @@ int tutti_ucx_arm(struct tutti_ucx *ucx)
 {
     if (!ucx->worker || ucx->has_connected)
         return -1;
-    return call->ucp_worker_arm(ucx->worker) == UCS_OK ? ucx->events : -1;
+    return tutti_ucx()->ucp_worker_arm(ucx->worker) == UCS_OK ? ucx->events : -1;
 }
 
 void tutti_ucx_flush(struct tutti_ucx *ucx, struct tutti_transfer *transfer)
@@ -216,7 +221,7 @@ static void on_connected(void *request, ucs_status_t status, void *arg)
     peer->ucx->has_connected = true;
     peer->is_connecting = false;
     (void)status;
-    call->ucp_request_free(request);
+    tutti_ucx()->ucp_request_free(request);
 }
 
 /* A flush of a new endpoint sends nothing, and ends when the connection is up or has failed. */
@@ -229,22 +234,47 @@ static void peer_await_connection(struct tutti_ucx_peer *peer)
     };
 
     peer->is_connecting = true;
-    if (!UCS_PTR_IS_PTR(call->ucp_ep_flush_nbx(peer->endpoint, &param))) {
+    if (!UCS_PTR_IS_PTR(tutti_ucx()->ucp_ep_flush_nbx(peer->endpoint, &param))) {
         peer->is_connecting = false;
         peer->takes_sends = true;
     }
 }
 
-/* A peer that has finished and left ends here too. What matters is whether a transfer fails. */
 static void on_lost(void *arg, ucp_ep_h endpoint, ucs_status_t status)
 {
-    (void)arg, (void)endpoint, (void)status;
+    struct tutti_ucx_peer *peer = arg;
+
+    (void)endpoint;
+    peer->failure = tutti_ucx()->ucs_status_string(status);
+    peer->ucx->has_lost_a_peer = true;
+}
+
+bool tutti_ucx_has_lost_a_peer(const struct tutti_ucx *ucx)
+{
+    return ucx->has_lost_a_peer;
+}
+
+const char *tutti_ucx_peer_failure(const struct tutti_ucx_peer *peer)
+{
+    return peer->failure;
+}
+
+bool tutti_ucx_find_silent(struct tutti_ucx *ucx, int silence, struct tutti_endpoint *remote)
+{
+    if (!ucx->worker || !ucx->may_be_unacknowledged || tutti_now() < ucx->next_socket_check)
+        return false;
+
+    const tutti_sockets_state state =
+        tutti_ucx_check_sockets(ucx->events, ucx->mark, silence, remote);
+    ucx->may_be_unacknowledged = state != TUTTI_SOCKETS_IDLE;
+    ucx->next_socket_check = tutti_now() + TUTTI_SECOND;
+    return state == TUTTI_SOCKETS_SILENT;
 }
 
 tutti_status tutti_ucx_connect(struct tutti_ucx *ucx, const void *address,
                                struct tutti_ucx_peer **out, tutti_error *err)
 {
-    const ucp_ep_params_t params = {
+    ucp_ep_params_t params = {
         .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                       UCP_EP_PARAM_FIELD_ERR_HANDLER,
         .address = address,
@@ -258,13 +288,14 @@ tutti_status tutti_ucx_connect(struct tutti_ucx *ucx, const void *address,
     if (!peer)
         return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "allocate a connection");
 
-    ucs_status_t status = call->ucp_ep_create(ucx->worker, &params, &peer->endpoint);
+    peer->ucx = ucx;
+    params.err_handler.arg = peer;
+    ucs_status_t status = tutti_ucx()->ucp_ep_create(ucx->worker, &params, &peer->endpoint);
     if (status != UCS_OK) {
         free(peer);
-        return tutti_fail(err, TUTTI_E_REMOTE, 0, "%s", call->ucs_status_string(status));
+        return tutti_fail(err, TUTTI_E_REMOTE, 0, "%s", tutti_ucx()->ucs_status_string(status));
     }
 
-    peer->ucx = ucx;
     peer->next = ucx->peers;
     *out = ucx->peers = peer;
     peer_await_connection(peer);
@@ -280,7 +311,7 @@ void tutti_ucx_describe(struct tutti_ucx_peer *peer, char *text, size_t size)
     if (!stream)
         return;
 
-    call->ucp_ep_print_info(peer->endpoint, stream);
+    tutti_ucx()->ucp_ep_print_info(peer->endpoint, stream);
     fclose(stream);
 
     for (const char *line = report; (line = strstr(line, "lane[")); line++) {
@@ -312,14 +343,14 @@ static void drop_transfers(struct tutti_ucx *ucx)
 
     for (struct tutti_transfer *transfer = ucx->receives, *next; transfer; transfer = next) {
         next = transfer->next;
-        call->ucp_request_cancel(ucx->worker, transfer->request);
+        tutti_ucx()->ucp_request_cancel(ucx->worker, transfer->request);
     }
 
     for (struct tutti_ucx_peer *peer = ucx->peers; peer; peer = peer->next) {
         ucp_request_param_t param = ucx_begin(&ucx->sends, &peer->closing);
         param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
         param.flags = UCP_EP_CLOSE_FLAG_FORCE;
-        ucx_follow(&peer->closing, call->ucp_ep_close_nbx(peer->endpoint, &param));
+        ucx_follow(&peer->closing, tutti_ucx()->ucp_ep_close_nbx(peer->endpoint, &param));
     }
 
     for (int64_t limit = tutti_now() + closing_time; ucx->sends && tutti_now() < limit;)
@@ -331,17 +362,19 @@ static void drop_unread_messages(struct tutti_ucx *ucx)
 {
     ucp_tag_recv_info_t info;
     while (ucx->unread.state != TUTTI_TRANSFER_BUSY &&
-           call->ucp_tag_probe_nb(ucx->worker, 0, 0, false, &info))
+           tutti_ucx()->ucp_tag_probe_nb(ucx->worker, 0, 0, false, &info))
         tutti_ucx_receive(ucx, 0, 0, &info, 0, &ucx->unread);
 }
 
 /* Gives back all that is UCX's. */
 static void ucx_stop(struct tutti_ucx *ucx)
 {
+    if (ucx->owner)
+        atomic_store(&ucx->owner->is_closed, true);
     if (ucx->worker) {
         drop_transfers(ucx);
         drop_unread_messages(ucx);
-        call->ucp_worker_destroy(ucx->worker);
+        tutti_ucx()->ucp_worker_destroy(ucx->worker);
     }
 
     if (ucx->context)
@@ -351,17 +384,18 @@ static void ucx_stop(struct tutti_ucx *ucx)
 }
 
 /* UCX's destructors free tables that an open worker uses, from our threads and from UCX's own. */
-static void stop_at_exit(void *arg)
+static void stop_at_exit(void *arg, int exit_status)
 {
-    static int64_t limit;
+    static int64_t limit; /* for all workers together */
     struct tutti_ucx *ucx = arg;
     struct tutti_transfer flush;
 
     if (!limit)
-        limit = tutti_now() + flushing_time_at_exit;
+        limit = tutti_now() + (exit_status ? TUTTI_DELAY(FLUSH_BRIEFLY) : TUTTI_DELAY(FLUSH));
     tutti_ucx_flush(ucx, &flush);
 
-    while (flush.state == TUTTI_TRANSFER_BUSY && tutti_now() < limit) {
+    while (flush.state == TUTTI_TRANSFER_BUSY && !atomic_load(ucx->owner->has_failed) &&
+           tutti_now() < limit) {
         if (!tutti_ucx_progress(ucx))
             usleep(100);
     }
@@ -373,7 +407,7 @@ static void stop_at_exit(void *arg)
 void tutti_ucx_close(struct tutti_ucx *ucx)
 {
     ucx_stop(ucx);
-    fail_all(ucx, call->ucs_status_string(UCS_ERR_CANCELED));
+    fail_all(ucx, tutti_ucx()->ucs_status_string(UCS_ERR_CANCELED));
 
     for (struct tutti_ucx_peer *peer = ucx->peers, *next; peer; peer = next) {
         next = peer->next;
@@ -388,13 +422,14 @@ void tutti_ucx_close(struct tutti_ucx *ucx)
 static ucs_status_t copy_address(struct tutti_ucx *ucx)
 {
     ucp_address_t *address;
-    ucs_status_t status = call->ucp_worker_get_address(ucx->worker, &address, &ucx->address_size);
+    ucs_status_t status =
+        tutti_ucx()->ucp_worker_get_address(ucx->worker, &address, &ucx->address_size);
     if (status != UCS_OK)
         return status;
 
     if ((ucx->address = malloc(ucx->address_size)))
         memcpy(ucx->address, address, ucx->address_size);
-    call->ucp_worker_release_address(ucx->worker, address);
+    tutti_ucx()->ucp_worker_release_address(ucx->worker, address);
     return ucx->address ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
@@ -412,15 +447,16 @@ static ucs_status_t ucx_start_worker(struct tutti_ucx *ucx, bool sleeps)
         params.user_data = (void *)(uintptr_t)ucx->mark;
     }
 
-    ucs_status_t status = call->ucp_worker_create(ucx->context->handle, &params, &ucx->worker);
+    ucs_status_t status =
+        tutti_ucx()->ucp_worker_create(ucx->context->handle, &params, &ucx->worker);
     if (status == UCS_OK)
         status = copy_address(ucx);
     if (status == UCS_OK && sleeps)
-        status = call->ucp_worker_get_efd(ucx->worker, &ucx->events);
+        status = tutti_ucx()->ucp_worker_get_efd(ucx->worker, &ucx->events);
     return status;
 }
 
-tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mutex_t *lock,
+tutti_status tutti_ucx_open(const struct tutti_interface *interface, struct tutti_ucx_owner *owner,
                             bool sleeps, struct tutti_ucx **out, tutti_error *err)
 {
     struct tutti_ucx *ucx = calloc(1, sizeof(*ucx));
@@ -429,13 +465,15 @@ tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mut
 
     ucx->events = -1;
     ucx->held_end = &ucx->held;
-    ucx->exit_hook = (struct tutti_exit_hook){stop_at_exit, ucx, .lock = lock};
-    if (lock && !tutti_exit_hook_add(&ucx->exit_hook)) {
+    ucx->owner = owner;
+    ucx->exit_hook =
+        (struct tutti_exit_hook){stop_at_exit, ucx, .lock = owner ? owner->lock : NULL};
+    if (owner && !tutti_exit_hook_add(&ucx->exit_hook)) {
         free(ucx);
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "start UCX: %s", exiting);
     }
 
-    ucx->context = tutti_ucx_context_retain(interface, err);
+    ucx->context = tutti_ucx_context_retain(interface, owner && owner->uses_cuda, err);
     if (!ucx->context) {
         tutti_exit_hook_remove(&ucx->exit_hook);
         free(ucx);
@@ -446,7 +484,7 @@ tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mut
     if (status != UCS_OK) {
         tutti_ucx_close(ucx);
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "start a UCX worker on interface %s: %s",
-                          interface->name, call->ucs_status_string(status));
+                          interface->name, tutti_ucx()->ucs_status_string(status));
     }
 
     *out = ucx;

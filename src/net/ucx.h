@@ -6,6 +6,7 @@
 #include "net/address.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 struct tutti_ucx;      /* a worker */
 struct tutti_ucx_peer; /* a connection to another one; the worker owns it */
@@ -29,16 +30,26 @@ struct tutti_transfer {
         uint64_t tag;
         const void *buffer;
         size_t bytes;
-        bool confirmed;
     } send;
     struct tutti_transfer *next_held;
 };
 
+/* What a worker and its user share. It is the user's, and outlives the worker. */
+struct tutti_ucx_owner {
+    /* Held in every call for the worker, and for every look at a transfer. The process's exit takes
+     * it, and stops the worker. */
+    pthread_mutex_t *lock;
+    /* The exit waits for what was sent to arrive, unless this word is not 0. */
+    const _Atomic uint32_t *has_failed;
+    bool uses_cuda; /* the process has started it */
+    /* Set before the worker closes its connections. It guards no data. */
+    atomic_bool is_closed;
+};
+
 /* It uses `interface` for TCP, and the RDMA ports that NCCL_IB_DISABLE and NCCL_IB_HCA leave.
- * UCX's own variables override these. The caller holds `lock` in every call for the worker, and
- * whenever it looks at a transfer: the process's exit takes it, and stops the worker. NULL suits a
- * program that closes the worker before it exits. Only one that `sleeps` may be armed. */
-tutti_status tutti_ucx_open(const struct tutti_interface *interface, pthread_mutex_t *lock,
+ * UCX's own variables override these. A NULL `owner` suits a program that closes the worker before
+ * it exits. Only one that `sleeps` may be armed. */
+tutti_status tutti_ucx_open(const struct tutti_interface *interface, struct tutti_ucx_owner *owner,
                             bool sleeps, struct tutti_ucx **out, tutti_error *err);
 
 /* Drops whatever is under way. Afterwards no buffer is touched and no transfer is busy. */
@@ -49,13 +60,22 @@ const void *tutti_ucx_address(const struct tutti_ucx *ucx, size_t *size);
 tutti_status tutti_ucx_connect(struct tutti_ucx *ucx, const void *address,
                                struct tutti_ucx_peer **out, tutti_error *err);
 
+/* UCX's words for why the connection has failed, or NULL. A peer that has finished and left also
+ * makes it fail. */
+const char *tutti_ucx_peer_failure(const struct tutti_ucx_peer *peer);
+bool tutti_ucx_has_lost_a_peer(const struct tutti_ucx *ucx);
+
+/* Looks for a TCP connection that has sent data again and again for `silence` seconds, and got no
+ * acknowledgement. Call it now and then: it costs little, except once a second after traffic. */
+bool tutti_ucx_find_silent(struct tutti_ucx *ucx, int silence, struct tutti_endpoint *remote);
+
 /* Such as "tcp/eth0" or "rc_mlx5/mlx5_0:1, rc_mlx5/mlx5_1:1", once data has moved. */
 void tutti_ucx_describe(struct tutti_ucx_peer *peer, char *text, size_t size);
 
-/* A send is done when its buffer is free. One that is `confirmed` also waits for its receive. */
+/* A send is done when its buffer is free. Over TCP it never waits for its receive, and the peer
+ * keeps a copy until that is posted. So the caller must bound how far a sender runs ahead. */
 void tutti_ucx_send(struct tutti_ucx *ucx, struct tutti_ucx_peer *peer, uint64_t tag,
-                    const void *buffer, size_t bytes, bool confirmed,
-                    struct tutti_transfer *transfer);
+                    const void *buffer, size_t bytes, struct tutti_transfer *transfer);
 
 /* Takes the oldest message whose tag agrees in the bits of `mask`, and fails if that is longer. */
 void tutti_ucx_receive(struct tutti_ucx *ucx, uint64_t tag, uint64_t mask, void *buffer,

@@ -24,10 +24,9 @@
     X(ucp_worker_arm)             \
     X(ucp_ep_create)              \
     X(ucp_ep_close_nbx)           \
-    X(ucp_ep_flush_nbx) \
+    X(ucp_ep_flush_nbx)           \
     X(ucp_ep_print_info)          \
     X(ucp_tag_send_nbx)           \
-    X(ucp_tag_send_sync_nbx)      \
     X(ucp_tag_recv_nbx)           \
     X(ucp_tag_probe_nb)           \
     X(ucp_request_cancel)         \
@@ -41,8 +40,8 @@ struct tutti_ucx_calls {
 #undef X
 };
 
-/* Valid once a context has been made. */
-extern struct tutti_ucx_calls tutti_ucx_call;
+/* Valid once a context has been made, and only for the calling thread. */
+const struct tutti_ucx_calls *tutti_ucx(void);
 
 /* What all workers on one interface share. */
 struct tutti_ucx_context {
@@ -52,14 +51,13 @@ struct tutti_ucx_context {
     int listing;
     /* The rest belongs to ucx_calls.c. */
     struct tutti_endpoint address;
-    pid_t process;
     int references;
     struct tutti_ucx_context *next;
 };
 
 /* NULL on failure, which is a TUTTI_E_SYSTEM. */
 struct tutti_ucx_context *tutti_ucx_context_retain(const struct tutti_interface *interface,
-                                                   tutti_error *err);
+                                                   bool uses_cuda, tutti_error *err);
 void tutti_ucx_context_release(struct tutti_ucx_context *context);
 
 #endif

@@ -1,17 +1,27 @@
 #include "net/ucx_sockets.h"
 
+#include "base/sys.h"
+
+#include <linux/sockios.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
-typedef void visitor(int fd, tutti_shutdown_scope scope);
+enum {
+    LONGEST_TIMEOUT_MS = 120000, /* between two of TCP's tries */
+    ANSWER_MS = 200,             /* an acknowledgement takes less */
+};
+
+typedef void visitor(int fd, void *arg);
 
 /* The kernel lists what an epoll descriptor watches, in lines of "tfd: NUMBER ... data: MARK". */
-static void epoll_visit(int events, uint64_t mark, visitor *visit, tutti_shutdown_scope scope)
+static void epoll_visit(int events, uint64_t mark, visitor *visit, void *arg)
 {
     char line[256];
 
@@ -24,35 +34,98 @@ static void epoll_visit(int events, uint64_t mark, visitor *visit, tutti_shutdow
         const char *data = strstr(line, "data:");
         if (strncmp(line, "tfd:", strlen("tfd:")) == 0 && data &&
             (!mark || strtoull(data + strlen("data:"), NULL, 16) == mark))
-            visit((int)strtol(line + strlen("tfd:"), NULL, 10), scope);
+            visit((int)strtol(line + strlen("tfd:"), NULL, 10), arg);
     }
     fclose(list);
 }
 
-static bool socket_is_tcp(int fd)
+struct socket_visit {
+    visitor *visit;
+    void *arg;
+};
+
+static void socket_visit_if_tcp(int fd, void *arg)
 {
+    const struct socket_visit *socket_visit = arg;
     int protocol;
     socklen_t size = sizeof(protocol);
-    return !getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) && protocol == IPPROTO_TCP;
+
+    if (!getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) && protocol == IPPROTO_TCP)
+        socket_visit->visit(fd, socket_visit->arg);
 }
+
+static void interface_visit_sockets(int fd, void *socket_visit)
+{
+    epoll_visit(fd, 0, socket_visit_if_tcp, socket_visit);
+}
+
+static void sockets_visit(int events, uint64_t mark, visitor *visit, void *arg)
+{
+    epoll_visit(events, mark, interface_visit_sockets, &(struct socket_visit){visit, arg});
+}
+
+/* ---- Shutting ---- */
 
 static bool socket_has_room(int fd)
 {
     return poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) == 1;
 }
 
-static void socket_shut(int fd, tutti_shutdown_scope scope)
+static void socket_shut(int fd, void *arg)
 {
-    if (socket_is_tcp(fd) && (scope == TUTTI_SHUT_ALL || !socket_has_room(fd)))
-        shutdown(fd, SHUT_WR);
-}
+    const tutti_shutdown_scope *scope = arg;
 
-static void interface_shut_sockets(int fd, tutti_shutdown_scope scope)
-{
-    epoll_visit(fd, 0, socket_shut, scope);
+    if (*scope == TUTTI_SHUT_ALL || !socket_has_room(fd))
+        shutdown(fd, SHUT_WR);
 }
 
 void tutti_ucx_shut_sockets(int events, uint64_t mark, tutti_shutdown_scope scope)
 {
-    epoll_visit(events, mark, interface_shut_sockets, scope);
+    sockets_visit(events, mark, socket_shut, &scope);
+}
+
+/* ---- Silence ---- */
+
+struct silence_check {
+    uint64_t limit_ms;
+    tutti_sockets_state state;
+    struct tutti_endpoint *remote;
+};
+
+/* TCP doubles its timeout at each try, so the timeout is about how long it has been trying. A peer
+ * with no room for the data makes it try again too, but answers each try. */
+static bool socket_is_silent(const struct tcp_info *info, uint64_t limit_ms)
+{
+    if (!info->tcpi_retransmits || info->tcpi_rto / 1000 < limit_ms)
+        return false;
+    return info->tcpi_state == TCP_SYN_SENT ||
+           (info->tcpi_last_data_sent > ANSWER_MS &&
+            info->tcpi_last_ack_recv > info->tcpi_last_data_sent + ANSWER_MS);
+}
+
+static void socket_check(int fd, void *arg)
+{
+    struct silence_check *check = arg;
+    struct tcp_info info;
+    socklen_t size = sizeof(info);
+    int queued = 0;
+
+    if (check->state == TUTTI_SOCKETS_SILENT || getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size))
+        return;
+
+    if (socket_is_silent(&info, check->limit_ms) && tutti_endpoint_of_peer(fd, check->remote))
+        check->state = TUTTI_SOCKETS_SILENT;
+    else if (info.tcpi_unacked || (!ioctl(fd, SIOCOUTQ, &queued) && queued))
+        check->state = TUTTI_SOCKETS_SENDING;
+}
+
+tutti_sockets_state tutti_ucx_check_sockets(int events, uint64_t mark, int silence,
+                                            struct tutti_endpoint *remote)
+{
+    /* Half as long again, so that the heartbeat is the first to report a host that is cut off. */
+    struct silence_check check = {
+        .limit_ms = tutti_min(silence * UINT64_C(1500), LONGEST_TIMEOUT_MS), .remote = remote};
+
+    sockets_visit(events, mark, socket_check, &check);
+    return check.state;
 }

@@ -112,6 +112,9 @@ void tutti_rma_region_close(struct tutti_rma *rma, int index)
     if (!region)
         return;
 
+    if (rma->remote.transport)
+        tutti_rma_transport_hide(rma->remote.transport, index);
+
     const struct tutti_saved_context before = region_enter(rma);
     for (int rank = 0; rank < rma->node->rank_map.size; rank++)
         tutti_mem_import_close(&region->imports[rank]);

@@ -106,11 +106,43 @@ static tutti_status wait_pause(struct tutti_rma *rma, const char *call, const vo
                                  &(struct tutti_wait_call){.name = call, .object = object}, err);
 }
 
+/* Any other rank could end a wait for a variable. Starts zeroed. */
+struct writer_watch {
+    int rank; /* those before it have departed */
+    struct tutti_ping ping;
+};
+
+static bool watch_finds_none_left(struct writer_watch *watch, struct tutti_node *node)
+{
+    const struct tutti_rank_map *rank_map = &node->rank_map;
+    struct tutti_failure departure;
+
+    if (!tutti_node_departure(node, &departure))
+        return false;
+    while (
+        watch->rank < rank_map->size &&
+        (watch->rank == rank_map->rank || tutti_node_has_departed(node, watch->rank, &watch->ping)))
+        watch->rank++;
+    return watch->rank == rank_map->size;
+}
+
+static void wait_fail_as_alone(struct tutti_node *node)
+{
+    struct tutti_failure departure;
+    tutti_error err;
+
+    tutti_node_departure(node, &departure);
+    tutti_error_set(&err, TUTTI_E_REMOTE, 0, "%s, and no other is left to end the wait",
+                    departure.error.text);
+    tutti_node_fail(node, &err);
+}
+
 tutti_status tutti_rma_wait(struct tutti_rma *rma, struct tutti_rma_caller caller,
                             const struct tutti_shmem_condition *condition, bool waits,
                             uint64_t *result, tutti_error *err)
 {
     struct tutti_shmem_scan scan = {0};
+    struct writer_watch watch = {0};
     struct tutti_peer_wait wait;
     tutti_status status;
 
@@ -122,16 +154,21 @@ tutti_status tutti_rma_wait(struct tutti_rma *rma, struct tutti_rma_caller calle
     for (;;) {
         /* Looked at first: a rank may change the variable and then go. */
         const bool has_failed = wait.backoff.nap && tutti_node_failed(rma->node);
+        const bool is_alone = wait.backoff.nap && watch_finds_none_left(&watch, rma->node);
 
         status = wait_look(rma, condition, &scan, err);
         if (status != TUTTI_IN_PROGRESS || !waits)
             break;
-        status = has_failed ? tutti_node_status(rma->node, err)
-                            : wait_pause(rma, caller.call, condition->variables, &wait, err);
+        if (is_alone)
+            wait_fail_as_alone(rma->node);
+        status = has_failed || is_alone
+                     ? tutti_node_status(rma->node, err)
+                     : wait_pause(rma, caller.call, condition->variables, &wait, err);
         if (status)
             break;
     }
     tutti_peer_wait_end(&wait);
+    tutti_ping_end(&watch.ping);
 
     *result = scan.result;
     return status == TUTTI_IN_PROGRESS ? TUTTI_OK : status;

@@ -41,6 +41,7 @@ struct tutti_rma_transport {
     _Atomic unsigned fences; /* each increment pairs with all the others */
     int alarm;               /* an eventfd */
     pthread_mutex_t lock;    /* guards the rest */
+    struct tutti_ucx_owner owner;
     struct tutti_ucx *ucx;
     char *addresses;
     size_t address_size;
@@ -84,6 +85,14 @@ static void transport_fail_provisionally(struct tutti_rma_transport *self, int r
     self->confirmed_from = tutti_now() + tutti_failure_delay(failure);
 }
 
+static void transport_confirm_failure(struct tutti_rma_transport *self)
+{
+    if (self->provisional.rank < 0)
+        tutti_node_fail(self->node, &self->provisional.error);
+    else
+        tutti_node_fail_for_lack_of(self->node, self->provisional.rank, &self->provisional.error);
+}
+
 /* ---- Sending ---- */
 
 static struct out_packet *out_packet_create(struct tutti_rma_transport *self,
@@ -118,7 +127,7 @@ static void transport_post(struct tutti_rma_transport *self, struct out_packet *
         !tutti_ucx_connect(self->ucx, self->addresses + out_packet->rank * self->address_size, peer,
                            &err))
         tutti_ucx_send(self->ucx, *peer, transport_tag(self), &out_packet->request,
-                       sizeof(out_packet->request) + bytes, false, &out_packet->transfer);
+                       sizeof(out_packet->request) + bytes, &out_packet->transfer);
     else
         transport_fail_provisionally(self, out_packet->rank, err.text);
 
@@ -300,6 +309,16 @@ static bool transport_take_packet(struct tutti_rma_transport *self, struct packe
                : transport_serve(self, packet, received - sizeof(*packet));
 }
 
+/* A connection that has ended matters only while a request on it awaits its answer. */
+static void transport_check_peers(struct tutti_rma_transport *self)
+{
+    for (uint64_t taken = self->slots_taken; taken; taken &= taken - 1) {
+        const int rank = self->slots[__builtin_ctzll(taken)].part.request.rank;
+        if (self->peers[rank] && tutti_ucx_peer_failure(self->peers[rank]))
+            transport_fail_provisionally(self, rank, tutti_ucx_peer_failure(self->peers[rank]));
+    }
+}
+
 bool tutti_rma_transport_poll(struct tutti_rma_transport *self)
 {
     if (pthread_mutex_trylock(&self->lock))
@@ -325,8 +344,10 @@ bool tutti_rma_transport_poll(struct tutti_rma_transport *self)
             link = &(*link)->next;
     }
 
+    if (!moved && tutti_ucx_has_lost_a_peer(self->ucx))
+        transport_check_peers(self);
     if (self->provisional.error.status && tutti_now() >= self->confirmed_from)
-        tutti_node_fail(self->node, &self->provisional.error);
+        transport_confirm_failure(self);
     pthread_mutex_unlock(&self->lock);
     if (moved)
         tutti_node_wake(self->node); /* for a program that naps in a wait */
@@ -335,8 +356,16 @@ bool tutti_rma_transport_poll(struct tutti_rma_transport *self)
 
 void tutti_rma_transport_sleep(struct tutti_rma_transport *self, int64_t ns)
 {
+    struct tutti_endpoint remote;
     eventfd_t ignored;
+    tutti_error err;
+
     pthread_mutex_lock(&self->lock);
+    if (tutti_ucx_find_silent(self->ucx, self->node->rpc.silence, &remote)) {
+        tutti_rpc_explain_silence(&self->node->rpc, &remote, &err);
+        tutti_node_fail(self->node, &err);
+    }
+
     struct pollfd events[] = {{tutti_ucx_arm(self->ucx), .events = POLLIN},
                               {self->alarm, .events = POLLIN}};
     if (self->out_packets && ns > TUTTI_MS) /* not every step of a send raises an event */
@@ -400,6 +429,13 @@ tutti_status tutti_rma_transport_expose(struct tutti_rma_transport *self, int re
     return status;
 }
 
+void tutti_rma_transport_hide(struct tutti_rma_transport *self, int region)
+{
+    pthread_mutex_lock(&self->lock);
+    self->regions[region].size = 0;
+    pthread_mutex_unlock(&self->lock);
+}
+
 static tutti_status transport_start(struct tutti_rma_transport *self, tutti_error *err)
 {
     self->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -409,9 +445,12 @@ static tutti_status transport_start(struct tutti_rma_transport *self, tutti_erro
     if (!self->inbox)
         return TUTTI_E_SYSTEM;
 
+    self->owner.lock = &self->lock;
+    self->owner.uses_cuda = self->node->uses_gpu;
+    self->owner.has_failed = &self->node->shared->failed_by;
     pthread_mutex_lock(&self->lock);
     tutti_status status =
-        tutti_ucx_open(&self->node->rpc.interface, &self->lock, true, &self->ucx, err);
+        tutti_ucx_open(&self->node->rpc.interface, &self->owner, true, &self->ucx, err);
     if (!status)
         transport_await_packet(self);
     pthread_mutex_unlock(&self->lock);

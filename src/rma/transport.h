@@ -57,4 +57,7 @@ int tutti_rma_transport_awaited_rank(struct tutti_rma_transport *transport);
  * both sides of a collective, which reaches the other hosts by another way. */
 void tutti_rma_transport_fence(struct tutti_rma_transport *transport);
 
+/* From now on a request for the region is refused. */
+void tutti_rma_transport_hide(struct tutti_rma_transport *self, int region);
+
 #endif

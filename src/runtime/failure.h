@@ -1,4 +1,5 @@
-/* Why a communicator has failed. Code decides by the cause, and only people read the text. */
+/* Why a communicator has failed, or how a rank has departed.
+ * Code decides by the cause, and only people read the text. */
 #ifndef TUTTI_RUNTIME_FAILURE_H
 #define TUTTI_RUNTIME_FAILURE_H
 
@@ -10,7 +11,8 @@ typedef enum {
     TUTTI_CAUSE_BROKEN_LINK, /* a connection to the rank has failed, for no known reason */
     /* The rest are ends: a rank has gone or has stopped the communicator. That need not be
      * anybody's mistake. */
-    TUTTI_CAUSE_DIED,        /* its process has exited or was killed */
+    TUTTI_CAUSE_DIED,        /* its process has ended, and not by exit(0) */
+    TUTTI_CAUSE_EXITED,      /* by exit(0) */
     TUTTI_CAUSE_CUT_OFF,     /* its host does not answer */
     TUTTI_CAUSE_ABORTED,     /* it has aborted or revoked the communicator */
     TUTTI_CAUSE_JOB_FAILED,  /* it has printed an error, and ends the whole job */

@@ -12,6 +12,8 @@ enum {
     TUTTI_DELAY_WATCHDOG = 100,
     /* Between its looks while a caller waits for queued work to end. */
     TUTTI_DELAY_WATCHDOG_URGENT = 1,
+    /* A rank that aborts or exits with work queued gives it this long to end. */
+    TUTTI_DELAY_LAST_WORK = 100,
     /* A weak cause of failure waits this long for a better one. See runtime/failure.h. */
     TUTTI_DELAY_PROVISIONAL = 250,
     /* A rank that has hung up gets this long to die, since its threads end one by one. */
@@ -48,6 +50,8 @@ enum {
     TUTTI_DELAY_GOODBYE = 500,
     /* A rank that leaves waits this long for what it has sent to arrive. */
     TUTTI_DELAY_FLUSH = 10000,
+    /* The same, if it aborts or exits with an error. */
+    TUTTI_DELAY_FLUSH_BRIEFLY = 300,
 
     /* Between a blocking call's looks at what may end it. */
     TUTTI_DELAY_LIMIT_CHECK = 20,

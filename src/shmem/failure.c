@@ -77,7 +77,7 @@ static _Noreturn void process_end(const struct tutti_failure *failure)
     if (in_job && (job->view.pes > 1 || shmem_on_gpu()))
         tutti_sys_sleep(TUTTI_DELAY(SHMEM_EXIT));
 
-    if (failure->cause == TUTTI_CAUSE_GLOBAL_EXIT && job->has_launcher)
+    if (failure->cause == TUTTI_CAUSE_GLOBAL_EXIT && job->has_launcher && !job->is_inherited)
         tutti_launcher_abort(&job->launcher, failure->exit_status);
     _exit(failure->exit_status);
 }
@@ -119,6 +119,7 @@ static bool world_has_failed(struct tutti_failure *failure)
 
     for (int rank = 0; rank < shmem_world_node()->size; rank++)
         tutti_node_probe(shmem_world_node(), rank);
+    tutti_node_fail_if_one_died(shmem_world_node());
     return tutti_node_failure(shmem_world_node(), failure);
 }
 
@@ -136,6 +137,8 @@ void shmem_fail_with_team(const char *call, nvshmem_team_t team, const tutti_err
 
 void shmem_require_init(const char *call)
 {
+    if (job->is_inherited)
+        tutti_shmem_fail(call, "called in a child of fork(): the job is its parent's");
     if (!job->inits)
         tutti_shmem_fail(call, "called before nvshmem_init, or after nvshmem_finalize");
 }

@@ -1,6 +1,8 @@
 /* The symmetric allocator. All PEs make the same requests, so each gets the same offsets from a
- * first fit of its own. The records are in host memory, wherever the heap is. */
+ * free list of its own. The records are in host memory, wherever the heap is. */
 #include "shmem/gpu.h"
+
+#include "mem/free_list.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -11,19 +13,23 @@ enum {
     SMALLEST_SEGMENT = 256 << 20,
 };
 
+/* The free list has each segment at its index times this, so that no two of them touch. */
+#define SEGMENT_STRIDE (UINT64_C(1) << 56)
+
+_Static_assert(TUTTI_SHMEM_MAX_SEGMENTS <= UINT64_MAX / SEGMENT_STRIDE + 1, "all segments fit");
+
 struct block {
-    int segment;
     char *start;
+    uint64_t place; /* in the free list */
     size_t size;
-    uint64_t serial;    /* of one in use: it was this allocation of the job, from 1 */
-    struct block *next; /* of a hole */
+    uint64_t serial; /* it was this allocation of the job, from 1 */
 };
 
 static struct shmem_job *const job = &tutti_shmem_job;
 
 static struct {
-    struct block *holes; /* by segment, and then by address */
-    void *used;          /* a tsearch() tree, by address */
+    struct tutti_free_list unused;
+    void *used; /* a tsearch() tree, by address */
     size_t used_bytes, total_bytes;
     uint64_t allocations;
 } heap;
@@ -35,50 +41,43 @@ static int by_address(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static struct block *make_block(const char *call, int segment, char *start, size_t size)
+/* A PE that lost a range would no longer get the same offsets as the others. */
+static void heap_require_memory(const char *call, bool has_it)
 {
-    struct block *block = malloc(sizeof(*block));
-    if (!block)
+    if (!has_it)
         tutti_shmem_fail(call, "out of host memory");
-    *block = (struct block){segment, start, size, 0, NULL};
-    return block;
 }
 
-static void merge_with_next(struct block *hole)
+/* Gives back the segments that hold nothing. The first always holds the flags. */
+static void heap_shrink(const char *call)
 {
-    struct block *next = hole ? hole->next : NULL;
-    if (!next || next->segment != hole->segment || hole->start + hole->size != next->start)
-        return;
-    hole->size += next->size;
-    hole->next = next->next;
-    free(next);
-}
+    for (int index = 1; index < job->directory.segment_count; index++) {
+        const size_t size = job->directory.segments[index].size;
+        if (!tutti_free_list_take_exactly(&heap.unused, index * SEGMENT_STRIDE, size))
+            continue;
 
-static void add_hole(struct block *hole)
-{
-    struct block *before = NULL, **link = &heap.holes;
-    for (; *link && ((*link)->segment != hole->segment ? (*link)->segment < hole->segment
-                                                       : by_address(*link, hole) < 0);
-         link = &(*link)->next)
-        before = *link;
-
-    hole->next = *link;
-    *link = hole;
-    merge_with_next(hole);
-    merge_with_next(before);
+        heap.total_bytes -= size;
+        shmem_segment_remove(call, index);
+    }
 }
 
 /* Adds a segment with room for `size` after its first `reserved` bytes. Later ones are larger, so
  * that few are needed. */
 static void heap_grow(const char *call, size_t reserved, size_t size)
 {
+    /* Letting go of GPU memory blocks for as long as a stream waits. */
+    if (!shmem_on_gpu())
+        heap_shrink(call);
+
     size_t usual =
         heap.total_bytes / 4 > SMALLEST_SEGMENT ? heap.total_bytes / 4 : SMALLEST_SEGMENT;
     usual = tutti_min(usual, job->heap_limit);
     size = tutti_round_up(size > usual ? size : usual, GRAIN);
-    int index = shmem_segment_add(call, reserved + size);
+
+    const int index = shmem_segment_add(call, reserved + size);
     heap.total_bytes += size;
-    add_hole(make_block(call, index, job->directory.segments[index].base + reserved, size));
+    heap_require_memory(call,
+                        tutti_free_list_add(&heap.unused, index * SEGMENT_STRIDE + reserved, size));
 }
 
 static void heap_zero(const char *call, void *memory, size_t size)
@@ -116,6 +115,8 @@ void shmem_place_heap(const char *call)
     struct tutti_shmem_view view = job->view;
     if (device >= 0)
         shmem_gpu_open(call, device, &view);
+    if (device >= 0 || shmem_modules_have_kernels())
+        shmem_monitor_note_kernels();
     job->gpu_sharers = device >= 0 ? heap_count_gpu_sharers(call) : 1;
     job->has_heap = true;
 
@@ -130,34 +131,33 @@ void shmem_place_heap(const char *call)
 
 void shmem_heap_close(void)
 {
-    while (heap.holes) {
-        struct block *hole = heap.holes;
-        heap.holes = hole->next;
-        free(hole);
-    }
+    tutti_free_list_clear(&heap.unused);
     tdestroy(heap.used, free);
     memset(&heap, 0, sizeof(heap));
 }
 
-/* NULL if no hole has room. */
-static struct block *heap_carve(const char *call, size_t size, size_t alignment)
+static struct block *heap_take(const char *call, size_t size, size_t alignment)
 {
-    for (struct block **link = &heap.holes, *hole; (hole = *link); link = &hole->next) {
-        const size_t skip = -(uintptr_t)hole->start & (alignment - 1);
-        if (skip + size > hole->size)
-            continue;
-        const size_t rest = hole->size - skip - size;
-        *link = hole->next;
-        if (skip)
-            add_hole(make_block(call, hole->segment, hole->start, skip));
-        if (rest)
-            add_hole(make_block(call, hole->segment, hole->start + skip + size, rest));
-        hole->start += skip;
-        hole->size = size;
-        return hole;
+    uint64_t place;
+
+    heap_require_memory(call, tutti_free_list_take(&heap.unused, size, alignment, &place));
+    if (place == TUTTI_NO_RANGE) {
+        heap_grow(call, 0, alignment > GRAIN ? size + alignment : size);
+        heap_require_memory(call, tutti_free_list_take(&heap.unused, size, alignment, &place));
     }
 
-    return NULL;
+    struct block *block = malloc(sizeof(*block));
+    if (!block)
+        tutti_shmem_fail(call, "out of host memory");
+    *block = (struct block){
+        .start = job->directory.segments[place / SEGMENT_STRIDE].base + place % SEGMENT_STRIDE,
+        .place = place,
+        .size = size,
+        .serial = ++heap.allocations,
+    };
+    heap_require_memory(call, tsearch(block, &heap.used, by_address));
+    heap.used_bytes += size;
+    return block;
 }
 
 static void check_request(const char *call, size_t size, size_t alignment)
@@ -165,7 +165,7 @@ static void check_request(const char *call, size_t size, size_t alignment)
     if (!alignment || alignment & (alignment - 1) || alignment > SHMEM_SEGMENT_ALIGNMENT)
         tutti_shmem_fail(call, "the alignment is %zu, and must be a power of two up to %d",
                          alignment, SHMEM_SEGMENT_ALIGNMENT);
-    if (size > PTRDIFF_MAX / 2)
+    if (size > SEGMENT_STRIDE / 2)
         tutti_shmem_fail(call, "the symmetric heap is full: %zu bytes are more than any memory",
                          size);
     if (job->heap_limit != UINT64_MAX &&
@@ -187,15 +187,7 @@ void *tutti_shmem_alloc(const char *call, size_t size, size_t alignment, bool ze
 
     shmem_place_heap(call);
     shmem_modules_publish(call, NULL);
-    const size_t whole = tutti_round_up(size, GRAIN);
-    struct block *block;
-    while (!(block = heap_carve(call, whole, alignment)))
-        heap_grow(call, 0, whole);
-
-    block->serial = ++heap.allocations;
-    heap.used_bytes += whole;
-    if (!tsearch(block, &heap.used, by_address))
-        tutti_shmem_fail(call, "out of host memory");
+    const struct block *block = heap_take(call, tutti_round_up(size, GRAIN), alignment);
     if (zeroed)
         heap_zero(call, block->start, size);
     return block->start;
@@ -215,5 +207,6 @@ void tutti_shmem_free(const char *call, void *memory)
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FREE, block->serial, 0);
     tdelete(block, &heap.used, by_address);
     heap.used_bytes -= block->size;
-    add_hole(block);
+    heap_require_memory(call, tutti_free_list_add(&heap.unused, block->place, block->size));
+    free(block);
 }

@@ -40,8 +40,10 @@ int tuttiShmemPrepareLaunch(const char *call)
     return job->gpu_sharers;
 }
 
-bool tutti_shmem_nest(void)
+bool tutti_shmem_nest(const char *call)
 {
+    if (job->is_inherited)
+        shmem_require_init(call);
     return job->inits && ++job->inits;
 }
 
@@ -114,6 +116,10 @@ static void release_heap(const char *call)
 
 void tutti_shmem_stop(const char *call)
 {
+    /* A child also inherits the exit handler that finalizes. */
+    if (job->is_inherited)
+        return;
+
     shmem_require_init(call);
     if (job->inits > 1) {
         job->inits--;

@@ -24,6 +24,7 @@ enum {
 
 struct shmem_job {
     int inits;
+    bool is_inherited; /* this is a child of fork(), and the job is its parent's */
     bool has_heap;
     struct tutti_shmem_view view; /* the host's */
     struct tutti_rma rma;
@@ -91,6 +92,7 @@ static inline void shmem_check_rma(const char *call, tutti_status status, const 
 
 /* monitor.c */
 void shmem_monitor_start(const char *call);
+void shmem_monitor_note_kernels(void);
 void shmem_monitor_stop(void);
 
 /* modules.c */
@@ -142,6 +144,8 @@ int shmem_segment_share(const char *call, tutti_mem_kind kind, void *buffer, siz
 int shmem_segment_add(const char *call, size_t size);
 bool shmem_segment_is_registered(int index);
 void shmem_segment_unregister(const char *call, int index);
+/* For a segment of host memory that holds nothing. Peers let go of it in the same call. */
+void shmem_segment_remove(const char *call, int index);
 void shmem_segments_unmap(void);
 void shmem_segments_free(void);
 void shmem_segment_zero(const char *call, void *memory, size_t size);

@@ -13,12 +13,24 @@ static struct shmem_job *const job = &tutti_shmem_job;
 static struct {
     struct tutti_timer timer;
     pid_t process;
+    atomic_bool has_kernels; /* guards no data */
     /* The timer's. */
     int64_t healthy_at;
     bool is_ending;
     nvshmem_team_t team; /* that has `failure` */
     tutti_error failure;
 } monitor;
+
+/* A PE that exits with status 0 fails only those that need it. But nothing shows what a kernel
+ * waits for, so in a program with kernels any PE counts as needed. */
+static void monitor_check_departures(struct tutti_node *node)
+{
+    struct tutti_failure departure;
+
+    tutti_node_fail_if_one_died(node);
+    if (atomic_load(&monitor.has_kernels) && tutti_node_departure(node, &departure))
+        tutti_node_record_failure(node, &departure);
+}
 
 /* Returns whether a team has a failure that ends the job. A PE that has merely gone is no reason
  * for that until the others have had time to leave too. */
@@ -29,6 +41,7 @@ static bool monitor_find_failure(void)
     bool someone_has_gone = false, is_found = false;
 
     pthread_mutex_lock(&job->comms_lock);
+    monitor_check_departures(shmem_world_node());
     for (int i = 0; i < TUTTI_SHMEM_MAX_TEAMS * TUTTI_MEMORY_COUNT && !is_found; i++) {
         monitor.team = i / TUTTI_MEMORY_COUNT;
         const struct tutti_comm *comm = job->comms[monitor.team][i % TUTTI_MEMORY_COUNT];
@@ -82,10 +95,16 @@ void shmem_monitor_start(const char *call)
     if (!monitor.process)
         atexit(monitor_hold_exit);
     monitor.process = getpid();
+    atomic_store(&monitor.has_kernels, false);
     monitor.healthy_at = tutti_now();
 
     tutti_shmem_check(call, tutti_timer_open(&monitor.timer, monitor_poll, NULL, &err), &err);
     tutti_timer_repeat(&monitor.timer, TUTTI_DELAY(SHMEM_MONITOR));
+}
+
+void shmem_monitor_note_kernels(void)
+{
+    atomic_store(&monitor.has_kernels, true);
 }
 
 void shmem_monitor_stop(void)

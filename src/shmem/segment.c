@@ -1,6 +1,5 @@
 /* The heap's segments, and the registered buffers. Each is a region of src/rma, and an entry of the
- * directory that kernels read. The heap's stay until finalize: letting go of GPU memory blocks for
- * as long as a stream waits. */
+ * directory that kernels read. */
 #include "shmem/gpu.h"
 
 #include "mem/host_heap.h"
@@ -87,6 +86,13 @@ void shmem_segment_unregister(const char *call, int index)
     tutti_rma_region_close(&job->rma, index);
     job->directory.segments[index] = (struct tutti_shmem_segment){0};
     segment_announce(call, index);
+}
+
+void shmem_segment_remove(const char *call, int index)
+{
+    shmem_segment_unregister(call, index);
+    tutti_heap_free(allocations[index]);
+    allocations[index] = NULL;
 }
 
 void shmem_segments_unmap(void)

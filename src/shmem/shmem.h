@@ -27,7 +27,7 @@ struct tutti_launcher;
 
 /* job.c */
 /* Counts one more init, if there has been one. */
-bool tutti_shmem_nest(void);
+bool tutti_shmem_nest(const char *call);
 /* `launcher` may be NULL. Otherwise it is open, and becomes the job's. */
 void tutti_shmem_start(const char *call, const struct tutti_id *id, int pe, int pes,
                        const struct tutti_launcher *launcher);

@@ -61,6 +61,11 @@ class Environment(RunTest):
         self.assertEqual(self.lines("-n 2", script), ["1", "1"])
         self.assertEqual(self.lines("-n 2", script, env={"OMP_NUM_THREADS": 4}), ["4", "4"])
 
+    def test_ranks_keep_to_loopback_unless_the_user_chose(self):
+        script = "echo $NCCL_SOCKET_IFNAME"
+        self.assertEqual(self.lines("-n 2", script), ["lo", "lo"])
+        self.assertEqual(self.lines("-n 2", script, env={"NCCL_SOCKET_IFNAME": "ib"}), ["ib", "ib"])
+
     def test_without_ranks_it_only_preloads(self):
         process = self.launch("", "echo $$ ${RANK-none} $LD_PRELOAD; exit 7")
         self.assertEqual(self.finish(process, 7).stdout, f"{process.pid} none {self.library}\n")

@@ -175,7 +175,7 @@ static void call_the_server(const uint8_t *data, size_t size)
     struct script script = {.next = data, .end = data + size};
     tutti_error err;
 
-    require(!tutti_id_create(&script.id, &err));
+    require(!tutti_id_create(&script.id, TUTTI_ID_FOR_ANY_HOST, &err));
     for (int i = 0; i < CALLERS; i++)
         script.callers[i].fd = -1;
     for (int i = 0; i < 32 && script.next < script.end; i++)

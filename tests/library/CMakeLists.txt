@@ -1,8 +1,8 @@
 set(topics collectives transfers sequences memory streams arithmetic interface resources driver
-    engines choice capture graphs mismatches failures rendezvous stalls lifecycle nonblocking options logging
-    leaks kills injection)
+    engines choice capture graphs mismatches failures departures forks rendezvous stalls lifecycle
+    nonblocking options logging leaks kills injection)
 set(host_lacks driver engines choice capture graphs)
-set(double_lacks logging)
+set(double_lacks logging forks)
 if(TUTTI_SANITIZE MATCHES thread)
     list(APPEND host_lacks arithmetic) # it has no threads
 endif()
@@ -95,6 +95,9 @@ endif()
 if(TUTTI_UCX_INCLUDE)
     add_engine_test(relay.three_hosts "" --hosts 3 memory/mixed/3p sequences/random_mixed/3p
         transfers/*/3p graphs/*/3p mismatches/large/3p failures/kill)
+endif()
+if(TUTTI_UCX_INCLUDE AND NOT TUTTI_SANITIZE)
+    add_engine_test(relay.departures "" --hosts 2 departures/ failures/*_a_replay/3p)
 endif()
 
 # One entry, so that the processes and their contexts are made once.

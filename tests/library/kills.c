@@ -1,6 +1,6 @@
-/* Kills at random moments. Each tester forks one small job after another, in which a timer kills
- * one rank somewhere between its init and its destroy. The testers only serve to overlap the
- * waits. */
+/* Kills and aborts at random moments. Each tester forks one small job after another, in which a
+ * timer strikes one rank somewhere between its init and its destroy. The others then shrink, and go
+ * on. The testers only serve to overlap the waits. TEST_KILLS sets the number of jobs. */
 #include "scenario.h"
 
 #include "harness/gpu.h"
@@ -9,6 +9,8 @@
 
 #include <errno.h>
 #include <glob.h>
+#include <inttypes.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
@@ -21,14 +23,30 @@
 enum {
     KILLS = TUTTI_SANITIZED ? 25 : 250, /* on each target */
     RANKS = 3,
-    CALLS = 6, /* they are steps 1 to CALLS, between init and destroy */
-    LONGEST_BLOCK = 40000,
+    LONGEST_BLOCK = 300000,
+};
+
+/* The steps that have no name are calls. */
+enum step {
+    STEP_INIT,
+    STEP_SPLIT = 4,
+    STEP_SHRINK = 7, /* of the split's communicator, without the last rank */
+    STEP_DESTROY,
+    STEP_COUNT
+};
+
+enum {
+    FIRST,
+    SPLIT,
+    SHRUNK,
+    COMMS
 };
 
 /* Shared by the ranks of one job. */
 struct trial {
     uint64_t seed;
     int victim, step;
+    bool aborts; /* or else it is killed */
     enum memory memory;
     sem_t has_id; /* publishes `id` */
     ncclUniqueId id;
@@ -38,18 +56,49 @@ struct player {
     const struct trial *trial;
     struct tester tester;
     struct probe probe;
+    ncclComm_t comms[COMMS];
+    ncclComm_t doomed; /* what the timer aborts */
     char wanted[RANKS * LONGEST_BLOCK];
 };
 
 /* Delays are spread evenly over the powers of two from 1 us to 4 ms. Init takes longer. */
-static void begin_step(const struct player *player, int step)
+static struct timespec draw_delay(const struct trial *trial)
 {
-    const struct trial *trial = player->trial;
+    const long scale = TUTTI_US << (hash(trial->seed, 0) % 12 + (trial->step ? 0 : 4));
+
+    return (struct timespec){.tv_nsec = scale + (long)(hash(trial->seed, 1) % scale)};
+}
+
+static void *abort_later(void *arg)
+{
+    const struct player *player = arg;
+    const struct timespec delay = draw_delay(player->trial);
+
+    nanosleep(&delay, NULL);
+    ncclCommAbort(player->doomed);
+    return NULL;
+}
+
+static pthread_t aborter;
+
+static bool is_victim(const struct player *player)
+{
+    return player->tester.index == player->trial->victim;
+}
+
+static void begin_step(struct player *player, int step, ncclComm_t comm)
+{
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    long scale = TUTTI_US << (hash(trial->seed, 0) % 12 + (step ? 0 : 4));
-    struct itimerspec when = {.it_value.tv_nsec = scale + (long)(hash(trial->seed, 1) % scale)};
+    const struct itimerspec when = {.it_value = draw_delay(player->trial)};
     timer_t timer;
-    if (player->tester.index == trial->victim && step == trial->step)
+
+    if (!is_victim(player) || step != player->trial->step)
+        return;
+
+    player->doomed = comm;
+    if (player->trial->aborts)
+        require(!pthread_create(&aborter, NULL, abort_later, player), "can't start a thread");
+    else
         require(!timer_create(CLOCK_MONOTONIC, &event, &timer) &&
                     !timer_settime(timer, 0, &when, NULL),
                 "can't set a timer");
@@ -59,14 +108,22 @@ static void begin_step(const struct player *player, int step)
  * latecomer may find the id's maker gone with its own error. */
 static void require_explained(const struct player *player, ncclResult_t result, int step)
 {
-    char words[32];
-    snprintf(words, sizeof(words), "rank %d", player->trial->victim);
     const char *text = ncclGetLastError(NULL);
-    bool by_the_id = !step && text_holds(text, "unique id");
-    require(
-        (result == ncclRemoteError || (!step && result == ncclTimeout)) &&
-            (by_the_id || text_holds(text, words) || text_holds(text, "aborted the communicator")),
-        "step %d ended with %d: %s", step, result, text);
+    char victim[32];
+
+    if (is_victim(player))
+        return;
+
+    /* Once a survivor has met the failure, the other may hear first of what that one does. */
+    snprintf(victim, sizeof(victim), "rank %d", player->trial->victim);
+    const bool is_echo = text_holds(text, "aborted") || text_holds(text, "revoked the comm") ||
+                         text_holds(text, "has destroyed its comm") ||
+                         text_holds(text, "unique id");
+    require(result == ncclRemoteError || (step == STEP_INIT && result == ncclTimeout) ||
+                (result == ncclInvalidUsage && text_holds(text, "revoked")),
+            "step %d of trial %#" PRIx64 " ended with %d: %s", step, player->trial->seed, result,
+            text);
+    require(is_echo || text_holds(text, victim), "step %d blamed another rank: %s", step, text);
 }
 
 static struct call draw_call(const struct player *player, int step)
@@ -76,7 +133,7 @@ static struct call draw_call(const struct player *player, int step)
     call.type = TUTTI_uint8;
     call.op = TUTTI_SUM;
     call.in_place = false;
-    call.count = seed & 256 ? LONGEST_BLOCK : 64;
+    call.count = seed & 256 ? (seed & 512 && options.hosts > 1 ? LONGEST_BLOCK : 40000) : 64;
     call.peer = (call.root + 1) % RANKS;
     return call;
 }
@@ -98,44 +155,96 @@ static void check_output(struct player *player, const struct call *call, bool fa
             shapes[call->kind].name, call->count, failed ? " after an error" : "");
 }
 
-/* Returns whether the communicator has failed, and so has been aborted. */
-static bool play_call(struct player *player, int step)
+/* Returns whether the communicator has failed. */
+static bool play_call(struct player *player, int step, ncclComm_t comm)
 {
     const struct probe *probe = &player->probe;
     const struct call call = draw_call(player, step);
-    ncclComm_t comm = player->tester.comm[0];
+    ncclResult_t state = ncclSuccess;
+
     call_write_input(&call, RANKS, probe->rank, probe->image.base);
     buffer_copy(&probe->source, probe->source.base, probe->image.base, probe->image.size,
                 probe->stream);
-    begin_step(player, step);
-    ncclResult_t result = probe_call(probe, call, comm);
-    while (!probe_is_idle(probe) && !state_of(comm))
-        usleep(500);
-    ncclResult_t state = result ? result : state_of(comm);
-    if (state) {
-        require_explained(player, state, step);
-        require_success(ncclCommAbort(comm));
+    begin_step(player, step, comm);
+
+    const ncclResult_t result = probe_call(probe, call, comm);
+    for (bool is_idle = false; !result && !is_idle && !state; usleep(500)) {
+        is_idle = probe_is_idle(probe);
+        if (ncclCommGetAsyncError(comm, &state))
+            state = ncclInvalidArgument; /* the victim's timer has aborted it */
+    }
+
+    if (result || state) {
+        require_explained(player, result ? result : state, step);
+        ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT);
     }
     stream_wait(probe->stream);
     if (!result)
         check_output(player, &call, state);
-    return state;
+    return result || state;
+}
+
+static bool play_step(struct player *player, int step)
+{
+    ncclComm_t *comms = player->comms, comm = comms[step > STEP_SPLIT ? SPLIT : FIRST];
+    ncclResult_t result = ncclSuccess;
+
+    if (step != STEP_SPLIT && step != STEP_SHRINK)
+        return play_call(player, step, comm);
+
+    begin_step(player, step, comm);
+    if (step == STEP_SPLIT)
+        result = ncclCommSplit(comm, 0, 0, &comms[SPLIT], NULL);
+    else if (player->tester.index != RANKS - 1)
+        result = ncclCommShrink(comm, (int[]){RANKS - 1}, 1, &comms[SHRUNK], NULL, 0);
+    if (result)
+        require_explained(player, result, step);
+    return result;
+}
+
+/* The other survivor may have come through all its steps, and gone. */
+static void recover(struct player *player)
+{
+    int victim = player->trial->victim;
+    ncclComm_t survivors;
+
+    const ncclResult_t result =
+        ncclCommShrink(player->comms[FIRST], &victim, 1, &survivors, NULL, NCCL_SHRINK_ABORT);
+    if (result) {
+        require_error(result, ncclRemoteError, "has destroyed its communicator");
+        return;
+    }
+
+    struct probe probe = probe_open(&player->tester, player->trial->memory, 64);
+    probe_require_sum(&probe, survivors);
+    require_success(ncclCommDestroy(survivors));
 }
 
 static void play(struct player *player)
 {
-    ncclComm_t *comm = player->tester.comm;
-    begin_step(player, 0);
-    ncclResult_t result = ncclCommInitRank(comm, RANKS, player->trial->id, player->tester.index);
+    ncclComm_t *comms = player->comms;
+    bool has_failed = false;
+
+    begin_step(player, STEP_INIT, NULL);
+    const ncclResult_t result =
+        ncclCommInitRank(&comms[FIRST], RANKS, player->trial->id, player->tester.index);
     if (result) {
-        require_explained(player, result, 0);
+        require_explained(player, result, STEP_INIT);
         return;
     }
-    for (int step = 1; step <= CALLS; step++)
-        if (play_call(player, step))
-            return;
-    begin_step(player, CALLS + 1);
-    require_success(ncclCommDestroy(*comm));
+
+    for (int step = STEP_INIT + 1; step < STEP_DESTROY && !has_failed; step++)
+        has_failed = play_step(player, step);
+    if (!has_failed)
+        begin_step(player, STEP_DESTROY, comms[FIRST]);
+
+    for (int i = COMMS - 1; i >= FIRST; i--) {
+        if (i == FIRST && has_failed && !is_victim(player))
+            recover(player);
+
+        const ncclResult_t closed = (has_failed ? ncclCommAbort : ncclCommDestroy)(comms[i]);
+        require(!closed || is_victim(player), "closing failed: %s", ncclGetLastError(NULL));
+    }
 }
 
 static _Noreturn void run_rank(struct trial *trial, int rank)
@@ -156,8 +265,10 @@ static _Noreturn void run_rank(struct trial *trial, int rank)
         sem_wait(&trial->has_id);
     sem_post(&trial->has_id);
     play(&player);
-    while (rank == trial->victim)
+    while (rank == trial->victim && !trial->aborts)
         pause();
+    if (player.doomed)
+        pthread_join(aborter, NULL);
     _exit(EXIT_SUCCESS);
 }
 
@@ -166,8 +277,9 @@ static void run_trial(struct trial *trial, uint64_t seed)
     pid_t ranks[RANKS];
     *trial = (struct trial){.seed = seed,
                             .victim = (int)(hash(seed, 2) % RANKS),
-                            .step = (int)(hash(seed, 3) % (CALLS + 2)),
+                            .step = (int)(hash(seed, 3) % STEP_COUNT),
                             .memory = hash(seed, 4) % 2 ? other_memory() : MEMORY_PLAIN};
+    trial->aborts = trial->step != STEP_INIT && hash(seed, 5) % 2;
     sem_init(&trial->has_id, 1, 0);
     for (int rank = 0; rank < RANKS; rank++) {
         ranks[rank] = fork();
@@ -176,10 +288,10 @@ static void run_trial(struct trial *trial, uint64_t seed)
             run_rank(trial, rank);
     }
     for (int status, ended = 0; ended < RANKS; ended++) {
-        bool is_victim = wait(&status) == ranks[trial->victim];
+        const bool is_killed = wait(&status) == ranks[trial->victim] && !trial->aborts;
         if (WIFEXITED(status) && status)
             _exit(EXIT_FAILURE); /* it has given its own account */
-        require(status == (is_victim ? SIGKILL : 0), "a rank ended with status %#x", status);
+        require(status == (is_killed ? SIGKILL : 0), "a rank ended with status %#x", status);
     }
     require(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD, "a process was left over");
 }
@@ -202,14 +314,17 @@ static void kills(struct tester *tester)
     require(trial != MAP_FAILED && mkdtemp(directory) && !chdir(directory) &&
                 !setenv("TMPDIR", directory, 1) && !prctl(PR_SET_CHILD_SUBREAPER, 1),
             "can't set the stage");
-    for (int i = tester->index; i < KILLS / (options.hosts > 1 ? 5 : 1); i += tester->ranks)
+
+    const char *asked = getenv("TEST_KILLS");
+    const long count = asked ? strtol(asked, NULL, 10) : KILLS / (options.hosts > 1 ? 5 : 1);
+    for (int i = tester->index; i < count; i += tester->ranks)
         run_trial(trial, hash(options.seed, i));
     require(!rmdir(directory) && count_shared_files() <= files, "a file was left over");
     munmap(trial, sizeof(*trial));
 }
 
 const struct scenario kills_scenarios[] = {
-    {"at_random", kills, ON_CPU, "25p", SMALL_STEPS " TUTTI_SPIN_US=50 TUTTI_TIMEOUT=3",
+    {"at_random", kills, ON_CPU, "25p", SMALL_STEPS " TUTTI_SPIN_US=50 TUTTI_TIMEOUT=6",
      .flags = JOB_ALONE | JOB_NO_DRIVER},
     {0},
 };

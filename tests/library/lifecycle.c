@@ -30,12 +30,18 @@ static void scalable(struct tester *tester)
         census_require(before);
 }
 
+/* PyTorch 2.4 and 2.5 pass hashes, of which half are negative. */
+static int color_of(int group)
+{
+    return group ? -2057847794 : 7;
+}
+
 static void split_by(const struct tester *tester, int colors, int key_step, ncclComm_t *children)
 {
     tester_doing("split into %d", colors);
     require_success(ncclGroupStart());
     for (int i = 0; i < tester->driven; i++)
-        require_success(ncclCommSplit(tester->comm[i], 7 * (tester->rank[i] % colors),
+        require_success(ncclCommSplit(tester->comm[i], color_of(tester->rank[i] % colors),
                                       key_step * tester->rank[i], &children[i], NULL));
     require_success(ncclGroupEnd());
 }
@@ -100,7 +106,6 @@ static void bad_arguments(struct tester *tester)
     int self = tester->index, other = 1 - self;
     require_error(ncclCommSplit(NULL, 0, 0, &child, NULL), bad, "comm");
     require_error(ncclCommSplit(comm, 0, 0, NULL, NULL), bad, "NULL");
-    require_error(ncclCommSplit(comm, -2, 0, &child, NULL), bad, "-2");
     require_error(ncclCommShrink(comm, NULL, 1, &child, NULL, 0), bad, "NULL");
     require_error(ncclCommShrink(comm, &other, 0, &child, NULL, 0), bad, "empty");
     require_error(ncclCommShrink(comm, &self, 1, &child, NULL, 0), bad, "caller");

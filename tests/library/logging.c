@@ -95,6 +95,17 @@ static void setting_from_a_conf(struct tester *tester)
     require_error(result, ncclInvalidArgument, "TUTTI_HOST_CHUNK_BYTES");
 }
 
+static void comm_id_gets_a_notice(struct tester *tester)
+{
+    struct transcript errors;
+
+    transcript_begin(&errors, STDERR_FILENO);
+    tester_connect(tester, tester->comm);
+    tester_disconnect(tester, tester->comm);
+    require(occurrences(transcript_end(&errors), "NCCL_COMM_ID has no effect") == 1,
+            "standard error has: %s", errors.text);
+}
+
 static void others_are_harmless(struct tester *tester)
 {
     require_usable(tester);
@@ -116,6 +127,8 @@ const struct scenario logging_scenarios[] = {
     {"conf_by_name", from_a_conf, ON_HOST, "1p", "NCCL_CONF_FILE=chosen", JOB_ALONE, INFO},
     {"conf_overridden", from_a_conf, ON_HOST, "1p", "NCCL_DEBUG=NONE", JOB_ALONE, SILENT},
     {"conf_with_a_setting", setting_from_a_conf, ON_HOST, "1p", .flags = JOB_ALONE},
+    {"comm_id", comm_id_gets_a_notice, ON_HOST, "1p", "NCCL_COMM_ID=127.0.0.1:1",
+     .flags = JOB_ALONE},
     {"others_are_harmless", others_are_harmless, ON_HOST, "2p",
      "NCCL_ALGO=Tree NCCL_PROTO=? NCCL_SHM_DISABLE=1 NCCL_SOCKET_IFNAME=none NCCL_BUFFSIZE=-1",
      .flags = JOB_FRESH | JOB_ONE_HOST},

@@ -79,6 +79,32 @@ static void host_beside_gpu(struct tester *tester)
         batch_close(batches[b]);
 }
 
+/* Blocks that shared a place in the heap's file would show each other's bytes. */
+static void many_blocks(struct tester *tester)
+{
+    enum {
+        BLOCKS = 200
+    };
+    unsigned char *blocks[BLOCKS] = {0};
+    size_t sizes[BLOCKS];
+
+    (void)tester;
+    for (uint64_t round = 0; round < 20 * BLOCKS; round++) {
+        const size_t i = round < BLOCKS ? round : hash(options.seed, round) % BLOCKS;
+        for (size_t at = 0; blocks[i] && at < sizes[i]; at += 1000)
+            require(blocks[i][at] == i, "block %zu holds %d at %zu", i, blocks[i][at], at);
+        if (blocks[i])
+            require_error(ncclMemFree(blocks[i] + 1), ncclInvalidArgument, "did not come from");
+        require_success(ncclMemFree(blocks[i]));
+
+        sizes[i] = 2 + hash(round, options.seed) % 40000;
+        require_success(ncclMemAlloc((void **)&blocks[i], sizes[i]));
+        memset(blocks[i], (int)i, sizes[i]);
+    }
+    for (size_t i = 0; i < BLOCKS; i++)
+        require_success(ncclMemFree(blocks[i]));
+}
+
 const struct scenario memory_scenarios[] = {
     {"engine", engine, ON_ALL, .layouts = "2p*"},
     {"nccl", one_kind, ON_ALL, .layouts = "1p 2p 3p 8p 3t 2p2d", .variant = MEMORY_NCCL},
@@ -93,6 +119,7 @@ const struct scenario memory_scenarios[] = {
     {"reallocated", reallocated, ON_ALL, .layouts = "2p 3p 2p2t"},
     {"reallocated_nccl", reallocated, ON_ALL, .layouts = "2p 3p 2p2t", .variant = MEMORY_NCCL},
     {"reallocated_vmm", reallocated, ON_CUDA, .layouts = "2p", .variant = MEMORY_VMM},
+    {"many_blocks", many_blocks, ON_HOST, .layouts = "1p"},
     {"host_beside_gpu", host_beside_gpu, ON_CUDA, .layouts = "3p 2t 2d"},
     {0},
 };

@@ -164,9 +164,20 @@ static void past_two_billion(struct tester *tester)
     buffer_free(&wanted);
 }
 
+static void address_space(struct tester *tester)
+{
+    const size_t before = census_segment_bytes();
+
+    tester_connect(tester, tester->comm);
+    const size_t mib_each = ((census_segment_bytes() - before) / tester->ranks) >> 20;
+    require(mib_each <= 12, "a communicator maps %zu MiB for each rank", mib_each);
+    tester_disconnect(tester, tester->comm);
+}
+
 const struct scenario resources_scenarios[] = {
     {"few_descriptors", few_descriptors, ON_HOST, .layouts = "3d", .flags = JOB_ALONE},
     {"many_communicators", many_communicators, ON_HOST, .layouts = "8p", .flags = JOB_ALONE},
+    {"address_space", address_space, ON_HOST, "8p", .flags = JOB_ALONE | JOB_ONE_HOST},
     {"too_much_memory", too_much_memory, ON_ALL, .layouts = "1p"},
     {"idle_collective", idle_wait, ON_HOST, .layouts = "3p", .variant = ALL_REDUCE},
     {"idle_receive", idle_wait, ON_HOST, .layouts = "2p", .variant = TRANSFER},

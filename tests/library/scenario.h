@@ -42,6 +42,8 @@ struct scenario {
     X(graphs)      \
     X(mismatches)  \
     X(failures)    \
+    X(departures)  \
+    X(forks)       \
     X(rendezvous)  \
     X(stalls)      \
     X(lifecycle)   \

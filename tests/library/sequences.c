@@ -62,12 +62,31 @@ static void run_ahead(struct tester *tester)
     batch_close(batch);
 }
 
+/* Lanes with long queues: the collectives, and messages to the next rank and to itself. */
+static void long_group(struct tester *tester)
+{
+    enum {
+        CALLS = 2000
+    };
+    struct batch *batch = batch_open(tester, (struct batch_setup){0});
+
+    for (int i = 0; i < CALLS; i++) {
+        struct call call = random_call(tester, i % 3 ? TRANSFER : ALL_REDUCE, 16, i);
+        call.peer = (call.root + i % 2) % tester->ranks;
+        call.joins_next = i + 1 < CALLS;
+        batch_add(batch, call);
+    }
+    batch_run(batch);
+    batch_close(batch);
+}
+
 const struct scenario sequences_scenarios[] = {
     {"random", random_program, ON_ALL, .layouts = "1p 2p 3p 8p 4t 5d 2p3d 3p2t"},
     {"random_mixed", random_program, ON_ALL, .layouts = "2p 3p* 5p 8p 3t 4d 2p2t2d", SMALL_STEPS,
      .variant = true},
     {"random_sleepy", random_program, ON_ALL, .layouts = "4p 2p2t",
      SMALL_STEPS " TUTTI_SPIN_US=0 TUTTI_GPU_LINGER_US=0"},
+    {"long_group", long_group, ON_HOST, .layouts = "3p 2d"},
     {"run_ahead", run_ahead, ON_ALL, .layouts = "3p 2t"},
     {0},
 };

@@ -15,7 +15,7 @@ endfunction()
 
 set(results collectives/ transfers/ sequences/ memory/ streams/ arithmetic/portable
     arithmetic/floating interface/)
-set(faults mismatches/ failures/ rendezvous/ lifecycle/ nonblocking/ options/)
+set(faults mismatches/ failures/ departures/ forks/ rendezvous/ lifecycle/ nonblocking/ options/)
 if(TUTTI_SANITIZE)
     add_suite_test(2 quick --quick ${results})
     add_suite_test(2 faults ${faults})

@@ -4,6 +4,7 @@ import os
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -83,6 +84,14 @@ class Rank:
 
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def listening_ports(self):
+        """Its IPv4 addresses and ports."""
+        folder = Path(f"/proc/{self.process.pid}")
+        own = {os.readlink(fd) for fd in (folder / "fd").iterdir()}
+        rows = [line.split() for line in (folder / "net/tcp").read_text().splitlines()[1:]]
+        ends = [row[1].split(":") for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
+        return [(socket.inet_ntoa(bytes.fromhex(a)[::-1]), int(port, 16)) for a, port in ends]
 
     def stop(self):
         self.process.send_signal(signal.SIGSTOP)

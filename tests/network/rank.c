@@ -4,10 +4,13 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 static ncclComm_t comm;
@@ -129,6 +132,24 @@ static ncclResult_t start_child(void)
     return ncclSuccess;
 }
 
+/* Resets the connections to other hosts that have carried more than control messages do, as a
+ * firewall might. */
+static ncclResult_t reset_data_connections(void)
+{
+    int count = 0;
+
+    for (int fd = STDERR_FILENO + 1; fd < 256; fd++) {
+        struct tcp_info info = {0};
+        socklen_t size = sizeof(info);
+        if (!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) &&
+            info.tcpi_bytes_received > 200000)
+            count +=
+                !connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    }
+    sprintf(reply, "%d", count);
+    return ncclSuccess;
+}
+
 static ncclResult_t count_handlers(void)
 {
     static const int numbers[] = {SIGHUP, SIGILL, SIGSEGV, SIGBUS, SIGFPE};
@@ -193,6 +214,7 @@ static const struct {
     {"shrink", shrink},
     {"destroy", destroy},
     {"fork", start_child},
+    {"reset", reset_data_connections},
     {"handlers", count_handlers},
     {"process", describe_process},
     {"threads", count_ucx_threads},

@@ -17,6 +17,13 @@ needs_namespaces = unittest.skipUnless(NAMESPACES, "no network namespaces can be
 BRIEF = {"TUTTI_NET_SILENCE_SECONDS": "2"}
 
 
+def wait_until_up(name):
+    line = [tool("ip"), "-n", "host0", "link", "show", name]
+    deadline = time.monotonic() + TIME_LIMIT
+    while b"state UP" not in subprocess.check_output(line):
+        assert time.monotonic() < deadline, f"{name} stays down"
+
+
 class HostsTest(unittest.TestCase):
     def rank(self, host, **variables):
         rank = Rank(host, **variables)
@@ -49,10 +56,7 @@ class Meeting(HostsTest):
             ip(f"-n host0 address add {address}/24 dev {name}")
             ip(f"-n host0 link set end-{name} up")
             ip(f"-n host0 link set {name} up")
-            line = [tool("ip"), "-n", "host0", "link", "show", name]
-            deadline = time.monotonic() + TIME_LIMIT
-            while b"state UP" not in subprocess.check_output(line):
-                self.assertLess(time.monotonic(), deadline)
+            wait_until_up(name)
         cases = {
             "": "10.79.0.1",
             "eth": "10.77.0.1",
@@ -149,6 +153,27 @@ class Meeting(HostsTest):
             rank.ok()
         all_do(ranks, "sum 8 1")
 
+    def test_unauthenticated_clients_at_every_port(self):
+        ranks = self.job([0, 1])
+        for address, port in ranks[0].listening_ports():
+            self.pester(address, port)
+        all_do(ranks, "sum 100000 2")
+
+    @needs_namespaces
+    def test_bridge_as_the_interface(self):
+        ip("-n host0 link add br0 type bridge")
+        self.addCleanup(ip, "-n host0 link delete br0")
+        ip("-n host0 link add member type veth peer name end-member")
+        self.addCleanup(ip, "-n host0 link delete member")
+        ip("-n host0 link set member master br0 up")
+        ip("-n host0 link set end-member up")
+        ip("-n host0 address add 10.80.0.1/24 dev br0")
+        ip("-n host0 link set br0 up")
+        wait_until_up("br0")
+        ranks = [self.rank(0, NCCL_SOCKET_IFNAME="br0", NCCL_HOSTID=name) for name in "ab"]
+        connect(ranks)
+        all_do(ranks, "sum 100000 2")
+
     def test_descriptors_do_not_grow_with_the_ranks_of_a_host(self):
         few, many = self.job([0, 1]), self.job([0] * 6 + [1] * 6)
         self.assertLessEqual(max(r.descriptors() for r in many), few[0].descriptors() + 4)
@@ -244,6 +269,48 @@ class Failures(HostsTest):
                     named = r"host of ranks 1-2 \(10\.77\.0\.2\) is dead or cut off|reach rank [12]"
                     self.assert_fail(ranks[::3], named)
                     self.assert_fail(ranks[1:3], "is dead or cut off|can't reach")
+
+    def test_broken_data_connection(self):
+        ranks = self.job([0, 1])
+        self.assertEqual(ranks[1].do("reset"), "1")
+        for rank in ranks:
+            rank.tell("await")
+        self.assert_fail(ranks, r"rank . at .* can't reach rank . at .*connection has broken")
+
+    def outgrow_the_switch(self):
+        for host in 0, 1:
+            ip(f"-n host{host} link set eth0 mtu 9000 gso_max_segs 1")
+            self.addCleanup(ip, f"-n host{host} link set eth0 mtu 1500 gso_max_segs 65535")
+
+    @needs_namespaces
+    def test_large_packets_are_dropped_in_init(self):
+        self.outgrow_the_switch()
+        ranks = [self.rank(host, **BRIEF) for host in (0, 1)]
+        begin_init(ranks)
+        self.assert_fail(ranks[:1], "rank 1 was cut off during init.*MTU")
+        self.assert_fail(ranks[1:], "error 6")
+
+    @needs_namespaces
+    def test_large_packets_are_dropped(self):
+        ranks = [self.rank(host, **BRIEF) for host in (0, 1)]
+        connect(ranks)
+        self.outgrow_the_switch()
+        all_do(ranks, "sum 8 1")
+        for rank in ranks:
+            rank.tell("sum 1000 1")
+        self.assert_fail(
+            ranks,
+            r"rank . at 10\.77\.0\.. .* can't reach rank . at 10\.77\.0\..*MTU.*eth0 has 9000",
+        )
+
+    def test_stopped_rank_with_a_full_socket_is_not_blamed(self):
+        ranks = self.job([0, 1], UCX_TCP_RCVBUF="4K", **BRIEF)
+        ranks[1].stop()
+        ranks[0].tell("sum 300000 1")
+        self.assertFalse(ranks[0].has_answered(8))
+        os.kill(ranks[1].process.pid, signal.SIGCONT)
+        ranks[1].do("sum 300000 1")
+        ranks[0].ok()
 
     @needs_namespaces
     def test_full_socket_does_not_hold_up_the_error(self):

@@ -16,6 +16,9 @@ target_link_libraries(shmem_pe PRIVATE shmem_cases nvshmem_host)
 set_source_files_properties(on_host.c PROPERTIES COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=all")
 set_source_files_properties(emulator.c PROPERTIES COMPILE_OPTIONS "-O0;-g0;-fno-sanitize=thread")
 
+add_executable(shmem_leaving leaving.c)
+target_link_libraries(shmem_leaving PRIVATE nvshmem_host)
+
 foreach(name hello ring halo)
     add_executable(example_${name} ${PROJECT_SOURCE_DIR}/examples/${name}.c)
     target_link_libraries(example_${name} PRIVATE nvshmem_host nvshmem_device)

@@ -66,6 +66,17 @@ static void test_growth(void)
     nvshmem_free(large);
 }
 
+/* Each block is too large for the segment of the one before, which is then given back. Without that
+ * the job would run out of segments. */
+static void test_reuse(void)
+{
+    for (size_t mib = 257; mib < 257 + (rig.on_gpu ? 2 : 70); mib++) {
+        char *block = nvshmem_malloc(mib << 20);
+        check_symmetric(block, mib << 20);
+        nvshmem_free(block);
+    }
+}
+
 static void test_queries(void)
 {
     char name[NVSHMEM_MAX_NAME_LEN];
@@ -217,6 +228,7 @@ static void test_graphs(void)
 const struct test_case job_cases[] = {
     {"job/allocation", test_allocation, .forms = "h"},
     {"job/growth", test_growth, .forms = "hb"},
+    {"job/reuse", test_reuse, .forms = "h"},
     {"job/queries", test_queries, .forms = "h"},
     {"job/team_arguments", test_team_arguments, .forms = "h"},
     {"job/unique_id", test_unique_id, .forms = "hb"},

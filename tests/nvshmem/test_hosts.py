@@ -139,6 +139,16 @@ class Mistakes(HostsTest):
                     dead = rf"tutti: PE {pe}: .*PE 1 \(process \d+.*\) exited or was killed"
                     self.assert_ended(results[pe], dead)
 
+    def test_a_pe_that_is_done(self):
+        program = PROGRAMS / "shmem_leaving"
+        out = self.all_succeeded(run_on("012", [program, "go_on"], NO_GPU))
+        self.assertEqual(out.count("done"), 2)
+        for name in "barrier", "wait", "get":
+            with self.subTest(name):
+                done, left_behind = run_on("01", [program, name], NO_GPU)
+                self.assertEqual(done.returncode, 0, done.stderr)
+                self.assert_ended(left_behind, r"PE 1: nvshmem_.*PE 0 \(process .*\) exited")
+
     def test_all_hosts_hear_why(self):
         far = "on another host, which Tutti's kernels can't reach"
         messages = {

@@ -97,6 +97,27 @@ class InEveryForm(MistakeTest):
                 self.assertEqual(outcome[0].stdout.count("has started"), PES)
 
 
+class Leaving(ShmemTest):
+    def job(self, name, pes):
+        return run_to_the_end(pes, [PROGRAMS / "shmem_leaving", name], NO_GPU)
+
+    def test_the_others_go_on(self):
+        result, statuses = self.job("go_on", 3)
+        self.assertEqual((statuses, result.stdout.count("done")), ([0, 0, 0], 2), result.stderr)
+
+    def test_those_that_need_it_fail(self):
+        for name in "barrier", "wait":
+            with self.subTest(name):
+                result, statuses = self.job(name, 2)
+                self.assertRegex(result.stderr, rf"PE 1: nvshmem_.*{name}.*: PE 0 .* exited")
+                self.assertEqual(statuses, [0, 1])
+
+    def test_a_child_gets_an_error(self):
+        result, statuses = self.job("fork", 2)
+        self.assertIn("nvshmem_int_p: called in a child of fork()", result.stderr)
+        self.assertEqual((statuses, result.stdout.count("ended with 1")), ([0, 0], 2))
+
+
 class OnTheHost(MistakeTest):
     def with_heap_size(self, size, name="none"):
         return self.job(name, "host", NO_GPU | {"NVSHMEM_SYMMETRIC_SIZE": size}, "h", pes=1)

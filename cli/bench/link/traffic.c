@@ -27,7 +27,7 @@ struct traffic {
 static tutti_status send_word(struct traffic *t, uint64_t word, tutti_error *err)
 {
     t->word = word;
-    tutti_ucx_send(t->session->ucx, t->session->peer, TAG_WORD, &t->word, sizeof(t->word), false,
+    tutti_ucx_send(t->session->ucx, t->session->peer, TAG_WORD, &t->word, sizeof(t->word),
                    &t->word_transfer);
     return link_await(t->session, &t->word_transfer, err);
 }
@@ -86,7 +86,7 @@ static tutti_status send_stream(struct traffic *t, int64_t end, tutti_error *err
             return err->status;
         empty += sent >= WINDOW && tutti_now() >= end;
         tutti_ucx_send(t->session->ucx, t->session->peer, TAG_DATA, t->pattern,
-                       empty ? 0 : t->session->plan.message_bytes, false, transfer);
+                       empty ? 0 : t->session->plan.message_bytes, transfer);
     }
 
     for (int i = 0; i < WINDOW; i++)

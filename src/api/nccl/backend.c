@@ -10,6 +10,8 @@ struct tutti_backend_wait {
     struct tutti_waiter waiter;
     struct tutti_comm *comm; /* entered, or NULL if the wait has a scope of its own */
     struct tutti_wait_scope own_scope;
+    int peer;
+    struct tutti_ping ping;
 };
 
 /* NULL if a report has no room for those numbers. */
@@ -140,15 +142,28 @@ ncclResult_t tuttiBackendWaitBegin(struct tutti_backend_wait **out, ncclComm_t c
     tutti_wait_begin(&wait->waiter, comm ? &wait->comm->node.scope : &wait->own_scope,
                      &(struct tutti_wait_call){.name = call});
     tutti_wait_set_peer(&wait->waiter, peer);
+    wait->peer = peer;
     *out = wait;
     return ncclSuccess;
+}
+
+static tutti_status wait_check_peer(struct tutti_backend_wait *wait, tutti_error *err)
+{
+    if (!wait->comm || wait->peer < 0 ||
+        !tutti_node_has_departed(&wait->comm->node, wait->peer, &wait->ping))
+        return TUTTI_OK;
+
+    tutti_error_set(err, TUTTI_E_REMOTE, 0, "%s has ended, or has destroyed its communicator",
+                    tutti_rank_name(wait->peer).text);
+    tutti_node_fail_for_lack_of(&wait->comm->node, wait->peer, err);
+    return tutti_node_status(&wait->comm->node, err);
 }
 
 ncclResult_t tuttiBackendWaitCheck(struct tutti_backend_wait *const *wait)
 {
     tutti_error err;
 
-    if (!*wait || !tutti_wait_check(&(*wait)->waiter, &err))
+    if (!*wait || (!wait_check_peer(*wait, &err) && !tutti_wait_check(&(*wait)->waiter, &err)))
         return ncclSuccess;
     return tutti_api_failure((*wait)->waiter.record.call, &err);
 }
@@ -159,6 +174,7 @@ void tuttiBackendWaitEnd(struct tutti_backend_wait **wait)
         return;
 
     tutti_wait_end(&(*wait)->waiter);
+    tutti_ping_end(&(*wait)->ping);
     if ((*wait)->comm)
         tutti_handle_leave((*wait)->comm);
     else

@@ -1,6 +1,8 @@
 /* Making and ending communicators. */
 #include "api/nccl/api.h"
 
+#include "base/config.h"
+#include "base/log.h"
 #include "comm/handle.h"
 #include "cuda/program_device.h"
 
@@ -12,9 +14,14 @@ TUTTI_API(ncclResult_t, ncclGetUniqueId, (ncclUniqueId * uniqueId))
     tutti_error err;
     tutti_api_announce();
 
+    /* With NVIDIA's library it lets every rank make its own id, and here those would never meet. */
+    if (tutti_config_get("NCCL_COMM_ID"))
+        tutti_log_problem(NULL, "NCCL_COMM_ID has no effect: one rank must make the unique id, and "
+                                "give it to all others");
+
     tutti_status status = tutti_api_require(uniqueId, "uniqueId", &err);
     if (!status)
-        status = tutti_id_create(&id, &err);
+        status = tutti_id_create(&id, TUTTI_ID_FOR_ANY_HOST, &err);
     if (!status) {
         memset(uniqueId, 0, sizeof(*uniqueId));
         memcpy(uniqueId, &id, sizeof(id));
@@ -127,7 +134,7 @@ static tutti_status init_all(ncclComm_t *comms, const int *devices,
         return TUTTI_E_ARGUMENT;
 
     memset(comms, 0, size * sizeof(ncclComm_t));
-    tutti_status status = tutti_id_create(&request->id, err);
+    tutti_status status = tutti_id_create(&request->id, TUTTI_ID_FOR_THIS_HOST, err);
     for (int rank = 0; rank < size && !status; rank++) {
         request->rank = rank;
         request->device = gpus ? rank % gpus : -1;
@@ -160,8 +167,11 @@ TUTTI_API(ncclResult_t, ncclCommInitAll, (ncclComm_t * comms, int ndev, const in
 static ncclResult_t close_comm(const char *function, ncclComm_t comm, tutti_close_mode close_mode)
 {
     tutti_error err;
-    if (!comm)
+
+    /* A child of fork() also inherits the destructors and exit handlers that close one. */
+    if (!comm || tutti_handle_is_inherited(tutti_api_comm(comm)))
         return ncclSuccess;
+
     tutti_status status = tutti_handle_enter(tutti_api_comm(comm), &err);
     if (!status)
         tutti_comm_close(tutti_api_comm(comm), close_mode);

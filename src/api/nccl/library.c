@@ -26,6 +26,16 @@ static char last_of_process[MESSAGE_BYTES];
 static _Thread_local char last_of_thread[MESSAGE_BYTES];
 static _Thread_local bool thread_has_failed;
 
+static void last_error_reset_in_child(void)
+{
+    pthread_mutex_init(&last_lock, NULL);
+}
+
+__attribute__((constructor)) static void last_error_watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, last_error_reset_in_child);
+}
+
 void tutti_api_announce(void)
 {
     tutti_log_announce(identity);

@@ -51,16 +51,12 @@ static tutti_status prepare_split(struct tutti_async_call *async_call,
     async_call->run = tutti_async_split;
     async_call->color = request->color;
     async_call->key = request->key;
-    if (async_call->color < 0 && async_call->color != NCCL_SPLIT_NOCOLOR)
-        return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
-                          "color %d is negative, and not NCCL_SPLIT_NOCOLOR", async_call->color);
+    async_call->has_color = request->color != NCCL_SPLIT_NOCOLOR;
 
     tutti_status status = prepare_child(async_call, request, err);
     if (!status)
         status = tutti_comm_require_idle(comm, err);
-    if (status || tutti_node_was_ended(&comm->node))
-        return status; /* a rank that is really gone is named by the exchange of keys */
-    return tutti_node_status(&comm->node, err);
+    return status || atomic_load(&comm->revoked) ? status : tutti_node_status(&comm->node, err);
 }
 
 static tutti_status list_survivors(struct tutti_async_call *async_call,

@@ -8,12 +8,15 @@
 _Static_assert(sizeof(struct tutti_id) <= sizeof(((nvshmemx_uniqueid_t *)0)->internal),
                "the id fits");
 
-static struct tutti_id make_id(const char *call, bool wanted)
+static struct tutti_id make_id(const char *call, bool wanted, bool is_alone)
 {
     struct tutti_id id = {0};
     tutti_error err;
     if (wanted)
-        tutti_shmem_check(call, tutti_id_create(&id, &err), &err);
+        tutti_shmem_check(
+            call,
+            tutti_id_create(&id, is_alone ? TUTTI_ID_FOR_THIS_HOST : TUTTI_ID_FOR_ANY_HOST, &err),
+            &err);
     return id;
 }
 
@@ -22,7 +25,7 @@ static void start_by_launcher(const char *call)
     struct tutti_launcher launcher;
     tutti_error err;
     tutti_shmem_check(call, tutti_launcher_open(&launcher, call, &err), &err);
-    struct tutti_id id = make_id(call, launcher.rank == 0);
+    struct tutti_id id = make_id(call, launcher.rank == 0, launcher.size == 1);
     tutti_shmem_check(call, tutti_launcher_broadcast(&launcher, &id, sizeof(id), &err), &err);
     tutti_shmem_start(call, &id, launcher.rank, launcher.size, &launcher);
 }
@@ -32,7 +35,7 @@ static void start_by_mpi(const char *call, const void *comm)
     struct tutti_mpi mpi;
     tutti_error err;
     tutti_shmem_check(call, tutti_mpi_open(&mpi, comm, &err), &err);
-    struct tutti_id id = make_id(call, mpi.rank == 0);
+    struct tutti_id id = make_id(call, mpi.rank == 0, mpi.size == 1);
     tutti_shmem_check(call, tutti_mpi_broadcast(&mpi, &id, sizeof(id), &err), &err);
     tutti_shmem_start(call, &id, mpi.rank, mpi.size, NULL);
 }
@@ -48,7 +51,7 @@ static void start_by_id(const char *call, const nvshmemx_init_attr_t *attr)
 
 static int init_start(const char *call, unsigned flags, const nvshmemx_init_attr_t *attr)
 {
-    if (tutti_shmem_nest())
+    if (tutti_shmem_nest(call))
         return NVSHMEMX_SUCCESS;
 
     if (flags == NVSHMEMX_INIT_WITH_UNIQUEID)
@@ -121,7 +124,7 @@ int nvshmemx_get_uniqueid(nvshmemx_uniqueid_t *id)
 {
     if (!id)
         return refuse_null(__func__, "id");
-    const struct tutti_id made = make_id(__func__, true);
+    const struct tutti_id made = make_id(__func__, true, false);
     *id = (nvshmemx_uniqueid_t)NVSHMEMX_UNIQUEID_INITIALIZER;
     memcpy(id->internal, &made, sizeof(made));
     return NVSHMEMX_SUCCESS;

@@ -25,6 +25,14 @@ static void diagnosis_describe(const struct net_engine *self, const struct net_s
     }
 }
 
+/* -1 if none is known. */
+static int diagnosis_departed_rank(const struct net_engine *self)
+{
+    struct tutti_failure departure;
+
+    return tutti_node_departure(self->base.node, &departure) ? departure.rank : -1;
+}
+
 /* A peer flushes before it leaves, so what has not come some time later never will. */
 static void diagnosis_suspect(struct net_engine *self, struct net_suspicion *suspicion,
                               const struct tutti_op *op, uint64_t progress, int peer,
@@ -42,24 +50,34 @@ static void diagnosis_suspect(struct net_engine *self, struct net_suspicion *sus
         return;
 
     /* The wait may yet end, which a provisional failure of the node could not take back. */
-    if (!suspicion->since)
+    const bool is_first_look = !suspicion->since;
+    if (is_first_look)
         suspicion->since = tutti_now();
-    if (tutti_now() - suspicion->since < tutti_failure_delay(&failure))
+    if (tutti_now() - suspicion->since < tutti_failure_delay(&failure) &&
+        (is_first_look || peer != diagnosis_departed_rank(self)))
         return;
 
     diagnosis_describe(self, suspicion, is_broken ? transfer : NULL, &failure.error);
     tutti_error_prefix(&failure.error, "%s %" PRIu32,
                        tutti_call_is_pair(&op->call) ? "message" : "operation", op->call.number);
-    tutti_node_fail(node, &failure.error);
+    tutti_node_fail_for_lack_of(node, peer, &failure.error);
 }
 
-/* One that has failed, or else the first that is busy. */
+/* 0 if it is done. One that has failed, or that needs a rank which has departed, is the likelier
+ * to be what a wait is stuck on. */
+static int transfer_weight(const struct net_transfer *transfer, int departed)
+{
+    if (!transfer || transfer->ucx.state == TUTTI_TRANSFER_DONE)
+        return 0;
+    return (int)transfer->ucx.state + 2 * (transfer->peer == departed);
+}
+
 static const struct net_transfer *find_holdup(const struct net_transfer *transfers, int count,
-                                              const struct net_transfer *found)
+                                              int departed, const struct net_transfer *found)
 {
     for (const struct net_transfer *transfer = transfers; transfer < transfers + count;
          transfer++) {
-        if (transfer->ucx.state > (found ? found->ucx.state : TUTTI_TRANSFER_DONE))
+        if (transfer_weight(transfer, departed) > transfer_weight(found, departed))
             found = transfer;
     }
     return found;
@@ -68,13 +86,15 @@ static const struct net_transfer *find_holdup(const struct net_transfer *transfe
 static void diagnose_rounds(struct net_engine *self)
 {
     const struct net_transfer *holdup = NULL;
+    const int departed = diagnosis_departed_rank(self);
     int unconnected = -1;
+
     for (uint64_t round = self->collected; round < self->launched; round++) {
         const struct net_round *round_state = &self->rounds[round % NET_ROUNDS];
         if (!round_state->is_active)
             continue;
-        holdup = find_holdup(round_state->received, round_state->receives, holdup);
-        holdup = find_holdup(round_state->sent, round_state->sends, holdup);
+        holdup = find_holdup(round_state->received, round_state->receives, departed, holdup);
+        holdup = find_holdup(round_state->sent, round_state->sends, departed, holdup);
         unconnected = unconnected < 0 ? round_state->unconnected : unconnected;
     }
 
@@ -90,8 +110,9 @@ static void diagnose_rounds(struct net_engine *self)
 static void diagnose_pairs(struct net_engine *self)
 {
     for (struct net_pair *pair = self->pairs; pair; pair = pair->next) {
-        const struct net_transfer *holdup = find_holdup(pair->transfers, 2, NULL);
-        if (pair->op && (holdup || !pair->op->phase))
+        const struct net_transfer *holdup =
+            find_holdup(pair->transfers, NET_PAIR_TRANSFERS, -1, NULL);
+        if (pair->op && (holdup || pair->is_unconnected))
             diagnosis_suspect(self, &pair->suspicion, pair->op, pair->op->seq, pair->peer, holdup);
         else if (pair->suspicion.progress)
             diagnosis_forget(&pair->suspicion, 0, 0);

@@ -85,7 +85,11 @@ static tutti_status engine_make_tables(struct net_engine *self, tutti_error *err
 static tutti_status engine_go_online(struct net_engine *self, tutti_error *err)
 {
     struct tutti_rpc *rpc = &self->base.node->rpc;
-    if (tutti_ucx_open(&rpc->interface, &self->lock, false, &self->ucx, err))
+
+    self->owner.lock = &self->lock;
+    self->owner.uses_cuda = self->base.node->uses_gpu;
+    self->owner.has_failed = &self->base.node->shared->failed_by;
+    if (tutti_ucx_open(&rpc->interface, &self->owner, false, &self->ucx, err))
         return TUTTI_E_SYSTEM;
 
     /* A copy, since the worker may be closed while the RPC server answers. */
@@ -124,7 +128,8 @@ static tutti_status engine_open(const struct tutti_engine_setup *setup, struct t
     if (!self)
         return TUTTI_E_SYSTEM;
 
-    self->base = (struct tutti_engine){&tutti_network_engine, node, "network"};
+    self->base =
+        (struct tutti_engine){.ops = &tutti_network_engine, .node = node, .name = "network"};
     self->rank_map = &node->rank_map;
     self->shared = (struct net_node_shared *)(setup->shared + shared_offset(node->size));
     self->areas = setup->shared + areas_offset(node->size);
@@ -202,8 +207,10 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
     for (int i = 0; self->ucx && i < MOST_PROGRESS && tutti_ucx_progress(self->ucx);)
         i++;
 
-    if (self->ucx)
+    if (self->ucx) {
+        net_check_links(self);
         net_diagnose(self);
+    }
     pthread_mutex_unlock(&self->lock);
     return false;
 }

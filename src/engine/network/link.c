@@ -15,7 +15,8 @@ void net_tell_address(struct tutti_rpc_handler *handler, const struct tutti_rpc_
     const struct net_engine *self =
         (void *)((char *)handler - offsetof(struct net_engine, addresses));
 
-    tutti_session_answer(request->session, self->address, self->address_size);
+    if (!atomic_load(&self->owner.is_closed))
+        tutti_session_answer(request->session, self->address, self->address_size);
 }
 
 static void link_take_address(struct net_engine *self, struct net_link *link)
@@ -25,6 +26,9 @@ static void link_take_address(struct net_engine *self, struct net_link *link)
     if (!tutti_ucx_connect(self->ucx, link->call->answer, &link->peer, &cause))
         return;
     tutti_error_prefix(&cause, "UCX");
+    if (!strcmp(node->rpc.interface.name, "lo"))
+        tutti_error_append(&cause,
+                           " (UCX 1.20 can't connect over loopback, but 1.19 and 1.21 can)");
     tutti_rpc_explain(&node->rpc, link->call->rank, cause.text, &err);
     tutti_node_fail(node, &err);
 }
@@ -49,13 +53,16 @@ static void link_connect(struct net_engine *self, int peer, struct net_link *lin
     link->ask_again = tutti_now() + TUTTI_DELAY(LIMIT_CHECK);
 }
 
-static uint64_t whole_tag(net_traffic traffic, int sender, uint64_t tag)
+/* The communicator's secret is mixed in, so that no stranger's message meets a receive. */
+static uint64_t whole_tag(const struct net_engine *self, net_traffic traffic, int sender,
+                          uint64_t tag)
 {
-    return (uint64_t)traffic << TRAFFIC_SHIFT | (uint64_t)sender << SOURCE_SHIFT | tag;
+    return ((uint64_t)traffic << TRAFFIC_SHIFT | (uint64_t)sender << SOURCE_SHIFT | tag) ^
+           self->base.node->rpc.listener.key;
 }
 
 bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t tag,
-              const void *data, size_t bytes, bool confirmed, struct net_transfer *transfer)
+              const void *data, size_t bytes, struct net_transfer *transfer)
 {
     struct net_link *link = &self->links[peer];
     if (!link->peer)
@@ -64,8 +71,8 @@ bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t t
         return false;
 
     transfer->peer = peer;
-    tutti_ucx_send(self->ucx, link->peer, whole_tag(traffic, self->rank_map->rank, tag), data,
-                   bytes, confirmed, &transfer->ucx);
+    tutti_ucx_send(self->ucx, link->peer, whole_tag(self, traffic, self->rank_map->rank, tag), data,
+                   bytes, &transfer->ucx);
     return true;
 }
 
@@ -73,7 +80,7 @@ void net_receive(struct net_engine *self, int peer, net_traffic traffic, uint64_
                  size_t bytes, struct net_transfer *transfer)
 {
     transfer->peer = peer;
-    tutti_ucx_receive(self->ucx, whole_tag(traffic, peer, tag), UINT64_MAX, data, bytes,
+    tutti_ucx_receive(self->ucx, whole_tag(self, traffic, peer, tag), UINT64_MAX, data, bytes,
                       &transfer->ucx);
 }
 
@@ -86,11 +93,56 @@ const struct net_transfer *net_unfinished(const struct net_transfer *transfers, 
     return NULL;
 }
 
+/* What was last sent may be lost, and only this end can know. But a connection also ends when the
+ * rank closes its worker, after which that rank no longer tells its address. */
+static void link_check_broken(struct net_engine *self, int peer, struct net_link *link)
+{
+    struct tutti_node *node = self->base.node;
+    tutti_error cause, err;
+
+    if (!link->call)
+        link->call = tutti_rpc_call_start(&node->rpc, peer, self->addresses.number, NULL, 0, &err);
+    const tutti_rpc_call_state state = tutti_rpc_call_poll(link->call);
+    if (state == TUTTI_RPC_CALL_PENDING)
+        return;
+
+    if (state == TUTTI_RPC_CALL_ANSWERED && link->call->answer_size) {
+        tutti_error_set(&cause, TUTTI_E_REMOTE, 0,
+                        "their data connection has broken (UCX: %s), though both are running. The "
+                        "likely cause is a firewall or a NAT that ends connections",
+                        tutti_ucx_peer_failure(link->peer));
+        tutti_rpc_explain(&node->rpc, peer, cause.text, &err);
+        tutti_node_fail(node, &err);
+    }
+    link->has_closed = true;
+    tutti_rpc_call_free(&link->call);
+}
+
+void net_check_links(struct net_engine *self)
+{
+    struct tutti_node *node = self->base.node;
+    struct tutti_endpoint remote;
+    tutti_error err;
+
+    if (tutti_ucx_find_silent(self->ucx, node->rpc.silence, &remote)) {
+        tutti_rpc_explain_silence(&node->rpc, &remote, &err);
+        tutti_node_fail(node, &err);
+    }
+
+    for (int peer = 0; tutti_ucx_has_lost_a_peer(self->ucx) && peer < self->rank_map->size;
+         peer++) {
+        struct net_link *link = &self->links[peer];
+        if (link->peer && tutti_ucx_peer_failure(link->peer) && !link->has_closed)
+            link_check_broken(self, peer, link);
+    }
+}
+
 /* Closing a connection may drop what was sent last. A peer's watchdog confirms it within a tick. */
 void net_flush_and_disconnect(struct net_engine *self)
 {
     const struct tutti_node *node = self->base.node;
-    const int64_t limit = tutti_now() + TUTTI_DELAY(FLUSH);
+    const int64_t limit = tutti_now() + (tutti_node_is_aborting(node) ? TUTTI_DELAY(FLUSH_BRIEFLY)
+                                                                      : TUTTI_DELAY(FLUSH));
     struct tutti_transfer flush;
     if (!self->ucx)
         return;

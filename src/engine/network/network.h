@@ -22,15 +22,18 @@
 #include "reduce/reduce.h"
 
 enum {
-    NET_ROUNDS = 4,            /* in flight */
-    NET_HEADER_DATA = 8000,    /* a send this small rides with its call */
-    NET_UNCONFIRMED_SENDS = 32 /* bounds what a receiver must keep for a sender that is ahead */
+    NET_ROUNDS = 4,         /* in flight */
+    NET_HEADER_DATA = 8000, /* a send this small rides with its call */
+    /* These bound what a receiver must keep for a sender that is ahead: see pair.c. */
+    NET_UNGRANTED_BYTES = 260 << 10,
+    NET_UNGRANTED_SENDS = 32,
 };
 
 typedef enum {
     NET_TAG_COLLECTIVE,
     NET_TAG_HEADER,
     NET_TAG_PAYLOAD,
+    NET_TAG_GRANT,
 } net_traffic;
 
 /* A rank's current collective, as the diagnosis tells it to rank 0. */
@@ -79,11 +82,19 @@ struct net_round {
     struct net_transfer *received, *sent;
 };
 
+enum net_pair_transfer {
+    NET_PAIR_HEADER,
+    NET_PAIR_PAYLOAD,
+    NET_PAIR_GRANT,
+    NET_PAIR_TRANSFERS
+};
+
 /* The sends to one remote peer, or the receives from it. */
 struct net_pair {
     int peer;
     const struct tutti_op *op; /* under way, or NULL */
-    struct net_transfer transfers[2];
+    struct net_transfer transfers[NET_PAIR_TRANSFERS];
+    bool is_unconnected; /* the operation waits to reach the peer */
     struct net_suspicion suspicion;
     struct net_pair *next;
     struct tutti_call header;
@@ -100,6 +111,7 @@ struct net_link {
     struct tutti_ucx_peer *peer;
     struct tutti_rpc_call *call; /* for its address */
     int64_t ask_again;
+    bool has_closed; /* the rank has closed its worker, and so ended the connection */
 };
 
 struct net_engine {
@@ -119,6 +131,7 @@ struct net_engine {
 
     /* The watchdog works on the rest too, since a peer may need this worker between operations. */
     pthread_mutex_t lock;
+    struct tutti_ucx_owner owner;
     struct tutti_ucx *ucx;  /* NULL after a failure */
     struct net_link *links; /* by rank */
     struct net_lane *lanes;
@@ -161,11 +174,14 @@ static inline struct net_chunk net_chunk_of(const struct net_engine *self, uint6
 void net_tell_address(struct tutti_rpc_handler *handler, const struct tutti_rpc_request *request);
 /* Returns false, and must be called again, if there is no connection yet. `tag` has 50 bits. */
 bool net_send(struct net_engine *self, int peer, net_traffic traffic, uint64_t tag,
-              const void *data, size_t bytes, bool confirmed, struct net_transfer *transfer);
+              const void *data, size_t bytes, struct net_transfer *transfer);
 void net_receive(struct net_engine *self, int peer, net_traffic traffic, uint64_t tag, void *data,
                  size_t bytes, struct net_transfer *transfer);
 /* The oldest round that is not done, or NULL. */
 const struct net_transfer *net_unfinished(const struct net_transfer *transfers, int count);
+/* Fails the communicator if a connection to a rank that is still there has broken or takes no data.
+ */
+void net_check_links(struct net_engine *self);
 void net_flush_and_disconnect(struct net_engine *self);
 void net_disconnect(struct net_engine *self);
 

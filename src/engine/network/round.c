@@ -46,11 +46,13 @@ static uint64_t tag_of(const struct net_engine *self, const struct net_round *ro
     return self->tag << 10 | (round_state->chunk.round & 0x1ff) << 1 | stage;
 }
 
-/* Empty messages go only in the first stage of a first round, where all must hear from all. */
+/* Empty messages go only where all must hear from all: in the first stage of a first round, and
+ * then now and then, so that a host which only sends does not run far ahead. */
 static bool is_due(const struct net_engine *self, const struct net_round *round_state,
                    enum stage stage, size_t bytes)
 {
-    return bytes || (stage == PIECES && round_state->chunk.round == self->first_round);
+    return bytes ||
+           (stage == PIECES && (round_state->chunk.round - self->first_round) % NET_ROUNDS == 0);
 }
 
 static void round_receive(struct net_engine *self, struct net_round *round_state, int host,
@@ -71,7 +73,7 @@ static bool send_to(struct net_engine *self, struct net_round *round_state, int 
 
     bool sent =
         net_send(self, peer, NET_TAG_COLLECTIVE, tag_of(self, round_state, round_state->stage),
-                 from, bytes, false, &round_state->sent[round_state->sends]);
+                 from, bytes, &round_state->sent[round_state->sends]);
     round_state->sends += sent;
     round_state->unconnected = sent ? -1 : peer;
     return sent;

@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int count_entries(const char *path)
@@ -18,16 +19,37 @@ static int count_entries(const char *path)
     return count;
 }
 
-int census_segments(void)
+static int read_segments(size_t *bytes)
 {
-    char line[512];
+    char line[512], *end;
     int count = 0;
     FILE *maps = fopen("/proc/self/maps", "re");
+
     require(maps, "can't read the mappings");
-    while (fgets(line, sizeof(line), maps))
-        count += strstr(line, "memfd:tutti") != NULL;
+    for (*bytes = 0; fgets(line, sizeof(line), maps);) {
+        if (!strstr(line, "memfd:tutti"))
+            continue;
+        const size_t start = strtoull(line, &end, 16);
+        *bytes += strtoull(end + 1, NULL, 16) - start;
+        count++;
+    }
     fclose(maps);
     return count;
+}
+
+int census_segments(void)
+{
+    size_t bytes;
+
+    return read_segments(&bytes);
+}
+
+size_t census_segment_bytes(void)
+{
+    size_t bytes;
+
+    read_segments(&bytes);
+    return bytes;
 }
 
 struct census census_take(void)

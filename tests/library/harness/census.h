@@ -2,6 +2,8 @@
 #ifndef TUTTI_TESTS_CENSUS_H
 #define TUTTI_TESTS_CENSUS_H
 
+#include <stddef.h>
+
 struct census {
     int descriptors, threads, segments;
     int driver_objects; /* on the double: allocations, mappings, streams, events and the like */
@@ -13,5 +15,6 @@ void census_require(struct census before);
 
 /* Mappings of the library's shared memory. */
 int census_segments(void);
+size_t census_segment_bytes(void);
 
 #endif

@@ -24,6 +24,7 @@ void *cuda_engine_create(const struct tutti_engine_ops *ops, const char *name, s
 tutti_status cuda_engine_bind(struct cuda_engine *self, const struct cuda_resources *resources,
                               void (*tasks)(void *engine), tutti_error *err)
 {
+    self->resources = resources;
     self->worker.node = self->node;
     self->worker.tasks = tasks;
     self->worker.engine = self;
@@ -67,6 +68,7 @@ bool cuda_engine_release_is_stuck(struct cuda_engine *self, uint64_t progress)
 
 bool cuda_engine_note_pending(struct cuda_engine *self, bool pending)
 {
+    self->engine.has_graphs = atomic_load(&self->resources->captures);
     atomic_store(&self->worker.work_is_queued, pending);
     return pending && !atomic_load(&self->worker.context_is_lost);
 }

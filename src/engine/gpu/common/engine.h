@@ -21,6 +21,7 @@ struct cuda_engine {
     int ordinal;               /* -1 until the rank has a GPU */
     struct cuda_launch launch; /* the calling thread's */
     struct cuda_worker_client worker;
+    const struct cuda_resources *resources; /* once it is bound */
     atomic_bool is_bound; /* its store publishes the engine's resources to the watchdog */
     /* The watchdog's. */
     int stalled_lane;

@@ -28,7 +28,7 @@ static struct tutti_call call_of(const struct cuda_op_signature *signature, bool
 void cuda_op_signature_stall(const struct cuda_op_signature *signature, int lane,
                              struct tutti_stall *stall)
 {
-    *stall = (struct tutti_stall){.peer = lane ? cuda_lane_peer(lane) : 0};
+    *stall = (struct tutti_stall){.peer = lane ? tutti_lane_peer(lane) : 0};
     stall->call = call_of(signature, &stall->replayed);
     if (lane == tutti_lane(true, stall->peer))
         stall->call.kind = TUTTI_RECV;

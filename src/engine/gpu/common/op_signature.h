@@ -9,12 +9,6 @@ struct cuda_op_signature {
     uint64_t words[2];
 };
 
-/* The inverse of tutti_lane(). */
-static inline int cuda_lane_peer(int lane)
-{
-    return (lane - 1) / 2;
-}
-
 struct cuda_op_signature cuda_op_signature_of(const struct tutti_call *call, bool replayed);
 /* Of a rank that waits with this signature in `lane`. Nobody is marked as missing. */
 void cuda_op_signature_stall(const struct cuda_op_signature *signature, int lane,

@@ -108,7 +108,7 @@ static inline int peer_member_rank(const struct peer_engine *self, int lane, int
 {
     if (!lane)
         return member;
-    return lane == tutti_lane(member, cuda_lane_peer(lane)) ? self->rank : cuda_lane_peer(lane);
+    return lane == tutti_lane(member, tutti_lane_peer(lane)) ? self->rank : tutti_lane_peer(lane);
 }
 
 /* arena.c */

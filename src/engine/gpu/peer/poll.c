@@ -87,7 +87,7 @@ bool peer_poll(struct tutti_engine *engine, bool hurry)
  * if two later looks say so. */
 static bool is_surely_missing(struct peer_engine *self, int rank, uint64_t looks)
 {
-    if (tutti_node_probe(self->base.node, rank) != TUTTI_RANK_LEFT)
+    if (tutti_node_probe(self->base.node, rank) == TUTTI_RANK_PRESENT)
         return true;
     if (!(self->left_earlier >> rank & 1) || looks < self->looks_then) {
         self->left_earlier |= 1U << rank;

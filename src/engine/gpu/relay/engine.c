@@ -15,11 +15,6 @@ static size_t reached_bytes(int ranks)
     return tutti_round_up(ranks * tutti_lane_count(ranks) * sizeof(uint32_t), TUTTI_PAGE);
 }
 
-static size_t shared_bytes(int ranks)
-{
-    return reached_bytes(ranks) + tutti_network_engine.shared_bytes(ranks);
-}
-
 static bool rank_has_neighbours(const struct tutti_node *node, const struct cuda_gpu_info *topology)
 {
     const struct cuda_gpu_info *own = &topology[node->rank];
@@ -59,7 +54,7 @@ static tutti_status engine_open(const struct tutti_engine_setup *setup, struct t
         return TUTTI_E_SYSTEM;
 
     self->inner_ops = setup->for_host_memory;
-    self->reached = tutti_node_spans_hosts(node) ? NULL : (_Atomic uint32_t *)setup->shared;
+    self->reached = (_Atomic uint32_t *)setup->shared;
     self->has_neighbours = rank_has_neighbours(node, setup->topology);
     pthread_mutex_init(&self->lock, NULL);
 
@@ -146,17 +141,22 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
                                                  atomic_load(&self->proxy.copy_rounds_opened)));
 }
 
-static void find_missing(const struct relay_engine *self, int lane, struct tutti_stall *stall)
+/* Only among the ranks of this host. */
+static void find_missing(const struct relay_engine *self, const struct relay_lane *lane,
+                         struct tutti_stall *stall)
 {
     const struct tutti_node *node = self->base.node;
-    const int lanes = tutti_lane_count(node->size);
-    const int their_lane = lane ? tutti_lane(stall->call.kind == TUTTI_SEND, node->rank) : 0;
-    const uint32_t own = atomic_load(&self->reached[node->rank * lanes + lane]);
+    const _Atomic uint32_t *own = relay_reached(self, node->rank, lane->index);
+    const int their_lane =
+        lane->index ? tutti_lane(stall->call.kind == TUTTI_SEND, node->rank_map.rank) : 0;
 
-    for (int rank = 0; rank < node->size; rank++)
+    for (int local_rank = 0; own && local_rank < node->size; local_rank++) {
+        const int rank = tutti_node_global_rank(node, local_rank);
         stall->missing[rank] =
-            (!lane || rank == stall->peer) &&
-            (int32_t)(own - atomic_load(&self->reached[rank * lanes + their_lane])) > 0;
+            (!lane->index || rank == stall->peer) &&
+            (int32_t)(atomic_load(own) - atomic_load(relay_reached(self, local_rank, their_lane))) >
+                0;
+    }
 }
 
 static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *stall)
@@ -166,8 +166,9 @@ static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *s
     const struct relay_lane *lane = self->stalled_lane;
     if (lane)
         cuda_op_signature_stall(&self->stalled, lane->index, stall);
-    if (lane && self->reached)
-        find_missing(self, lane->index, stall);
+    /* With several hosts the operation counts know more, but they leave out replays. */
+    if (lane && (stall->replayed || !tutti_node_spans_hosts(engine->node)))
+        find_missing(self, lane, stall);
     pthread_mutex_unlock(&self->lock);
     return lane;
 }
@@ -189,7 +190,8 @@ static void engine_close(struct tutti_engine *engine)
 
 const struct tutti_engine_ops tutti_relay_engine = {
     .stream_ordered = true,
-    .shared_bytes = shared_bytes,
+    .has_inner_engine = true,
+    .shared_bytes = reached_bytes,
     .open = engine_open,
     .start = engine_start,
     .step = engine_step,

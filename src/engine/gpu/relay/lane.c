@@ -72,13 +72,13 @@ static void start_piece(struct relay_engine *self, struct relay_lane *lane)
 
 void relay_lane_begin(struct relay_engine *self, struct relay_lane *lane, const struct relay_op *op)
 {
-    const struct tutti_node *node = self->base.node;
+    _Atomic uint32_t *reached = relay_reached(self, self->base.node->rank, lane->index);
+
     lane->op = op;
     lane->phase = RELAY_COMPARING;
     lane->steps_listed = lane->steps_passed = lane->pieces_done = 0;
-    if (op && self->reached)
-        atomic_store(&self->reached[node->rank * tutti_lane_count(node->size) + lane->index],
-                     ++lane->ops_begun);
+    if (op && reached)
+        atomic_store(reached, ++lane->ops_begun);
 }
 
 /* Piece p is loaded, and its slot for the result is emptied, by step p - 1. */

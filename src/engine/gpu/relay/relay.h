@@ -115,7 +115,7 @@ struct relay_engine {
     struct cuda_engine base;
     const struct tutti_engine_ops *inner_ops;
     _Atomic(struct tutti_engine *) inner; /* opened at first need; the watchdog polls it */
-    /* For stall reports, on one host only: the operations that each rank and lane has reached. */
+    /* The operations that each rank of this host has reached: see relay_reached(). */
     _Atomic uint32_t *reached;
     /* Another rank of this process may be on the same GPU. Their streams may share a hardware
      * queue, so a copy round is queued only once it is open. */
@@ -135,6 +135,22 @@ struct relay_engine {
     struct cuda_op_signature stalled;
     struct relay_proxy proxy;
 };
+
+/* The count for one lane of the node's rank `local_rank`, which guards no data. NULL if the lane's
+ * peer is on another host. */
+static inline _Atomic uint32_t *relay_reached(const struct relay_engine *self, int local_rank,
+                                              int lane)
+{
+    const struct tutti_node *node = self->base.node;
+    _Atomic uint32_t *row = self->reached + local_rank * tutti_lane_count(node->size);
+
+    if (!lane)
+        return row;
+    if (!tutti_rank_map_is_local(&node->rank_map, tutti_lane_peer(lane)))
+        return NULL;
+    return row + tutti_lane(tutti_lane_receives(lane),
+                            tutti_rank_map_local_rank(&node->rank_map, tutti_lane_peer(lane)));
+}
 
 /* NULL until the engine is bound. Pairs with the store in resources.c, which publishes them. */
 static inline struct relay_resources *relay_resources_of(const struct relay_engine *self)

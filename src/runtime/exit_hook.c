@@ -1,4 +1,4 @@
-#include "net/exit_hook.h"
+#include "runtime/exit_hook.h"
 
 #include "base/clock.h"
 
@@ -12,8 +12,20 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows 
 static struct tutti_exit_hook *hooks;
 static bool has_handler, is_too_late;
 
+static void hooks_reset_in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    hooks = NULL;
+    is_too_late = false;
+}
+
+__attribute__((constructor)) static void hooks_watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, hooks_reset_in_child);
+}
+
 /* Returns whether none is left. It only tries the locks: others take them in the other order. */
-static bool hooks_run_unlocked(void)
+static bool hooks_run_unlocked(int exit_status)
 {
     if (pthread_mutex_trylock(&lock))
         return false;
@@ -22,14 +34,13 @@ static bool hooks_run_unlocked(void)
     struct tutti_exit_hook **link = &hooks;
     while (*link) {
         struct tutti_exit_hook *hook = *link;
-        if (hook->process != getpid()) {
-            *link = hook->next;
-        } else if (pthread_mutex_trylock(hook->lock)) {
+        if (hook->lock && pthread_mutex_trylock(hook->lock)) {
             link = &hook->next;
         } else {
             *link = hook->next;
-            hook->run(hook->arg);
-            pthread_mutex_unlock(hook->lock);
+            hook->run(hook->arg, exit_status);
+            if (hook->lock)
+                pthread_mutex_unlock(hook->lock);
         }
     }
 
@@ -38,19 +49,20 @@ static bool hooks_run_unlocked(void)
     return is_done;
 }
 
-static void hooks_run(void)
+static void hooks_run(int exit_status, void *unused)
 {
-    for (int64_t waited = 0; !hooks_run_unlocked() && waited < timeout; waited += TUTTI_MS)
+    (void)unused;
+    for (int64_t waited = 0; !hooks_run_unlocked(exit_status) && waited < timeout;
+         waited += TUTTI_MS)
         usleep(1000);
 }
 
 bool tutti_exit_hook_add(struct tutti_exit_hook *hook)
 {
     pthread_mutex_lock(&lock);
-    has_handler = has_handler || !atexit(hooks_run);
+    has_handler = has_handler || !on_exit(hooks_run, NULL);
     const bool is_added = !is_too_late;
     if (is_added) {
-        hook->process = getpid();
         hook->next = hooks;
         hooks = hook;
     }

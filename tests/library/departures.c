@@ -1,0 +1,167 @@
+/* A rank that is done goes away, and fails only those who still need it. */
+#include "scenario.h"
+
+#include "harness/probe.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+/* The variant: how rank 1 goes. */
+enum way {
+    DESTROYS,
+    ABORTS,
+    EXITS,
+    VANISHES, /* with no exit handler, as in _exit() */
+};
+
+enum {
+    BYTES = 64,
+    NOTICED_US = 700000, /* by when every host has heard of it */
+};
+
+static const char *const words[] = {
+    [DESTROYS] = "waits for rank 1, which has destroyed",
+    [ABORTS] = "rank 1 aborted the communicator",
+    [EXITS] = "rank 1 (process *) exited",
+    [VANISHES] = "rank 1 (process *) exited",
+};
+
+/* Every tester calls it once rank 1 has done its part. Returns whether the caller has stayed. */
+static bool rank_1_departs(struct tester *tester)
+{
+    const int signal = tester->variant == EXITS ? PLAIN_EXIT : SIGKILL;
+
+    if (tester->variant >= EXITS && tester_doom(tester, 1, signal))
+        tester_die(signal);
+    if (tester->index == 1)
+        require_success(
+            (tester->variant == ABORTS ? ncclCommAbort : ncclCommDestroy)(*tester->comm));
+
+    tester_barrier();
+    usleep(NOTICED_US);
+    return tester->index != 1;
+}
+
+static struct call transfer(int from, int to)
+{
+    return (struct call){TRANSFER, TUTTI_uint8, .count = BYTES, .root = from, .peer = to};
+}
+
+static void finish(struct tester *tester, struct probe *probe, bool has_stayed)
+{
+    tester_barrier();
+    if (has_stayed)
+        require_success(ncclCommDestroy(*tester->comm));
+    probe_close(probe);
+}
+
+static void late_call(struct tester *tester, struct call call)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
+
+    tester_connect(tester, tester->comm);
+    if (tester->index == 1)
+        require_success(probe_call(&probe, call, *tester->comm));
+
+    const bool has_stayed = rank_1_departs(tester);
+    if (has_stayed) {
+        require_success(probe_call(&probe, call, *tester->comm));
+        probe_require(&probe, 0, BYTES, 1);
+    }
+    finish(tester, &probe, has_stayed);
+}
+
+static void late_receive(struct tester *tester)
+{
+    late_call(tester, transfer(1, 0));
+}
+
+static void late_broadcast(struct tester *tester)
+{
+    late_call(tester, (struct call){BROADCAST, TUTTI_uint8, .count = BYTES, .root = 1});
+}
+
+static void others_go_on(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
+
+    tester_connect(tester, tester->comm);
+    probe_require_sum(&probe, *tester->comm);
+
+    const bool has_stayed = rank_1_departs(tester);
+    if (has_stayed) {
+        /* Rank 2 waits for long enough to look for a reason. */
+        usleep(tester->index ? 0 : NOTICED_US);
+        require_success(probe_call(&probe, transfer(0, 2), *tester->comm));
+        probe_require(&probe, 0, BYTES, tester->index ? 1 : PROBE_UNTOUCHED);
+        if (tester->variant != VANISHES)
+            require_success(state_of(*tester->comm));
+    }
+
+    /* Once it is needed, the error says how it went. */
+    tester_barrier();
+    if (has_stayed) {
+        probe_await_error(&probe, *tester->comm, probe_sum(&probe, *tester->comm), ncclRemoteError,
+                          words[tester->variant]);
+    }
+    finish(tester, &probe, has_stayed);
+}
+
+/* Rank 1 never makes the calls, as when it has found an error of its own. */
+static void only_sent_to(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
+
+    tester_connect(tester, tester->comm);
+    if (tester->index == 0) {
+        require_success(probe_call(&probe, transfer(0, 1), *tester->comm));
+        require_success(probe_call(&probe, (struct call){BROADCAST, TUTTI_uint8, .count = BYTES},
+                                   *tester->comm));
+    }
+
+    const bool has_stayed = rank_1_departs(tester);
+    if (has_stayed)
+        require_success(state_of(*tester->comm));
+    finish(tester, &probe, has_stayed);
+}
+
+/* The other rank of the two that stay revokes, and shrinks. The variant is the rank that splits. */
+static void failure_ends_a_split(struct tester *tester)
+{
+    ncclComm_t child;
+
+    tester_connect(tester, tester->comm);
+    if (tester->index == tester->variant) {
+        require_error(ncclCommSplit(*tester->comm, 0, 0, &child, NULL), ncclInvalidUsage,
+                      "revoked");
+    } else {
+        usleep(200000);
+    }
+
+    if (tester->index != 2) {
+        require_success(
+            ncclCommShrink(*tester->comm, (int[]){2}, 1, &child, NULL, NCCL_SHRINK_ABORT));
+        require_success(ncclCommDestroy(child));
+    }
+    tester_barrier();
+    require_success(ncclCommAbort(*tester->comm));
+}
+
+#define ANYWHERE NULL, JOB_UNCONNECTED
+#define ONE_HOST NULL, JOB_UNCONNECTED | JOB_ONE_HOST
+
+const struct scenario departures_scenarios[] = {
+    {"receive_after_destroy", late_receive, ON_HOST, "2p", ANYWHERE, DESTROYS},
+    {"receive_after_abort", late_receive, ON_HOST, "2p 2t", ANYWHERE, ABORTS},
+    {"receive_after_exit", late_receive, ON_HOST, "2p*", ANYWHERE, EXITS},
+    {"receive_after_death", late_receive, ON_HOST, "2p", ANYWHERE, VANISHES},
+    {"broadcast_after_exit", late_broadcast, ON_HOST, "3p", ONE_HOST, EXITS},
+    {"only_sent_to", only_sent_to, ON_HOST, "2p", ONE_HOST, DESTROYS},
+    {"others_after_destroy", others_go_on, ON_ALL, "3p", ANYWHERE, DESTROYS},
+    {"others_after_abort", others_go_on, ON_ALL, "3p*", ANYWHERE, ABORTS},
+    {"others_after_exit", others_go_on, ON_ALL, "3p*", ANYWHERE, EXITS},
+    {"others_after_death", others_go_on, ON_HOST, "3p", ANYWHERE, VANISHES},
+    {"split_of_the_first_rank", failure_ends_a_split, ON_HOST, "3p", ANYWHERE, 0},
+    {"split_of_another_rank", failure_ends_a_split, ON_HOST, "3p", ANYWHERE, 1},
+    {0},
+};
