@@ -19,8 +19,7 @@ void tutti_op_counts_open(struct tutti_op_counts *op_counts, struct tutti_node *
     op_counts->own = op_counts->all + node->rank * row_length(node->rank_map.size);
 }
 
-/* How far this rank is ahead of a peer in one lane. The counts wrap, hence the signed differences.
- */
+/* How far this rank is ahead of a peer in one lane. It is signed, since the counts wrap. */
 struct lead {
     int lane;
     int32_t host, cuda;

@@ -38,8 +38,14 @@ static struct tutti_ucx_context *contexts;
 
 static void contexts_reset_in_child(void)
 {
-    needs_own_copy |= pthread_mutex_trylock(&contexts_lock) || contexts;
-    pthread_mutex_init(&contexts_lock, NULL);
+    const bool was_locked = pthread_mutex_trylock(&contexts_lock);
+
+    if (was_locked)
+        pthread_mutex_init(&contexts_lock, NULL);
+    else
+        pthread_mutex_unlock(&contexts_lock);
+
+    needs_own_copy |= was_locked || contexts;
     contexts = NULL;
     is_loaded = false;
 }
@@ -105,8 +111,7 @@ static void *open_library(bool uses_cuda)
     return library;
 }
 
-/* A second libc has its character tables only in the threads that it has started or was loaded by.
- */
+/* A second libc sets up its character tables only in its own threads, and in the loading one. */
 const struct tutti_ucx_calls *tutti_ucx(void)
 {
     if (own_uselocale)
@@ -207,7 +212,9 @@ static void ucx_calls_configure(ucp_config_t *config, const struct tutti_interfa
 
     /* The heartbeat finds dead peers, and UCX's own checks cost each worker a descriptor. */
     ucx_calls_prefer(config, "UCX_KEEPALIVE_INTERVAL", "inf");
-    if (strcmp(getenv("UCX_TLS") ? getenv("UCX_TLS") : transports, "tcp") != 0)
+
+    const char *given = getenv("UCX_TLS");
+    if (strcmp(given ? given : transports, "tcp") != 0)
         return;
 
     /* For its rendezvous protocol, the receiver makes an endpoint of its own and a handshake. UCX

@@ -56,8 +56,10 @@ static void inherited_memory(struct tester *tester)
         require(kept[COUNT - 1] == 1, "the child does not see what was written");
         memset(kept, 3, COUNT);
         require_success(ncclMemFree(freed));
-        require_success(ncclMemAlloc((void **)&own, COUNT));
-        memset(own, 4, COUNT);
+        if (!TUTTI_SANITIZED) { /* it starts a thread, which ThreadSanitizer refuses here */
+            require_success(ncclMemAlloc((void **)&own, COUNT));
+            memset(own, 4, COUNT);
+        }
         require(kept[0] == 3, "the child has lost its own write");
         _exit(EXIT_SUCCESS);
     }

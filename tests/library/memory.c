@@ -86,7 +86,7 @@ static void many_blocks(struct tester *tester)
         BLOCKS = 200
     };
     unsigned char *blocks[BLOCKS] = {0};
-    size_t sizes[BLOCKS];
+    size_t sizes[BLOCKS] = {0};
 
     (void)tester;
     for (uint64_t round = 0; round < 20 * BLOCKS; round++) {

@@ -179,8 +179,7 @@ void net_receive(struct net_engine *self, int peer, net_traffic traffic, uint64_
                  size_t bytes, struct net_transfer *transfer);
 /* The oldest round that is not done, or NULL. */
 const struct net_transfer *net_unfinished(const struct net_transfer *transfers, int count);
-/* Fails the communicator if a connection to a rank that is still there has broken or takes no data.
- */
+/* Fails the communicator if a connection to a live rank has broken or takes no data. */
 void net_check_links(struct net_engine *self);
 void net_flush_and_disconnect(struct net_engine *self);
 void net_disconnect(struct net_engine *self);
