@@ -261,7 +261,8 @@ const char *tutti_ucx_peer_failure(const struct tutti_ucx_peer *peer)
 
 bool tutti_ucx_find_silent(struct tutti_ucx *ucx, int silence, struct tutti_endpoint *remote)
 {
-    if (!ucx->worker || !ucx->may_be_unacknowledged || tutti_now() < ucx->next_socket_check)
+    if (!silence || !ucx->worker || !ucx->may_be_unacknowledged ||
+        tutti_now() < ucx->next_socket_check)
         return false;
 
     const tutti_sockets_state state =

@@ -66,7 +66,8 @@ const char *tutti_ucx_peer_failure(const struct tutti_ucx_peer *peer);
 bool tutti_ucx_has_lost_a_peer(const struct tutti_ucx *ucx);
 
 /* Looks for a TCP connection that has sent data again and again for `silence` seconds, and got no
- * acknowledgement. Call it now and then: it costs little, except once a second after traffic. */
+ * acknowledgement. 0 is never. Call it now and then: it costs little, except once a second after
+ * traffic. */
 bool tutti_ucx_find_silent(struct tutti_ucx *ucx, int silence, struct tutti_endpoint *remote);
 
 /* Such as "tcp/eth0" or "rc_mlx5/mlx5_0:1, rc_mlx5/mlx5_1:1", once data has moved. */

@@ -303,6 +303,15 @@ class Failures(HostsTest):
             r"rank . at 10\.77\.0\.. .* can't reach rank . at 10\.77\.0\..*MTU.*eth0 has 9000",
         )
 
+    @needs_namespaces
+    def test_silence_of_zero_is_never_reached(self):
+        ranks = [self.rank(host, TUTTI_NET_SILENCE_SECONDS="0") for host in (0, 1)]
+        connect(ranks)
+        self.outgrow_the_switch()
+        for rank in ranks:
+            rank.tell("sum 1000 1")
+        self.assertFalse(ranks[0].has_answered(4), ranks[0].log())
+
     def test_stopped_rank_with_a_full_socket_is_not_blamed(self):
         ranks = self.job([0, 1], UCX_TCP_RCVBUF="4K", **BRIEF)
         ranks[1].stop()
