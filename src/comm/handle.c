@@ -65,7 +65,7 @@ tutti_status tutti_handle_enter(struct tutti_comm *comm, tutti_error *err)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator is NULL");
     if (comm->magic != TUTTI_MAGIC)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator is not one of Tutti's");
-    if (comm->forks != forks)
+    if (tutti_handle_is_inherited(comm))
         return tutti_fail(err, TUTTI_E_USAGE, 0,
                           "the communicator was inherited through fork(), and only the parent can "
                           "use it");

@@ -64,9 +64,9 @@ struct tutti_comm {
     /* For stall reports: the program's call that the next operations are part of, if that is not
      * the operation itself. It is the calling thread's, and the text outlasts those operations. */
     const char *current_call;
-    /* The launching thread's. */
-    struct tutti_task *
-        *lane_ends; /* by lane: its last task on host memory, while a launch starts */
+    /* These three are the launching thread's. The first has each lane's last task on host memory,
+     * while a launch starts. */
+    struct tutti_task **lane_ends;
     long unmatched_sends[TUTTI_MEMORY_COUNT]; /* to itself, while a launch is checked */
     bool has_used_streams;
     struct tutti_scaling *scalings;

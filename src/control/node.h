@@ -124,6 +124,9 @@ void tutti_node_fail_for_lack_of(struct tutti_node *node, int rank, const tutti_
 /* Fails the communicator if a rank is known to have died, whether or not it is needed. */
 void tutti_node_fail_if_one_died(struct tutti_node *node);
 
+/* The same, after it has probed every rank of this host. */
+void tutti_node_look_for_deaths(struct tutti_node *node);
+
 /* Copies node->departure, and returns whether there is one. */
 bool tutti_node_departure(const struct tutti_node *node, struct tutti_failure *departure);
 

@@ -198,12 +198,6 @@ void tutti_node_suspect(struct tutti_node *node, int rank)
         tutti_sys_sleep(TUTTI_MS);
 }
 
-static void node_probe_all(struct tutti_node *node)
-{
-    for (int rank = 0; rank < node->size; rank++)
-        tutti_node_probe(node, rank);
-}
-
 void tutti_node_on_hang_up(struct tutti_node *node, const struct tutti_failure *death)
 {
     tutti_control_lock();
@@ -234,16 +228,21 @@ void tutti_node_fail_if_one_died(struct tutti_node *node)
         tutti_node_record_failure(node, &death);
 }
 
+void tutti_node_look_for_deaths(struct tutti_node *node)
+{
+    for (int rank = 0; rank < node->size; rank++)
+        tutti_node_probe(node, rank);
+    tutti_node_fail_if_one_died(node);
+}
+
 void tutti_node_fail(struct tutti_node *node, const tutti_error *err)
 {
     const struct tutti_failure failure = {
         .cause = TUTTI_CAUSE_ERROR, .rank = node->rank_map.rank, .error = *err};
 
     /* Reaching for a dead rank fails in many ways, and the death is the better explanation. */
-    if (err->status != TUTTI_E_USAGE) {
-        node_probe_all(node);
-        tutti_node_fail_if_one_died(node);
-    }
+    if (err->status != TUTTI_E_USAGE)
+        tutti_node_look_for_deaths(node);
     tutti_node_record_failure(node, &failure);
 }
 
@@ -251,8 +250,7 @@ void tutti_node_fail_for_lack_of(struct tutti_node *node, int rank, const tutti_
 {
     struct tutti_failure departure = {0};
 
-    node_probe_all(node);
-    tutti_node_fail_if_one_died(node);
+    tutti_node_look_for_deaths(node);
 
     if (tutti_rank_map_is_local(&node->rank_map, rank)) {
         const int local_rank = tutti_rank_map_local_rank(&node->rank_map, rank);

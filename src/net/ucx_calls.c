@@ -196,8 +196,7 @@ static void ucx_calls_configure(ucp_config_t *config, const struct tutti_interfa
     list_rdma_ports(devices, sizeof(devices));
     ucx_calls_prefer(config, "UCX_NET_DEVICES", devices);
 
-    /* No shared memory, which would join what are meant to be hosts, and nothing that starts CUDA.
-     */
+    /* No shared memory, which would join what are meant to be hosts. */
     const char *transports = strchr(devices, ',') ? "ib,tcp" : "tcp";
     ucx_calls_prefer(config, "UCX_TLS", transports);
 

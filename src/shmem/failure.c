@@ -117,9 +117,7 @@ static bool world_has_failed(struct tutti_failure *failure)
     if (!shmem_first_comm())
         return false;
 
-    for (int rank = 0; rank < shmem_world_node()->size; rank++)
-        tutti_node_probe(shmem_world_node(), rank);
-    tutti_node_fail_if_one_died(shmem_world_node());
+    tutti_node_look_for_deaths(shmem_world_node());
     return tutti_node_failure(shmem_world_node(), failure);
 }
 

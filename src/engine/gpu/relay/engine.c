@@ -152,10 +152,9 @@ static void find_missing(const struct relay_engine *self, const struct relay_lan
 
     for (int local_rank = 0; own && local_rank < node->size; local_rank++) {
         const int rank = tutti_node_global_rank(node, local_rank);
+        const uint32_t theirs = atomic_load(relay_reached(self, local_rank, their_lane));
         stall->missing[rank] =
-            (!lane->index || rank == stall->peer) &&
-            (int32_t)(atomic_load(own) - atomic_load(relay_reached(self, local_rank, their_lane))) >
-                0;
+            (!lane->index || rank == stall->peer) && (int32_t)(atomic_load(own) - theirs) > 0;
     }
 }
 
