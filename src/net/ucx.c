@@ -41,6 +41,7 @@ struct tutti_ucx {
     struct tutti_transfer unread;
     bool may_be_unacknowledged; /* something has happened since the sockets were last found idle */
     int64_t next_socket_check;
+    int64_t unanswered_since; /* at every check; or 0 */
     struct tutti_ucx_owner *owner;
     struct tutti_exit_hook exit_hook;
 };
@@ -265,11 +266,17 @@ bool tutti_ucx_find_silent(struct tutti_ucx *ucx, int silence, struct tutti_endp
         tutti_now() < ucx->next_socket_check)
         return false;
 
+    const int64_t now = tutti_now();
+    const int64_t waited = ucx->unanswered_since ? now - ucx->unanswered_since : 0;
     const tutti_sockets_state state =
-        tutti_ucx_check_sockets(ucx->events, ucx->mark, silence, remote);
+        tutti_ucx_check_sockets(ucx->events, ucx->mark, waited, remote);
+
     ucx->may_be_unacknowledged = state != TUTTI_SOCKETS_IDLE;
-    ucx->next_socket_check = tutti_now() + TUTTI_SECOND;
-    return state == TUTTI_SOCKETS_SILENT;
+    ucx->next_socket_check = now + TUTTI_SECOND;
+    ucx->unanswered_since = state == TUTTI_SOCKETS_UNANSWERED ? now - waited : 0;
+
+    /* Half as long again, so that the heartbeat is the first to report a host that is cut off. */
+    return ucx->unanswered_since && waited >= silence * TUTTI_SECOND * 3 / 2;
 }
 
 tutti_status tutti_ucx_connect(struct tutti_ucx *ucx, const void *address,

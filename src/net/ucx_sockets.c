@@ -1,6 +1,6 @@
 #include "net/ucx_sockets.h"
 
-#include "base/sys.h"
+#include "base/clock.h"
 
 #include <linux/sockios.h>
 #include <netinet/in.h>
@@ -12,11 +12,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-
-enum {
-    LONGEST_TIMEOUT_MS = 120000, /* between two of TCP's tries */
-    ANSWER_MS = 200,             /* an acknowledgement takes less */
-};
 
 typedef void visitor(int fd, void *arg);
 
@@ -87,20 +82,17 @@ void tutti_ucx_shut_sockets(int events, uint64_t mark, tutti_shutdown_scope scop
 /* ---- Silence ---- */
 
 struct silence_check {
-    uint64_t limit_ms;
+    int64_t ns;
     tutti_sockets_state state;
     struct tutti_endpoint *remote;
 };
 
-/* TCP doubles its timeout at each try, so the timeout is about how long it has been trying. A peer
- * with no room for the data makes it try again too, but answers each try. */
-static bool socket_is_silent(const struct tcp_info *info, uint64_t limit_ms)
+/* TCP's own count of its tries won't do: it leaves out those that this host drops. */
+static bool socket_is_unanswered(const struct tcp_info *info, int64_t ns)
 {
-    if (!info->tcpi_retransmits || info->tcpi_rto / 1000 < limit_ms)
-        return false;
     return info->tcpi_state == TCP_SYN_SENT ||
-           (info->tcpi_last_data_sent > ANSWER_MS &&
-            info->tcpi_last_ack_recv > info->tcpi_last_data_sent + ANSWER_MS);
+           (info->tcpi_last_ack_recv > info->tcpi_last_data_sent &&
+            info->tcpi_last_ack_recv * TUTTI_MS >= ns);
 }
 
 static void socket_check(int fd, void *arg)
@@ -110,21 +102,21 @@ static void socket_check(int fd, void *arg)
     socklen_t size = sizeof(info);
     int queued = 0;
 
-    if (check->state == TUTTI_SOCKETS_SILENT || getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size))
+    if (check->state == TUTTI_SOCKETS_UNANSWERED ||
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) || ioctl(fd, SIOCOUTQ, &queued) ||
+        (!queued && !info.tcpi_unacked))
         return;
 
-    if (socket_is_silent(&info, check->limit_ms) && tutti_endpoint_of_peer(fd, check->remote))
-        check->state = TUTTI_SOCKETS_SILENT;
-    else if (info.tcpi_unacked || (!ioctl(fd, SIOCOUTQ, &queued) && queued))
-        check->state = TUTTI_SOCKETS_SENDING;
+    check->state =
+        socket_is_unanswered(&info, check->ns) && tutti_endpoint_of_peer(fd, check->remote)
+            ? TUTTI_SOCKETS_UNANSWERED
+            : TUTTI_SOCKETS_SENDING;
 }
 
-tutti_sockets_state tutti_ucx_check_sockets(int events, uint64_t mark, int silence,
+tutti_sockets_state tutti_ucx_check_sockets(int events, uint64_t mark, int64_t ns,
                                             struct tutti_endpoint *remote)
 {
-    /* Half as long again, so that the heartbeat is the first to report a host that is cut off. */
-    struct silence_check check = {
-        .limit_ms = tutti_min(silence * UINT64_C(1500), LONGEST_TIMEOUT_MS), .remote = remote};
+    struct silence_check check = {.ns = ns, .remote = remote};
 
     sockets_visit(events, mark, socket_check, &check);
     return check.state;

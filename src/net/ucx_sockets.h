@@ -20,12 +20,12 @@ void tutti_ucx_shut_sockets(int events, uint64_t mark, tutti_shutdown_scope scop
 typedef enum {
     TUTTI_SOCKETS_IDLE,
     TUTTI_SOCKETS_SENDING,
-    TUTTI_SOCKETS_SILENT, /* the other end of one has acknowledged nothing for `silence` seconds */
+    TUTTI_SOCKETS_UNANSWERED, /* one has sent data since it was last acknowledged */
 } tutti_sockets_state;
 
-/* Sets *remote for TUTTI_SOCKETS_SILENT. A peer that is only stopped or slow is never silent, since
- * its kernel answers. */
-tutti_sockets_state tutti_ucx_check_sockets(int events, uint64_t mark, int silence,
+/* A socket counts as unanswered only if it has had no acknowledgement for `ns`, and *remote is then
+ * its other end. The kernel of a peer that is only stopped or slow answers all that it is sent. */
+tutti_sockets_state tutti_ucx_check_sockets(int events, uint64_t mark, int64_t ns,
                                             struct tutti_endpoint *remote);
 
 #endif

@@ -292,10 +292,18 @@ class Failures(HostsTest):
 
     @needs_namespaces
     def test_large_packets_are_dropped(self):
+        self.assert_mtu_is_named(after="sum 8 1")
+
+    @needs_namespaces
+    def test_large_packets_are_dropped_from_the_first(self):
+        """TCP then tries again without ever doubling its timeout."""
+        self.assert_mtu_is_named(after="state")
+
+    def assert_mtu_is_named(self, after):
         ranks = [self.rank(host, **BRIEF) for host in (0, 1)]
         connect(ranks)
         self.outgrow_the_switch()
-        all_do(ranks, "sum 8 1")
+        all_do(ranks, after)
         for rank in ranks:
             rank.tell("sum 1000 1")
         self.assert_fail(
@@ -308,9 +316,10 @@ class Failures(HostsTest):
         ranks = [self.rank(host, TUTTI_NET_SILENCE_SECONDS="0") for host in (0, 1)]
         connect(ranks)
         self.outgrow_the_switch()
+        all_do(ranks, "sum 8 1")
         for rank in ranks:
             rank.tell("sum 1000 1")
-        self.assertFalse(ranks[0].has_answered(4), ranks[0].log())
+        self.assertFalse(ranks[0].has_answered(5), ranks[0].log())
 
     def test_stopped_rank_with_a_full_socket_is_not_blamed(self):
         ranks = self.job([0, 1], UCX_TCP_RCVBUF="4K", **BRIEF)
