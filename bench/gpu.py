@@ -73,7 +73,7 @@ class Stages:
         """Yields the report, unless the run failed. On several hosts each has one process."""
         command = [self.runner.tutti, "bench", *line.split(), *more, "--memory", "gpu"]
         command = [*path.as_own_host, *command, "-T", 15, "--json"]
-        outcome = self.runner.run(command, limit, path.flags(path.hosts), path.environment())
+        outcome = self.runner.run(command, limit, path.flags(path.hosts), path.environment(self.runner.build))
         report = {} if outcome.failure else json.loads(outcome.output)
         if outcome.failure:
             self.failures.append(
@@ -90,7 +90,7 @@ class Stages:
         command += ["--hosts", path.hosts, *self.options.test, *path.left_out]
         command += [] if asked else path.tests
         start = time.monotonic()
-        outcome = self.runner.run(command, 300, path.flags(1), path.environment())
+        outcome = self.runner.run(command, 300, path.flags(1), path.environment(self.runner.build))
         text = outcome.output + outcome.errors
         passed = len(re.findall(r"^(ok |\[ +OK \])", text, re.MULTILINE))
         skipped = len(set(re.findall(r"^\[ +SKIPPED +\] +(\S+/\S+)", text, re.MULTILINE)))
@@ -226,7 +226,7 @@ class Stages:
         command += [f"--ranks={','.join(map(str, options.ranks))}", f"--seconds={options.hang}"]
         command += [f"--log={log.with_name('frameworks.log') if log else '/dev/null'}"]
         outcome = self.runner.run(
-            command + ["--cpu"] * options.cpu, 1200, variables=path.environment()
+            command + ["--cpu"] * options.cpu, 1200, variables=path.environment(self.runner.build)
         )
         for row in outcome.output.splitlines():
             yield row.replace(" torch/eager", f" {path.name}", 1) if path.name else row

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 # A rank that waits in vain gets an error, and frees the GPU, well before anything kills it.
 TIMEOUT = "TUTTI_TIMEOUT=10"
@@ -50,8 +51,9 @@ class GpuPath:
     def flags(self, processes: int) -> str:
         return f"-n {processes} --no-preload" + " --mps" * self.mps
 
-    def environment(self) -> dict[str, str]:
-        variables = dict(word.split("=", 1) for word in self.variables.split())
+    def environment(self, build: Path) -> dict[str, str]:
+        words = (word.replace("{build}", str(build)) for word in self.variables.split())
+        variables = dict(word.split("=", 1) for word in words)
         if not self.all_gpus and gpu_count() > 1:
             first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
             variables["CUDA_VISIBLE_DEVICES"] = first
@@ -68,6 +70,13 @@ ONE_GPU = [
     GpuPath("shared", "shared_gpu", left_out=()),
     GpuPath("relay", "relay", f"TUTTI_GPU_ENGINE=relay {TIMEOUT}"),
     GpuPath("hosts", "relay", f"NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 {TIMEOUT}", hosts=2),
+    # The library must find out by itself that this driver exports nothing.
+    GpuPath(
+        "unshared",
+        "relay",
+        f"TEST_NO_SHARING=1 LD_AUDIT={{build}}/tests/double/libno_sharing.so {TIMEOUT}",
+        tests=("*/*/*p*",),
+    ),
     # Each round between processes costs every one a time slice. So this takes the ranks of one
     # process, and the faults, of which the deaths could wedge an MPS server.
     GpuPath(

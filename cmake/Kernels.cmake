@@ -27,18 +27,31 @@ set(gencode)
 foreach(architecture IN LISTS TUTTI_CUDA_ARCHITECTURES)
     if(known MATCHES "sm_${architecture}\n")
         list(APPEND gencode -gencode=arch=compute_${architecture},code=sm_${architecture})
-        set(newest ${architecture})
+        list(APPEND built ${architecture})
     endif()
 endforeach()
 if(NOT gencode)
     message(FATAL_ERROR "${TUTTI_NVCC} compiles for none of ${TUTTI_CUDA_ARCHITECTURES}")
 endif()
-message(STATUS "Tutti: building the GPU kernels with ${TUTTI_NVCC}")
+list(GET built 0 oldest)
+list(GET built -1 newest)
+message(STATUS "Tutti: building the GPU kernels with ${TUTTI_NVCC}, for ${built}")
+
+# For the message that says why the kernels don't load.
+execute_process(COMMAND ${TUTTI_NVCC} --version OUTPUT_VARIABLE version)
+string(REGEX MATCH "release ([0-9]+)" version "${version}")
+set_source_files_properties(cuda/device.c PROPERTIES COMPILE_DEFINITIONS
+    "TUTTI_KERNELS_CUDA=${CMAKE_MATCH_1};TUTTI_KERNELS_OLDEST=${oldest}")
+
+# The driver compiles PTX for a GPU that has no code here: the newest that is no newer than the GPU.
+set(portable ${oldest} ${newest})
+list(REMOVE_DUPLICATES portable)
+list(TRANSFORM portable REPLACE ".+" "-gencode=arch=compute_\\0,code=compute_\\0")
 
 set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
 add_custom_command(OUTPUT ${fatbin}
     COMMAND ${TUTTI_NVCC} --fatbin -std=c++17 --threads 0 -Wno-deprecated-gpu-targets ${gencode}
-        -gencode=arch=compute_${newest},code=compute_${newest} -I${CMAKE_CURRENT_SOURCE_DIR}
+        ${portable} -I${CMAKE_CURRENT_SOURCE_DIR}
         -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/engine/gpu/kernels.cu
     DEPENDS engine/gpu/kernels.cu engine/gpu/relay/copy_list.h engine/gpu/peer/fast_path.h
         engine/gpu/peer/kernel.h engine/gpu/peer/plan.h engine/gpu/peer/protocol.h

@@ -4,7 +4,7 @@ add_library(tutti_base STATIC
     base/types.c base/worker.c
     runtime/control_lock.c runtime/exit_hook.c runtime/service.c runtime/stall.c runtime/status.c
     runtime/timing.c runtime/wait.c
-    cuda/driver.c cuda/program_device.c)
+    cuda/driver.c cuda/program_device.c cuda/vmm.c)
 target_include_directories(tutti_base PUBLIC . ${PROJECT_SOURCE_DIR}/include/tutti)
 target_compile_definitions(tutti_base PUBLIC TUTTI_NO_CUDA_HEADERS)
 target_link_libraries(tutti_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

@@ -19,11 +19,17 @@ static tutti_status nccl_suite_load(struct bench_job *job, tutti_error *err)
     return TUTTI_OK;
 }
 
+static bool uses_nccl_alloc(const struct bench_worker *worker, const struct bench_device *device)
+{
+    return bench_allocates_by_nccl(&worker->job->options, worker->job->library.release,
+                                   device->index != BENCH_HOST);
+}
+
 static char *alloc_buffer(struct bench_worker *worker, const struct bench_device *device,
                           size_t size)
 {
     void *buffer;
-    if (worker->job->options.alloc == BENCH_ALLOC_NCCL)
+    if (uses_nccl_alloc(worker, device))
         bench_require_nccl(worker, worker->job->library.ncclMemAlloc(&buffer, size));
     else
         bench_require(worker, bench_device_alloc(device, size, &buffer, &worker->err));
@@ -37,7 +43,7 @@ static char *alloc_buffer(struct bench_worker *worker, const struct bench_device
 static void free_buffer(struct bench_worker *worker, const struct bench_device *device,
                         char *buffer)
 {
-    if (buffer && worker->job->options.alloc == BENCH_ALLOC_NCCL)
+    if (buffer && uses_nccl_alloc(worker, device))
         bench_require_nccl(worker, worker->job->library.ncclMemFree(buffer));
     else if (buffer)
         bench_device_free(device, buffer);

@@ -2,6 +2,7 @@
 
 #include "base/sys.h"
 #include "cuda/memory.h"
+#include "cuda/vmm.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -94,7 +95,7 @@ tutti_status bench_device_alloc(const struct bench_device *device, size_t size, 
         return alloc_pages(size, memory, err);
 
     /* In whole large pages, as frameworks allocate. */
-    cu_result result = tutti_cu.mem_alloc(&address, tutti_round_up(size, TUTTI_CUDA_LARGE_PAGE));
+    cu_result result = tutti_cu.mem_alloc(&address, tutti_round_up(size, TUTTI_VMM_GRANULE));
     if (result == TUTTI_CUDA_ERROR_OUT_OF_MEMORY)
         return tutti_fail(err, TUTTI_E_SYSTEM, 0, "GPU %d has no room for %zu more bytes; lower -e",
                           device->index, size);

@@ -12,7 +12,7 @@ const char *const bench_type_names[] = {"int8",   "uint8",  "int32", "uint32", "
                                         "f8e4m3", "f8e5m2", "all",   NULL};
 const char *const bench_op_names[] = {"sum", "prod", "max", "min", "avg", "mulsum", "all", NULL};
 static const char *const memories[] = {"auto", "host", "gpu", NULL};
-static const char *const allocators[] = {"plain", "nccl", NULL};
+static const char *const allocators[] = {"auto", "plain", "nccl", NULL};
 
 #define AS(kind, slot) TUTTI_FLAG_##kind, offsetof(struct bench_options, slot)
 #define REFUSED(unless) TUTTI_FLAG_REFUSED, .fallback = unless
@@ -53,8 +53,9 @@ static const struct tutti_flag flags[] = {
     {0, "lib", AS(TEXT, library), "tutti", "tutti, nvidia (also nccl), or a path",
      .placeholder = "LIBRARY"},
     {0, "memory", AS(WORD, memory), "auto", "Where the buffers are", .words = memories},
-    {0, "alloc", AS(WORD, alloc), "plain",
-     "Buffers from malloc or cuMemAlloc, or from ncclMemAlloc", .words = allocators},
+    {0, "alloc", AS(WORD, alloc), "auto",
+     "Buffers from malloc or cuMemAlloc, or from ncclMemAlloc, as auto does for Tutti on a GPU",
+     .words = allocators},
     {'J', "output_file", AS(TEXT, json_path), NULL, "Also write the results there, as JSON",
      .placeholder = "FILE"},
     {0, "html", AS(TEXT, html_path), NULL, "Also write a self-contained page with curves",

@@ -18,6 +18,7 @@ enum {
 };
 
 enum {
+    BENCH_ALLOC_AUTO,
     BENCH_ALLOC_PLAIN,
     BENCH_ALLOC_NCCL,
 };
@@ -59,5 +60,13 @@ tutti_status bench_options_finish(struct bench_options *options,
 uint64_t bench_options_hash(const struct bench_options *options);
 
 void bench_options_print_help(void);
+
+/* Tutti stages memory of cuMemAlloc(), which `tutti run` spares a program. */
+static inline bool bench_allocates_by_nccl(const struct bench_options *options, bool is_ours,
+                                           bool on_gpu)
+{
+    return options->alloc == BENCH_ALLOC_AUTO ? on_gpu && is_ours
+                                              : options->alloc == BENCH_ALLOC_NCCL;
+}
 
 #endif

@@ -69,7 +69,7 @@ static inline const char *bench_report_allocator(const struct bench_report *repo
 {
     if (report->options->benchmark->interface == BENCH_NVSHMEM)
         return "nvshmem_malloc";
-    if (report->options->alloc == BENCH_ALLOC_NCCL)
+    if (bench_allocates_by_nccl(report->options, report->library->release, report->setup.gpus))
         return "ncclMemAlloc";
     return report->setup.gpus ? "cuMemAlloc" : "malloc";
 }

@@ -21,7 +21,7 @@ static tutti_status check_options(const struct bench_options *options, tutti_err
         {"-r", options->root != 0},
         {"-m", options->aggregated > 1},
         {"-z", options->blocking != BENCH_BACK_TO_BACK},
-        {"--alloc", options->alloc != BENCH_ALLOC_PLAIN},
+        {"--alloc", options->alloc == BENCH_ALLOC_NCCL},
         {"--lib", strcmp(options->library, "tutti") != 0},
     };
 

@@ -81,6 +81,8 @@ static tutti_status run_run(struct run_job *job, int *exit_status, tutti_error *
         (!job->no_preload && run_export_preload(&must_stay, err)))
         return err->status;
     if (!job->ranks && !job->use_mps && !run_job_asks_for_virtual(job) && !must_stay) {
+        if (!job->no_preload && run_export_virtual_library(err))
+            return err->status;
         execvp(*job->program, job->program);
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "start %s", *job->program);
     }

@@ -84,7 +84,7 @@ tutti_status run_export_preload(bool *must_stay, tutti_error *err)
 }
 
 /* A preloaded driver or runtime would get the calls that are meant for the virtual GPUs. */
-static tutti_status export_virtual_library(tutti_error *err)
+tutti_status run_export_virtual_library(tutti_error *err)
 {
     const char *theirs = value_of("LD_PRELOAD");
     char ours[PATH_MAX];
@@ -150,7 +150,7 @@ tutti_status run_export_virtual(tutti_error *err)
 
     /* It has chosen the cards, and from here on would choose among the virtual GPUs. */
     unsetenv(VIRTUAL_VISIBLE_DEVICES);
-    if (export_virtual_library(err) || export_smi_stand_in(err) || export_nvcc_flags(err))
+    if (export_smi_stand_in(err) || export_nvcc_flags(err))
         return err->status;
     return EXPORT(switches, err);
 }

@@ -7,6 +7,10 @@
 /* `*must_stay` says that the library is reached through this process, which must then not exec. */
 tutti_status run_export_preload(bool *must_stay, tutti_error *err);
 
+/* Preloads the library of the virtual GPUs. Without those, it still makes the program's device
+ * memory shareable. */
+tutti_status run_export_virtual_library(tutti_error *err);
+
 /* Puts the virtual GPUs in front of the real ones. The caller must outlive the job. */
 tutti_status run_export_virtual(tutti_error *err);
 

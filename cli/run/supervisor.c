@@ -132,7 +132,8 @@ static tutti_status supervisor_start(struct supervisor *supervisor, tutti_error 
         return err->status;
 
     /* Only now, since the MPS daemon must see the real GPUs. */
-    if (job->table && run_export_virtual(err))
+    if ((!job->no_preload && run_export_virtual_library(err)) ||
+        (job->table && run_export_virtual(err)))
         return err->status;
 
     for (int rank = 0; !rank || rank < job->ranks; rank++)

@@ -26,7 +26,8 @@ int nvshmemx_init_status(void);
 int nvshmemx_hostlib_init_attr(unsigned flags, nvshmemx_init_attr_t *attr);
 void nvshmemx_hostlib_finalize(void);
 
-/* Any local buffer can be used as it is, so these have nothing to do. */
+/* Pins ordinary host memory, so that kernels can put from it and get into it. Calls from the host
+ * and on streams need no registering. */
 int nvshmemx_buffer_register(void *buffer, size_t size);
 int nvshmemx_buffer_unregister(void *buffer);
 void nvshmemx_buffer_unregister_all(void);

@@ -42,9 +42,9 @@
       "The peer engine takes one step while the size times the number of ranks is at most this.") \
     X(GPU_BLOCKS, "0", 0, 128, NULL,                                                              \
       "Most thread blocks of a collective in the peer engine. 0 chooses by the GPU.")             \
-    X(GPU_STAGING_BYTES, "12M", 192 << 10, 1 << 30, NULL,                                         \
+    X(GPU_STAGING_BYTES, "0", 0, 1 << 30, NULL,                                                   \
       "Memory that a rank takes for CUDA buffers that can't be shared: device memory, or pinned " \
-      "memory in the relay.")                                                                     \
+      "memory in the relay. 0 chooses by the GPU.")                                               \
     X(GPU_LINGER_US, "100", 0, 1000000, NULL,                                                     \
       "Microseconds that the rank which ran the last kernel waits for the others, so as to run "  \
       "the next one too and save the GPU a context switch.")

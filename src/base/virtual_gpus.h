@@ -11,6 +11,8 @@
 /* The name under which the structure below is exported. */
 #define TUTTI_VIRTUAL_GPUS_SYMBOL "tuttiVirtualGpus"
 
+#define TUTTI_QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
+
 enum {
     TUTTI_MAX_VIRTUAL_GPUS = 64
 };
@@ -18,6 +20,12 @@ enum {
 struct tutti_virtual_gpus {
     /* dlsym() as it would be without the virtual GPUs. */
     void *(*find_real)(void *library, const char *name);
+    /* The function of the driver's that a program's call of `name` enters. */
+    void *(*find_entry)(const char *name);
+    /* An allocation that finds the GPU full tries again for as long as `is_coming` returns true. */
+    void (*await_memory)(bool (*is_coming)(void));
+    /* TUTTI_QUEUES_VARIABLE as the driver sees it, or NULL. */
+    char *(*queues_variable)(void);
     /* Whether the process has virtual GPUs and has started the driver. The rest need that. */
     bool (*are_in_use)(void);
 
@@ -27,9 +35,8 @@ struct tutti_virtual_gpus {
     int (*current)(void);
     /* The card of a device, or -1 if there is no such device. */
     int (*card_of)(int device);
-    /* cuMemAlloc() and cuMemFree(), which count against the calling thread's device. */
-    int (*mem_alloc)(unsigned long long *address, size_t size);
-    int (*mem_free)(unsigned long long address);
+    /* Waits for the work of the device that has the memory at `address`. */
+    int (*synchronize_owner)(unsigned long long address);
     /* Whether a wait on `stream` would also hold up another device of this process. */
     bool (*stream_blocks_other_devices)(int card, void *stream);
     /* The library holds frees while it queues a wait for a peer, and then resumes them. */

@@ -57,6 +57,8 @@ static tutti_status comm_join(struct tutti_comm *comm, tutti_error *err)
     tutti_wait_begin(&waiter, &comm->node.scope, &call);
     tutti_status status =
         tutti_node_join(&comm->node, &comm->id, comm->options.job_rank, &hooks, &limit, err);
+    if (!status)
+        tutti_engines_open_cuda(&comm->engines, &comm->node, comm_engines_area(comm), &limit);
     tutti_wait_end(&waiter);
     return status;
 }
@@ -68,7 +70,6 @@ static void comm_start(struct tutti_comm *comm)
     atomic_store(&comm->has_joined, true);
     tutti_wait_scope_connect(&node->scope, &comm->op_waits.peers, node->job_ranks,
                              node->has_siblings);
-    tutti_engines_open_cuda(&comm->engines, node, comm_engines_area(comm), comm->physical_device);
     tutti_watchdog_start(comm);
     comm->exit_hook = (struct tutti_exit_hook){.run = tutti_watchdog_on_exit, .arg = comm};
     tutti_exit_hook_add(&comm->exit_hook);
@@ -123,7 +124,7 @@ static void comm_describe_rank(struct tutti_comm *comm, int rank, int size, int 
     struct tutti_node *node = &comm->node;
     node->rank_map.rank = rank;
     node->rank_map.size = size;
-    node->uses_gpu = tutti_driver_in_use(true);
+    node->uses_gpu = !comm->options.is_for_host_memory && tutti_driver_in_use(true);
     comm->device = device < 0 && node->uses_gpu ? tutti_program_device_current() : device;
     comm->physical_device = tutti_physical_device(comm->device);
     if (node->uses_gpu)

@@ -52,6 +52,7 @@ void tutti_op_counts_check(const struct tutti_op_counts *op_counts, int peer,
  * needs a call that the peer never made. `waiting_lane` is where the calling thread sleeps, or -1.
  */
 void tutti_op_counts_check_departed(const struct tutti_op_counts *op_counts, int peer,
-                                    const struct tutti_peer_op_counts *theirs, int waiting_lane);
+                                    const struct tutti_peer_op_counts *theirs, int waiting_lane,
+                                    struct tutti_engine *for_cuda);
 
 #endif

@@ -30,6 +30,7 @@ typedef enum {
 
 struct tutti_comm_options {
     bool blocking;
+    bool is_for_host_memory;     /* init then leaves the GPU alone */
     bool prints_own_failure;     /* the interface does, so the watchdog need not */
     char name[TUTTI_NAME_BYTES]; /* printable, and may be empty */
     /* For stall reports. */

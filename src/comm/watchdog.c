@@ -49,7 +49,8 @@ static void watchdog_check_peers(struct tutti_comm *comm)
         tutti_op_counts_check(&comm->op_counts, peer, &counts);
         if (has_left)
             tutti_op_counts_check_departed(&comm->op_counts, peer, &counts,
-                                           tutti_op_waits_caller_lane(&comm->op_waits));
+                                           tutti_op_waits_caller_lane(&comm->op_waits),
+                                           comm->engines.for_memory[TUTTI_MEMORY_CUDA]);
     }
     tutti_node_forward_failure(node);
 }

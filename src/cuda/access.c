@@ -28,26 +28,46 @@ cu_result tutti_access_launch(const struct tutti_access_queue *queue,
                            queue->stream, (void *[]){&request}, NULL);
 }
 
+static cu_result access_copy_by_kernel(const struct tutti_access_queue *queue, char *to,
+                                       const char *from, const struct tutti_copy_shape *shape)
+{
+    const struct tutti_access_request request = {
+        .kind = TUTTI_ACCESS_STRIDED,
+        .strided = {.to = to,
+                    .from = from,
+                    .to_stride = shape->to_stride,
+                    .from_stride = shape->from_stride,
+                    .count = shape->count,
+                    .size = shape->size},
+    };
+
+    return tutti_access_launch(queue, request, shape->count);
+}
+
+static cu_result access_copy_bytes(const struct tutti_access_queue *queue, char *to,
+                                   const char *from, size_t bytes)
+{
+    const size_t word = sizeof(uint64_t), whole = bytes / word * word;
+
+    if (!queue->copies_by_kernel || !tutti_cuda_knows(to) || !tutti_cuda_knows(from))
+        return tutti_cu.copy_async((uintptr_t)to, (uintptr_t)from, bytes, queue->stream);
+
+    const cu_result result = access_copy_by_kernel(
+        queue, to, from, &(struct tutti_copy_shape){whole / word, word, 1, 1});
+    return result ? result
+                  : access_copy_by_kernel(queue, to + whole, from + whole,
+                                          &(struct tutti_copy_shape){bytes - whole, 1, 1, 1});
+}
+
 cu_result tutti_access_copy(const struct tutti_access_queue *queue, char *to, const char *from,
                             const struct tutti_copy_shape *shape)
 {
     const size_t size = shape->size;
-    if (tutti_copy_is_contiguous(shape))
-        return tutti_cu.copy_async((uintptr_t)to, (uintptr_t)from, shape->count * size,
-                                   queue->stream);
 
-    if (tutti_cuda_knows(to) && tutti_cuda_knows(from)) {
-        const struct tutti_access_request request = {
-            .kind = TUTTI_ACCESS_STRIDED,
-            .strided = {.to = to,
-                        .from = from,
-                        .to_stride = shape->to_stride,
-                        .from_stride = shape->from_stride,
-                        .count = shape->count,
-                        .size = shape->size},
-        };
-        return tutti_access_launch(queue, request, shape->count);
-    }
+    if (tutti_copy_is_contiguous(shape))
+        return access_copy_bytes(queue, to, from, shape->count * size);
+    if (tutti_cuda_knows(to) && tutti_cuda_knows(from))
+        return access_copy_by_kernel(queue, to, from, shape);
 
     /* A kernel can't reach ordinary host memory, so that goes element by element. */
     cu_result result = 0;

@@ -31,6 +31,8 @@ struct tutti_access_queue {
     cu_stream stream;
     cu_function kernel;
     cu_address fetched; /* 8 pinned bytes, which get the word of an atomic that fetches */
+    /* The mapped memory is the host's. The driver's copies within that make the caller wait. */
+    bool copies_by_kernel;
 };
 
 /* Loading waits for the GPU, so do it before any stream can be blocked. */

@@ -12,6 +12,12 @@
 extern const char tutti_kernels[];
 extern const uint64_t tutti_kernels_size;
 
+/* The major release of the nvcc that built them, and their lowest compute capability. */
+#ifndef TUTTI_KERNELS_CUDA
+#define TUTTI_KERNELS_CUDA 0
+#define TUTTI_KERNELS_OLDEST 0
+#endif
+
 enum {
     /* The fastest of those measured. */
     BLOCKS_PER_PROCESSOR = 32,
@@ -45,6 +51,34 @@ int tutti_device_current(void)
     return tutti_cu.context_device(&ordinal) ? -1 : ordinal;
 }
 
+static tutti_status device_explain_load(const struct tutti_device *device, cu_result result,
+                                        tutti_error *err)
+{
+    char name[64] = "";
+    int major = 0, minor = 0, driver = 0;
+
+    if (result == TUTTI_CUDA_ERROR_OUT_OF_MEMORY)
+        return tutti_cu_fail(result, "load the kernels", err);
+    if (!tutti_kernels_size)
+        return tutti_fail(err, TUTTI_E_USAGE, 0,
+                          "this build of Tutti has no GPU kernels: build it where nvcc is found");
+
+    tutti_cu.device_name(name, sizeof(name), device->ordinal);
+    tutti_cu.device_attribute(&major, TUTTI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                              device->ordinal);
+    tutti_cu.device_attribute(&minor, TUTTI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                              device->ordinal);
+    tutti_cu.driver_version(&driver);
+
+    tutti_cu_fail(result, "load the kernels", err);
+    tutti_error_append(err,
+                       ". They need compute capability %d.%d and a driver for CUDA %d, or later. "
+                       "This %s has %d.%d, and a driver for CUDA %d.%d",
+                       TUTTI_KERNELS_OLDEST / 10, TUTTI_KERNELS_OLDEST % 10, TUTTI_KERNELS_CUDA,
+                       name, major, minor, driver / 1000, driver % 1000 / 10);
+    return TUTTI_E_CUDA;
+}
+
 static tutti_status load_kernels(struct tutti_device *device, tutti_error *err)
 {
     static const char *const symbols[] = {
@@ -54,12 +88,10 @@ static tutti_status load_kernels(struct tutti_device *device, tutti_error *err)
     };
 
     cu_result result = tutti_cu.module_load(&device->module, tutti_kernels);
-    if (result && result != TUTTI_CUDA_ERROR_OUT_OF_MEMORY && !tutti_kernels_size)
-        return tutti_fail(err, TUTTI_E_USAGE, 0,
-                          "this build of Tutti has no GPU kernels: build it where nvcc is found");
-
     if (!result)
         result = tutti_cu.module_function(&device->copy, device->module, "tutti_copy");
+    if (result)
+        return device_explain_load(device, result, err);
 
     for (int type = 0; type < TUTTI_TYPE_COUNT && !result; type++) {
         char name[32];
@@ -105,7 +137,16 @@ static void device_destroy(struct tutti_device *device)
 
 static tutti_status device_prepare(struct tutti_device *device, tutti_error *err)
 {
+    int has_waits = 0;
+
     cu_result result = cuda_physical_gpu_id(device->ordinal, &device->uuid);
+    if (!result)
+        result = tutti_cu.device_attribute(
+            &has_waits, TUTTI_CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, device->ordinal);
+    if (!result && !has_waits)
+        return tutti_fail(err, TUTTI_E_CUDA, 0,
+                          "the streams of GPU %d can't wait for 64-bit values, which Tutti needs",
+                          device->ordinal);
     if (!result)
         result = tutti_cu.device_attribute(
             &device->processors, TUTTI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device->ordinal);
@@ -215,9 +256,7 @@ tutti_status tutti_device_launch(struct tutti_device *device, const struct tutti
         tutti_div_up(plan->bytes, copies ? TUTTI_PLAN_COPY_TILE : TUTTI_PLAN_REDUCE_TILE);
     size_t each = BLOCKS_PER_PROCESSOR;
 
-    if (launch->in_step)
-        each = TUTTI_PLAN_RESIDENT_THREADS / threads;
-    else if (!copies && launch->jobs > 1)
+    if (!copies && launch->jobs > 1)
         each = SPLIT_BLOCKS_PER_PROCESSOR;
 
     size_t most = device->processors * each / launch->jobs;

@@ -10,8 +10,9 @@ enum {
 };
 
 /* X(name, symbol): the kernels besides those of plan.h. */
-#define TUTTI_KERNELS(X) \
-    X(RELAY, "tutti_relay") X(PEER, "tutti_peer") X(NOTE, "tutti_note") X(EMPTY, "tutti_empty")
+#define TUTTI_KERNELS(X)    \
+    X(RELAY, "tutti_relay") \
+    X(PEER, "tutti_peer") X(NOTE, "tutti_note") X(EMPTY, "tutti_empty") X(GUARD, "tutti_guard")
 
 typedef enum {
 #define X(name, symbol) TUTTI_KERNEL_##name,
@@ -56,9 +57,6 @@ void tutti_device_leave(const struct tutti_device *device, struct tutti_saved_co
 struct tutti_kernel_run {
     tutti_type type; /* TUTTI_TYPE_COUNT for a copy */
     int jobs;
-    /* Only as many blocks as run at once. They keep close together, which is a little slower unless
-     * address translations are scarce. */
-    bool in_step;
     bool captured;
     cu_stream stream;
 };

@@ -58,7 +58,7 @@ static tutti_status bind_calls(void *library, tutti_error *err)
             *member = tutti_driver_find(library, calls[i].symbol);
             if (!*member && calls[i].needed)
                 status = tutti_fail(err, TUTTI_E_CUDA, 0,
-                                    "the NVIDIA driver has no %s: Tutti needs 515 or later",
+                                    "the NVIDIA driver has no %s: Tutti needs 525 or later",
                                     calls[i].symbol);
         }
         atomic_store_explicit(&bound, !status, memory_order_release);

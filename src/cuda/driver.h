@@ -27,8 +27,14 @@ typedef struct {
 } cu_uuid;
 
 typedef struct {
-    unsigned char bytes[64];
-} cu_ipc_handle;
+    int kind, handle_kinds;
+    int location_kind, device;
+    uint64_t reserved[2];
+} cu_physical_properties;
+
+typedef struct {
+    int kind, device;
+} cu_location;
 
 typedef struct {
     int location_kind, device;
@@ -66,11 +72,12 @@ typedef struct {
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                              \
     X(CUDA_ERROR_NOT_INITIALIZED, 3)                            \
     X(CUDA_ERROR_NO_DEVICE, 100)                                \
-    X(CUDA_ERROR_ALREADY_MAPPED, 208)                           \
     X(CUDA_ERROR_NOT_READY, 600)                                \
     X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)              \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)             \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)         \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)         \
+    X(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, 122)   \
     X(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                     \
     X(CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED, 2)              \
     X(CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, 3)       \
@@ -80,13 +87,14 @@ typedef struct {
     X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                        \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                   \
     X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)      \
-    X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                \
-    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                      \
+    X(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14)            \
+    X(CU_POINTER_ATTRIBUTE_MAPPING_SIZE, 18)                    \
+    X(CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, 19)               \
     X(CU_MEMORYTYPE_HOST, 1)                                    \
     X(CU_MEMORYTYPE_DEVICE, 2)                                  \
     X(CU_MEMHOSTREGISTER_PORTABLE, 1)                           \
     X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                          \
-    X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                    \
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                         \
     X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)              \
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                           \
     X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                    \
@@ -112,8 +120,10 @@ enum {
 #define TUTTI_CU_CALLS(X)                                                                         \
     X(init, cuInit, (unsigned flags))                                                             \
     X(error_string, cuGetErrorString, (cu_result result, const char **text))                      \
+    X(driver_version, cuDriverGetVersion, (int *version))                                         \
     X(device_count, cuDeviceGetCount, (int *count))                                               \
     X(device_name, cuDeviceGetName, (char *name, int size, int device))                           \
+    X(device_memory, cuDeviceTotalMem_v2, (size_t * bytes, int device))                           \
     X(device_uuid, cuDeviceGetUuid_v2, (cu_uuid * uuid, int device))                              \
     X(device_bus_id, cuDeviceGetPCIBusId, (char *id, int size, int device))                       \
     X(device_attribute, cuDeviceGetAttribute, (int *value, int attribute, int device))            \
@@ -137,9 +147,14 @@ enum {
       (cu_address * address, void *memory, unsigned flags))                                       \
     X(pointer_attributes, cuPointerGetAttributes,                                                 \
       (unsigned count, int *attributes, void **values, cu_address address))                       \
-    X(ipc_export, cuIpcGetMemHandle, (cu_ipc_handle * handle, cu_address base))                   \
-    X(ipc_open, cuIpcOpenMemHandle_v2, (cu_address * base, cu_ipc_handle handle, unsigned flags)) \
-    X(ipc_close, cuIpcCloseMemHandle, (cu_address base))                                          \
+    X(physical_create, cuMemCreate,                                                               \
+      (cu_physical * physical, size_t size, const cu_physical_properties *properties,             \
+       unsigned long long flags))                                                                 \
+    X(physical_retain, cuMemRetainAllocationHandle, (cu_physical * physical, void *address))      \
+    X(physical_export, cuMemExportToShareableHandle,                                              \
+      (void *file, cu_physical physical, int kind, unsigned long long flags))                     \
+    X(physical_import, cuMemImportFromShareableHandle,                                            \
+      (cu_physical * physical, void *file, int kind))                                             \
     X(physical_release, cuMemRelease, (cu_physical physical))                                     \
     X(address_reserve, cuMemAddressReserve,                                                       \
       (cu_address * address, size_t size, size_t alignment, cu_address hint,                      \
@@ -151,6 +166,8 @@ enum {
     X(mem_unmap, cuMemUnmap, (cu_address address, size_t size))                                   \
     X(mem_set_access, cuMemSetAccess,                                                             \
       (cu_address address, size_t size, const cu_mem_access *access, size_t count))               \
+    X(mem_get_access, cuMemGetAccess,                                                             \
+      (unsigned long long *flags, const cu_location *location, cu_address address))               \
     X(stream_create, cuStreamCreate, (cu_stream * stream, unsigned flags))                        \
     X(stream_destroy, cuStreamDestroy_v2, (cu_stream stream))                                     \
     X(stream_query, cuStreamQuery, (cu_stream stream))                                            \
@@ -179,19 +196,15 @@ enum {
     X(module_function, cuModuleGetFunction,                                                       \
       (cu_function * function, cu_module module, const char *name))                               \
     X(function_attribute, cuFuncGetAttribute, (int *value, int attribute, cu_function function))  \
+    X(launch_on_host, cuLaunchHostFunc, (cu_stream stream, void (*function)(void *), void *arg))  \
     X(launch, cuLaunchKernel,                                                                     \
       (cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
        unsigned block_y, unsigned block_z, unsigned shared_bytes, cu_stream stream,               \
        void **arguments, void **extra))
 
 /* The calls that an older driver lacks. They are NULL there. */
-#define TUTTI_CU_NEWER_CALLS(X)                                                              \
-    X(physical_retain, cuMemRetainAllocationHandle, (cu_physical * physical, void *address)) \
-    X(physical_export, cuMemExportToShareableHandle,                                         \
-      (void *file, cu_physical physical, int kind, unsigned long long flags))                \
-    X(physical_import, cuMemImportFromShareableHandle,                                       \
-      (cu_physical * physical, void *file, int kind))                                        \
-    X(launch_with, cuLaunchKernelEx,                                                         \
+#define TUTTI_CU_NEWER_CALLS(X)      \
+    X(launch_with, cuLaunchKernelEx, \
       (const cu_launch_config *config, cu_function function, void **arguments, void **extra))
 
 struct tutti_driver {

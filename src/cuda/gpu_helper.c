@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/sys.h"
 #include "cuda/helper_protocol.h"
+#include "net/socket.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -186,10 +187,10 @@ static tutti_status await_answer(const struct tutti_gpu_helper *helper,
 }
 
 static tutti_status helper_call(const struct tutti_gpu_helper *helper,
-                                const struct tutti_helper_request *request,
+                                const struct tutti_helper_request *request, int file,
                                 struct tutti_helper_answer *answer, tutti_error *err)
 {
-    send(helper->socket, request, sizeof(*request), MSG_NOSIGNAL);
+    tutti_socket_push_file(helper->socket, request, sizeof(*request), &(size_t){0}, file);
     const tutti_status status = await_answer(helper, answer, err);
     if (status) {
         shutdown(helper->socket, SHUT_RDWR); /* a late answer must not pass for the next one */
@@ -202,26 +203,39 @@ static tutti_status helper_call(const struct tutti_gpu_helper *helper,
     return tutti_error_prefix(err, TUTTI_HELPER_NAME);
 }
 
-tutti_status tutti_gpu_helper_fill(struct tutti_gpu_helper *helper, const cu_ipc_handle *handle,
+tutti_status tutti_gpu_helper_fill(struct tutti_gpu_helper *helper, int file, size_t mapping_bytes,
                                    size_t offset, size_t bytes, tutti_error *err)
 {
-    const struct tutti_helper_request request = {
-        .kind = TUTTI_HELPER_FILL, .handle = *handle, .offset = offset, .bytes = bytes};
+    const struct tutti_helper_request request = {.kind = TUTTI_HELPER_FILL,
+                                                 .mapping_bytes = mapping_bytes,
+                                                 .offset = offset,
+                                                 .bytes = bytes};
     struct tutti_helper_answer answer;
 
-    return helper_call(helper, &request, &answer, err);
+    return helper_call(helper, &request, file, &answer, err);
 }
 
-tutti_status tutti_gpu_helper_map(struct tutti_gpu_helper *helper, const cu_ipc_handle *handle,
+tutti_status tutti_gpu_helper_map(struct tutti_gpu_helper *helper, int file, size_t mapping_bytes,
                                   cu_address *base, tutti_error *err)
 {
-    const struct tutti_helper_request request = {.kind = TUTTI_HELPER_MAP, .handle = *handle};
+    const struct tutti_helper_request request = {.kind = TUTTI_HELPER_MAP,
+                                                 .mapping_bytes = mapping_bytes};
     struct tutti_helper_answer answer;
 
-    const tutti_status status = helper_call(helper, &request, &answer, err);
+    const tutti_status status = helper_call(helper, &request, file, &answer, err);
     if (!status)
         *base = answer.base;
     return status;
+}
+
+tutti_status tutti_gpu_helper_unmap(struct tutti_gpu_helper *helper, cu_address base,
+                                    size_t mapping_bytes, tutti_error *err)
+{
+    const struct tutti_helper_request request = {
+        .kind = TUTTI_HELPER_UNMAP, .mapping_bytes = mapping_bytes, .base = base};
+    struct tutti_helper_answer answer;
+
+    return helper_call(helper, &request, -1, &answer, err);
 }
 
 tutti_status tutti_gpu_helper_serve(struct tutti_gpu_helper *helper, tutti_error *err)
@@ -229,5 +243,5 @@ tutti_status tutti_gpu_helper_serve(struct tutti_gpu_helper *helper, tutti_error
     const struct tutti_helper_request request = {.kind = TUTTI_HELPER_SERVE};
     struct tutti_helper_answer answer;
 
-    return helper_call(helper, &request, &answer, err);
+    return helper_call(helper, &request, -1, &answer, err);
 }

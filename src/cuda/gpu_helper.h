@@ -42,13 +42,16 @@ void tutti_gpu_helper_close(struct tutti_gpu_helper *helper);
 /* A request's work is complete when its function returns. After a failure all later requests fail
  * too, and the work may still run until the helper is closed. */
 
-/* Sets all bits of `bytes` bytes, at `offset` in an allocation of this process. */
-tutti_status tutti_gpu_helper_fill(struct tutti_gpu_helper *helper, const cu_ipc_handle *handle,
+/* `file` is the descriptor of `mapping_bytes` of shareable memory, and stays the caller's. This
+ * sets all bits of `bytes` bytes at `offset` there. */
+tutti_status tutti_gpu_helper_fill(struct tutti_gpu_helper *helper, int file, size_t mapping_bytes,
                                    size_t offset, size_t bytes, tutti_error *err);
 
-/* Maps an allocation of this process for good, and sets *base to the helper's address for it. */
-tutti_status tutti_gpu_helper_map(struct tutti_gpu_helper *helper, const cu_ipc_handle *handle,
+/* Maps such memory, and sets *base to the helper's address for it. */
+tutti_status tutti_gpu_helper_map(struct tutti_gpu_helper *helper, int file, size_t mapping_bytes,
                                   cu_address *base, tutti_error *err);
+tutti_status tutti_gpu_helper_unmap(struct tutti_gpu_helper *helper, cu_address base,
+                                    size_t mapping_bytes, tutti_error *err);
 
 /* Hands helper->data to the helper's service (see helper_server.h), and takes it back. */
 tutti_status tutti_gpu_helper_serve(struct tutti_gpu_helper *helper, tutti_error *err);

@@ -21,12 +21,14 @@ struct tutti_helper_setup {
 enum tutti_helper_request_kind {
     TUTTI_HELPER_FILL,
     TUTTI_HELPER_MAP,
+    TUTTI_HELPER_UNMAP,
     TUTTI_HELPER_SERVE,
 };
 
 struct tutti_helper_request {
     uint64_t kind;
-    cu_ipc_handle handle;   /* to fill or map */
+    uint64_t mapping_bytes; /* of the memory to fill or map, whose descriptor comes along, or */
+    cu_address base;        /* to unmap */
     uint64_t offset, bytes; /* to fill */
 };
 

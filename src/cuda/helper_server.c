@@ -3,8 +3,11 @@
 #include "base/sys.h"
 #include "cuda/helper_protocol.h"
 #include "cuda/memory.h"
+#include "cuda/vmm.h"
+#include "net/socket.h"
 
 #include <dlfcn.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -56,25 +59,18 @@ static tutti_status server_open(struct helper_server *server, const char *driver
     return setup->data_bytes ? open_service(server, setup->data_bytes, err) : TUTTI_OK;
 }
 
-static tutti_status map_allocation(const cu_ipc_handle *handle, cu_address *base, tutti_error *err)
-{
-    const cu_result result =
-        tutti_cu.ipc_open(base, *handle, TUTTI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-
-    return tutti_cu_check(result, "open the IPC handle", err);
-}
-
-static tutti_status fill_buffer(const struct tutti_helper_request *request, tutti_error *err)
+static tutti_status fill_buffer(const struct tutti_helper_request *request, int file,
+                                tutti_error *err)
 {
     cu_address base;
 
-    if (map_allocation(&request->handle, &base, err))
+    if (tutti_vmm_import(file, request->mapping_bytes, &base, err))
         return TUTTI_E_CUDA;
 
     cu_result result = tutti_cu.fill_async(base + request->offset, 0xff, request->bytes, NULL);
     if (!result)
         result = tutti_cu.stream_synchronize(NULL);
-    tutti_cu.ipc_close(base);
+    tutti_vmm_unmap(&tutti_cu, base, request->mapping_bytes);
     return tutti_cu_check(result, "fill the buffer", err);
 }
 
@@ -88,15 +84,25 @@ static tutti_status serve_data(const struct helper_server *server, tutti_error *
 }
 
 static void answer_request(const struct helper_server *server,
-                           const struct tutti_helper_request *request,
+                           const struct tutti_helper_request *request, int file,
                            struct tutti_helper_answer *answer)
 {
     if (request->kind == TUTTI_HELPER_FILL)
-        fill_buffer(request, &answer->outcome);
+        fill_buffer(request, file, &answer->outcome);
     else if (request->kind == TUTTI_HELPER_MAP)
-        map_allocation(&request->handle, &answer->base, &answer->outcome);
+        tutti_vmm_import(file, request->mapping_bytes, &answer->base, &answer->outcome);
+    else if (request->kind == TUTTI_HELPER_UNMAP)
+        tutti_vmm_unmap(&tutti_cu, request->base, request->mapping_bytes);
     else
         serve_data(server, &answer->outcome);
+}
+
+/* False once the library has hung up. The caller owns *file, which may be -1. */
+static bool await_request(struct tutti_helper_request *request, int *file)
+{
+    *file = -1;
+    poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1);
+    return !tutti_socket_pull_file(STDIN_FILENO, request, sizeof(*request), &(size_t){0}, file);
 }
 
 int tutti_helper_server_run(int argc, char **argv, const struct tutti_helper_service *service)
@@ -106,6 +112,7 @@ int tutti_helper_server_run(int argc, char **argv, const struct tutti_helper_ser
     struct tutti_helper_request request;
     struct tutti_helper_setup setup;
     sigset_t all;
+    int file;
 
     /* A signal for the whole job is the program's, which may handle it and go on. */
     sigfillset(&all);
@@ -116,9 +123,11 @@ int tutti_helper_server_run(int argc, char **argv, const struct tutti_helper_ser
         return 2;
     server_open(&server, argv[1], &setup, &answer.outcome);
 
-    while (recv(STDIN_FILENO, &request, sizeof(request), 0) == sizeof(request)) {
+    while (await_request(&request, &file)) {
         if (!answer.outcome.status)
-            answer_request(&server, &request, &answer);
+            answer_request(&server, &request, file, &answer);
+        if (file >= 0)
+            close(file);
         send(STDIN_FILENO, &answer, sizeof(answer), MSG_NOSIGNAL);
     }
     return 0;

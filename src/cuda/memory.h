@@ -4,17 +4,14 @@
 
 #include "cuda/driver.h"
 
-enum {
-    /* Another process maps an allocation with pages this large only if it is a multiple of them. */
-    TUTTI_CUDA_LARGE_PAGE = 2 << 20,
-};
-
 struct tutti_allocation {
-    uint64_t id; /* never reused in a process, unlike the address; 0 if CUDA knows none */
-    cu_address base;
+    uint64_t id;     /* never reused in a process, unlike the address; 0 if CUDA knows none */
+    cu_address base; /* of the mapping that holds the address */
     size_t size;
     int device;
-    bool exportable; /* by an IPC handle, which pool, VMM, pinned and managed memory are not */
+    bool is_on_device;
+    bool is_plain;     /* from cuMemAlloc(), which peer access covers */
+    bool is_shareable; /* see vmm.h */
 };
 
 /* Device, pinned and managed memory. */
@@ -22,8 +19,10 @@ bool tutti_cuda_knows(const void *address);
 
 struct tutti_allocation tutti_cuda_allocation(cu_address address);
 
-/* On the calling thread's device, or else on device 0, as the CUDA runtime would. */
+/* On the calling thread's device, or else on device 0, as the CUDA runtime would. The memory is
+ * shareable if the driver has that kind, and GPUs with peer access can use it. */
 tutti_status tutti_cuda_alloc(size_t size, void **memory, tutti_error *err);
+/* Waits for the device's work, as cudaFree() does. */
 tutti_status tutti_cuda_free(void *memory, tutti_error *err);
 
 /* Registers host memory, and sets *address to where the current GPU has it. Undoing that may block,

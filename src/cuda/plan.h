@@ -58,4 +58,10 @@ struct tutti_plan {
     struct tutti_plan_member member[TUTTI_MAX_RANKS];
 };
 
+/* tutti_guard, in one block: fills the output with ones unless the uint64_t at `cancel` is 0. */
+struct tutti_guard_plan {
+    uint64_t cancel;
+    uint64_t output, output_bytes;
+};
+
 #endif

@@ -1,11 +1,16 @@
 #include "cuda/program_device.h"
 
-#include <dlfcn.h>
+#include "base/sys.h"
+
+#include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 /* By physical GPU, a bit for each of its devices that has had a communicator. They guard no data.
  */
 static _Atomic uint64_t devices_used[TUTTI_MAX_VIRTUAL_GPUS];
+
+static struct tutti_driver program_driver;
 
 static bool gpus_are_virtual(void)
 {
@@ -33,20 +38,78 @@ int tutti_program_device_current(void)
 int tutti_physical_device(int device)
 {
     if (!tutti_driver_in_use(true))
-        return dlsym(RTLD_DEFAULT, TUTTI_VIRTUAL_GPUS_SYMBOL) ? -1 : device;
+        return -1;
     return gpus_are_virtual() ? tutti_virtual_gpus->card_of(device) : device;
 }
 
-cu_result tutti_program_alloc(cu_address *address, size_t size)
+static void program_driver_bind(void)
 {
-    if (gpus_are_virtual())
-        return tutti_virtual_gpus->mem_alloc(address, size);
-    return tutti_cu.mem_alloc(address, size);
+    const struct tutti_virtual_gpus *gpus = tutti_virtual_gpus;
+
+    program_driver = tutti_cu;
+    if (!gpus)
+        return;
+
+    *(void **)&program_driver.mem_alloc = gpus->find_entry("cuMemAlloc_v2");
+    *(void **)&program_driver.mem_free = gpus->find_entry("cuMemFree_v2");
+    *(void **)&program_driver.physical_create = gpus->find_entry("cuMemCreate");
+    *(void **)&program_driver.physical_release = gpus->find_entry("cuMemRelease");
+    *(void **)&program_driver.mem_map = gpus->find_entry("cuMemMap");
+    *(void **)&program_driver.mem_unmap = gpus->find_entry("cuMemUnmap");
+    *(void **)&program_driver.mem_set_access = gpus->find_entry("cuMemSetAccess");
 }
 
-cu_result tutti_program_free(cu_address address)
+const struct tutti_driver *tutti_program_driver(void)
 {
-    return gpus_are_virtual() ? tutti_virtual_gpus->mem_free(address) : tutti_cu.mem_free(address);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, program_driver_bind);
+    return &program_driver;
+}
+
+/* A free waits for the context too, and unlike cuCtxSynchronize() it spoils no capture. */
+static cu_result context_wait(void)
+{
+    cu_address scrap;
+
+    return tutti_cu.mem_alloc(&scrap, 1) ? tutti_cu.context_synchronize()
+                                         : tutti_cu.mem_free(scrap);
+}
+
+cu_result tutti_program_synchronize(int physical, cu_address address)
+{
+    cu_context context, before = NULL;
+
+    if (gpus_are_virtual())
+        return tutti_virtual_gpus->synchronize_owner(address);
+    if (physical == tutti_program_device_current())
+        return context_wait();
+
+    cu_result result = tutti_cu.primary_retain(&context, physical);
+    if (result)
+        return result;
+    tutti_cu.context_get(&before);
+    tutti_cu.context_set(context);
+    result = context_wait();
+    tutti_cu.context_set(before);
+    tutti_cu.primary_release(physical);
+    return result;
+}
+
+void tutti_program_await_memory(bool (*is_coming)(void))
+{
+    if (tutti_virtual_gpus)
+        tutti_virtual_gpus->await_memory(is_coming);
+}
+
+int tutti_program_queue_count(void)
+{
+    const long usual = 8, most = 32;
+    const char *text =
+        tutti_virtual_gpus ? tutti_virtual_gpus->queues_variable() : getenv(TUTTI_QUEUES_VARIABLE);
+    const long count = text ? strtol(text, NULL, 10) : 0;
+
+    return (int)(count < 1 ? usual : tutti_min(count, most));
 }
 
 void tutti_program_device_use(int device)

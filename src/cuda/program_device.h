@@ -12,13 +12,23 @@ int tutti_program_device_count(void);
 /* The calling thread's device, or -1 if it has no context. */
 int tutti_program_device_current(void);
 
-/* The ordinal of the physical GPU behind a device. It is -1 for -1, and for a virtual GPU while
- * the driver has not been started. */
+/* The ordinal of the physical GPU behind a device. It is -1 for -1, and while the driver has not
+ * been started. */
 int tutti_physical_device(int device);
 
-/* For memory that the program gets, which counts against its current device. */
-cu_result tutti_program_alloc(cu_address *address, size_t size);
-cu_result tutti_program_free(cu_address address);
+/* The driver with the calls for memory that the program itself would reach. So what they allocate
+ * counts against its devices, and they take its numbers for those. */
+const struct tutti_driver *tutti_program_driver(void);
+
+/* Waits for the work of the device that has the memory at `address`, on GPU `physical`. */
+cu_result tutti_program_synchronize(int physical, cu_address address);
+
+/* Has the program's allocations that find the GPU full try again for as long as `is_coming` says
+ * that memory is on its way back. That works only under `tutti run`. */
+void tutti_program_await_memory(bool (*is_coming)(void));
+
+/* The hardware queues that the streams of this process share on a GPU. */
+int tutti_program_queue_count(void);
 
 /* Notes that the process has a communicator on a device. */
 void tutti_program_device_use(int device);

@@ -36,12 +36,15 @@ void cuda_gpu_info_find(struct cuda_gpu_info *own, bool uses_driver, int ordinal
     own->ordinal = -1;
     if (!uses_driver || tutti_cu.device_count(&devices))
         return;
-    if (ordinal < 0 || cuda_physical_gpu_id(ordinal, &own->uuid) ||
+
+    own->is_assumed = ordinal < 0 && devices > 1;
+    if (ordinal < 0)
+        ordinal = 0;
+    if (cuda_physical_gpu_id(ordinal, &own->uuid) ||
+        tutti_cu.device_memory(&own->memory_bytes, ordinal) ||
         tutti_cu.device_attribute(&own->processors, TUTTI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
-                                  ordinal)) {
-        own->undecided = devices > 1;
+                                  ordinal))
         return;
-    }
 
     own->ordinal = ordinal;
     own->under_mps = tutti_device_is_under_mps(ordinal);
@@ -51,6 +54,19 @@ void cuda_gpu_info_find(struct cuda_gpu_info *own, bool uses_driver, int ordinal
 bool cuda_same_gpu(const struct cuda_gpu_info *a, const struct cuda_gpu_info *b)
 {
     return !memcmp(&a->uuid, &b->uuid, sizeof(cu_uuid));
+}
+
+bool cuda_all_are_placed(const struct cuda_gpu_info *topology, int ranks)
+{
+    for (const struct cuda_gpu_info *a = topology; a < topology + ranks; a++) {
+        if (a->ordinal < 0)
+            return false;
+        for (const struct cuda_gpu_info *b = topology; a->is_assumed && b < topology + ranks; b++) {
+            if (b != a && (b->is_assumed || cuda_same_gpu(a, b)))
+                return false;
+        }
+    }
+    return true;
 }
 
 cuda_link cuda_link_between(const struct cuda_gpu_info *from, const struct cuda_gpu_info *to)

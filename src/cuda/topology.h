@@ -16,9 +16,10 @@ typedef enum {
 } cuda_link;
 
 struct cuda_gpu_info {
-    int ordinal;    /* in its own process; -1 if it has no GPU yet, and then the rest is zero */
-    bool undecided; /* it has none yet, and CUDA shows it several */
-    cu_uuid uuid;   /* the physical id */
+    int ordinal;     /* in its own process; -1 if it has no GPU yet, and then the rest is zero */
+    bool is_assumed; /* it has chosen none of several, and this is the first, which NCCL takes */
+    cu_uuid uuid;    /* the physical id */
+    size_t memory_bytes;
     int processors;
     bool under_mps;
     int link_count;
@@ -32,8 +33,18 @@ struct cuda_gpu_info {
  * all have this one. `ordinal` is the real driver's. */
 cu_result cuda_physical_gpu_id(int ordinal, cu_uuid *id);
 
-/* A GPU that the driver won't describe counts as none. */
+/* `ordinal` is -1 for a rank that has chosen no GPU. One that the driver won't describe counts as
+ * none. */
 void cuda_gpu_info_find(struct cuda_gpu_info *own, bool uses_driver, int ordinal);
+
+static inline bool cuda_gpu_is_known(const struct cuda_gpu_info *info)
+{
+    return info->ordinal >= 0 && !info->is_assumed;
+}
+
+/* Whether every rank has a GPU. An assumed one counts if no other rank is on it, as when the other
+ * ranks have chosen GPUs 1 and up. */
+bool cuda_all_are_placed(const struct cuda_gpu_info *topology, int ranks);
 
 /* Comparing two ranks needs both to have a GPU. */
 bool cuda_same_gpu(const struct cuda_gpu_info *a, const struct cuda_gpu_info *b);

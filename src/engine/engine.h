@@ -59,7 +59,9 @@ struct tutti_engine_setup {
 
 struct tutti_engine_ops {
     bool stream_ordered;
-    bool has_inner_engine; /* one for host memory, whose part of the segment follows its own */
+    /* It has one for host memory, whose part of the segment follows its own. Only the first page of
+     * that is mapped: see tutti_segment_map_part(). */
+    bool has_inner_engine;
     size_t (*shared_bytes)(int ranks);
     tutti_status (*open)(const struct tutti_engine_setup *setup, struct tutti_engine **out,
                          tutti_error *err);
@@ -76,6 +78,9 @@ struct tutti_engine_ops {
     /* Finds queued work that waits for a peer, the same as last time if it still does. Only for
      * CUDA memory. */
     bool (*find_stall)(struct tutti_engine *engine, struct tutti_stall *stall);
+    /* The watchdog's too, and optional. A rank has left without the lane's last `count` operations.
+     * If those are all small and give this rank nothing, it lets them end and returns true. */
+    bool (*drop_sends)(struct tutti_engine *engine, int lane, uint32_t count);
     void (*close)(struct tutti_engine *engine);
 };
 

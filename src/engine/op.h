@@ -125,6 +125,14 @@ static inline size_t tutti_call_bytes(const struct tutti_call *call)
     return call->count * tutti_types[call->type].size;
 }
 
+/* The size of a rank's send buffer, or of its `target`. */
+static inline size_t tutti_call_buffer_bytes(const struct tutti_call *call, int ranks, bool target)
+{
+    const struct tutti_shape *shape = &tutti_shapes[call->kind];
+
+    return tutti_call_bytes(call) * ((target ? shape->join : shape->split) ? ranks : 1);
+}
+
 static inline bool tutti_call_sends(const struct tutti_call *call, int rank)
 {
     return call->kind != TUTTI_RECV && (!tutti_shapes[call->kind].root_sends || rank == call->root);

@@ -1,18 +1,14 @@
 #include "engine/select.h"
 
+#include "base/log.h"
 #include "engine/gpu/common/engine.h"
+#include "engine/gpu/common/probe.h"
 
-/* A process that has not started CUDA is taken to join the others on their GPU. */
-static bool layout_may_be_one_gpu(const struct cuda_gpu_info *topology, int ranks)
+/* A rank without a GPU may yet choose any, and only the relay serves them all. */
+static bool layout_is_one_gpu(const struct cuda_gpu_info *topology, int ranks)
 {
-    int placed = 0;
-
-    for (int rank = 0; rank < ranks; rank++) {
-        if (topology[rank].undecided && ranks > 1)
-            return false;
-        placed += topology[rank].ordinal >= 0;
-    }
-    return cuda_most_on_one_gpu(topology, ranks) == placed;
+    return ranks == 1 ||
+           (cuda_all_are_placed(topology, ranks) && cuda_most_on_one_gpu(topology, ranks) == ranks);
 }
 
 /* The peer engine sends only loads and stores over a link. But CUDA promises that even those are
@@ -39,7 +35,7 @@ static const struct {
     const struct tutti_engine_ops *ops;
     bool (*suits)(const struct cuda_gpu_info *topology, int ranks); /* NULL for any layout */
 } cuda_engines[CHOICE_COUNT] = {
-    [CHOICE_SHARED] = {.ops = &tutti_shared_gpu_engine, .suits = layout_may_be_one_gpu},
+    [CHOICE_SHARED] = {.ops = &tutti_shared_gpu_engine, .suits = layout_is_one_gpu},
     [CHOICE_PEER] = {.ops = &tutti_peer_gpu_engine, .suits = layout_has_atomic_links},
     [CHOICE_RELAY] = {.ops = &tutti_relay_engine},
 };
@@ -65,17 +61,24 @@ static const struct tutti_engine_ops *select_for_cuda(const struct tutti_node *n
     return cuda_engines[choice].ops;
 }
 
-/* The segment has the part of the engine for host memory, each rank's GPU, and then the part of the
- * engine for CUDA memory. Until that is chosen, its part has room for the largest. */
+/* The segment has the part of the engine for host memory, each rank's GPU, its entry for the probe,
+ * and then the part of the engine for CUDA memory. Until that is chosen, its part has room for the
+ * largest. */
 static size_t topology_offset(int ranks, const struct tutti_engine_ops *for_host)
 {
     return tutti_round_up(for_host->shared_bytes(ranks), TUTTI_PAGE);
 }
 
-static size_t cuda_engine_offset(int ranks, const struct tutti_engine_ops *for_host)
+static size_t probe_offset(int ranks, const struct tutti_engine_ops *for_host)
 {
     return topology_offset(ranks, for_host) +
            tutti_round_up(ranks * sizeof(struct cuda_gpu_info), TUTTI_PAGE);
+}
+
+static size_t cuda_engine_offset(int ranks, const struct tutti_engine_ops *for_host)
+{
+    return probe_offset(ranks, for_host) +
+           tutti_round_up(ranks * sizeof(struct cuda_probe_entry), TUTTI_PAGE);
 }
 
 static size_t cuda_engine_end(int ranks, const struct tutti_engine_ops *for_host,
@@ -105,27 +108,76 @@ tutti_status tutti_engines_open_host(struct tutti_engines *engines, struct tutti
     const struct tutti_engine_ops *for_host = select_for_host(tutti_node_spans_hosts(node));
     struct cuda_gpu_info *topology =
         (struct cuda_gpu_info *)(shared + topology_offset(node->size, for_host));
+    struct cuda_probe_entry *entries =
+        (struct cuda_probe_entry *)(shared + probe_offset(node->size, for_host));
     const struct tutti_engine_setup setup = {.node = node, .shared = shared};
 
     cuda_gpu_info_find(&topology[node->rank], node->uses_gpu, device);
+    cuda_probe_prepare(&entries[node->rank], topology[node->rank].ordinal);
     return for_host->open(&setup, &engines->for_memory[TUTTI_MEMORY_HOST], err);
 }
 
+/* The rank's GPU, or -1 if that shows only in its first operation. */
+static int select_device(const struct tutti_node *node, const struct cuda_gpu_info *topology)
+{
+    const struct cuda_gpu_info *own = &topology[node->rank];
+
+    if (!own->is_assumed)
+        return own->ordinal;
+    return node->size > 1 && cuda_all_are_placed(topology, node->size) ? own->ordinal : -1;
+}
+
+/* Only an engine that is forced can be without the GPUs to try that on. */
+static bool engine_needs_probe(const struct tutti_engine_ops *ops,
+                               const struct tutti_engine_setup *setup)
+{
+    return ops != &tutti_relay_engine && !setup->node->one_process &&
+           cuda_all_are_placed(setup->topology, setup->node->size);
+}
+
+/* NULL if another engine is forced. `reason` then becomes the refusal. */
+static const struct tutti_engine_ops *select_without_sharing(const struct tutti_node *node,
+                                                             tutti_error *reason)
+{
+    if (node->agreed->value[TUTTI_SET_GPU_ENGINE] == CHOICE_AUTO)
+        return &tutti_relay_engine;
+
+    reason->status = TUTTI_E_USAGE;
+    tutti_error_prefix(reason, "unset TUTTI_GPU_ENGINE");
+    return NULL;
+}
+
 void tutti_engines_open_cuda(struct tutti_engines *engines, struct tutti_node *node, char *shared,
-                             int device)
+                             const struct tutti_wait_limit *limit)
 {
     const struct tutti_engine_ops *for_host = select_for_host(tutti_node_spans_hosts(node));
+    const struct cuda_gpu_info *topology =
+        (struct cuda_gpu_info *)(shared + topology_offset(node->size, for_host));
+    struct cuda_probe_entry *entries =
+        (struct cuda_probe_entry *)(shared + probe_offset(node->size, for_host));
     const struct tutti_engine_setup setup = {
         .node = node,
         .shared = shared + cuda_engine_offset(node->size, for_host),
-        .device = device,
-        .topology = (struct cuda_gpu_info *)(shared + topology_offset(node->size, for_host)),
+        .device = select_device(node, topology),
+        .topology = topology,
         .for_host_memory = for_host,
     };
-    const struct tutti_engine_ops *for_cuda = select_for_cuda(node, setup.topology);
+    const struct tutti_engine_ops *for_cuda = select_for_cuda(node, topology);
+    struct tutti_device *device = NULL;
 
-    tutti_segment_trim(node->segment, shared + cuda_engine_end(node->size, for_host, for_cuda));
-    for_cuda->open(&setup, &engines->for_memory[TUTTI_MEMORY_CUDA], &engines->refusal);
+    if (engine_needs_probe(for_cuda, &setup) &&
+        cuda_probe_sharing(node, entries, setup.device, limit, &device, &engines->refusal)) {
+        tutti_log_info("%s", engines->refusal.text);
+        for_cuda = select_without_sharing(node, &engines->refusal);
+    }
+
+    if (for_cuda) {
+        tutti_segment_trim(node->segment, setup.shared + for_cuda->shared_bytes(node->size) +
+                                              TUTTI_PAGE * for_cuda->has_inner_engine);
+        for_cuda->open(&setup, &engines->for_memory[TUTTI_MEMORY_CUDA], &engines->refusal);
+    }
+    if (device)
+        tutti_device_close(device);
 }
 
 void tutti_engines_close(struct tutti_engines *engines)

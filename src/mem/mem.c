@@ -2,10 +2,11 @@
 
 #include "base/sys.h"
 #include "cuda/memory.h"
-#include "mem/cuda_ipc.h"
-#include "mem/cuda_vmm.h"
+#include "cuda/vmm.h"
 #include "mem/host_heap.h"
+#include "net/socket.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,26 +19,32 @@ static tutti_status export_host(struct tutti_mem_export *export, void *buffer, t
     return TUTTI_OK;
 }
 
-static tutti_status export_ipc(struct tutti_mem_export *export, void *buffer, tutti_error *err)
+static tutti_status export_device(struct tutti_mem_export *export, void *buffer, tutti_error *err)
 {
-    const cu_address base = tutti_cuda_allocation((uintptr_t)buffer).base;
-
-    export->handle.offset = (uintptr_t)buffer - base;
-    return tutti_ipc_export(base, &export->handle.ipc, err);
-}
-
-static tutti_status export_vmm(struct tutti_mem_export *export, void *buffer, tutti_error *err)
-{
+    const struct tutti_allocation allocation = tutti_cuda_allocation((uintptr_t)buffer);
+    struct tutti_mem_handle *handle = &export->handle;
     int file;
 
-    if (tutti_vmm_export(buffer, &file, err))
+    handle->offset = (uintptr_t)buffer - allocation.base;
+    handle->mapping_bytes = allocation.size;
+    if (!allocation.is_shareable || handle->size > allocation.size - handle->offset)
+        return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
+                          "the buffer must lie in one allocation of cuMemCreate with "
+                          "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR");
+    if (tutti_vmm_export(allocation.base, &file, err))
         return TUTTI_E_CUDA;
-    if (tutti_file_offer_open(&export->offer, file, 0, err)) {
+
+    /* In a child of fork(), the descriptor would keep the memory after its owner has freed it. */
+    if (!tutti_socket_adopt(file)) {
         close(file);
+        return tutti_fail(err, TUTTI_E_SYSTEM, ENOMEM, "keep a descriptor");
+    }
+    if (tutti_file_offer_open(&export->offer, file, 0, err)) {
+        tutti_socket_close(file);
         return TUTTI_E_SYSTEM;
     }
 
-    export->handle.file = export->offer.address;
+    handle->file = export->offer.address;
     return TUTTI_OK;
 }
 
@@ -45,20 +52,22 @@ tutti_status tutti_mem_export(struct tutti_mem_export *export, tutti_mem_kind ki
                               size_t size, tutti_error *err)
 {
     *export = (struct tutti_mem_export){.handle = {.kind = kind, .size = size}};
-    if (kind == TUTTI_MEM_HOST)
-        return export_host(export, buffer, err);
-    if (kind == TUTTI_MEM_IPC)
-        return export_ipc(export, buffer, err);
-    return export_vmm(export, buffer, err);
+
+    const tutti_status status =
+        (kind == TUTTI_MEM_HOST ? export_host : export_device)(export, buffer, err);
+    if (status)
+        *export = (struct tutti_mem_export){0};
+    return status;
 }
 
 void tutti_mem_export_close(struct tutti_mem_export *export)
 {
-    if (export->handle.kind != TUTTI_MEM_VMM)
+    if (export->handle.kind != TUTTI_MEM_DEVICE)
         return;
 
     tutti_file_offer_close(&export->offer);
-    close(export->offer.file);
+    tutti_socket_close(export->offer.file);
+    *export = (struct tutti_mem_export){0};
 }
 
 static tutti_status import_host(struct tutti_mem_import *import,
@@ -76,26 +85,16 @@ static tutti_status import_host(struct tutti_mem_import *import,
     return TUTTI_OK;
 }
 
-static tutti_status import_vmm(struct tutti_mem_import *import,
-                               const struct tutti_mem_handle *handle, int file, tutti_error *err)
+static tutti_status import_device(struct tutti_mem_import *import,
+                                  const struct tutti_mem_handle *handle, int file, tutti_error *err)
 {
     cu_address base;
 
-    if (tutti_vmm_import(file, handle->size, &base, err))
+    if (tutti_vmm_import(file, handle->mapping_bytes, &base, err))
         return TUTTI_E_CUDA;
-    import->address = import->mapping = (char *)(uintptr_t)base;
-    import->mapping_bytes = handle->size;
-    return TUTTI_OK;
-}
 
-static tutti_status import_ipc(struct tutti_mem_import *import,
-                               const struct tutti_mem_handle *handle, tutti_error *err)
-{
-    cu_address base;
-
-    if (tutti_ipc_import(&handle->ipc, &base, err))
-        return TUTTI_E_CUDA;
     import->mapping = (char *)(uintptr_t)base;
+    import->mapping_bytes = handle->mapping_bytes;
     import->address = import->mapping + handle->offset;
     return TUTTI_OK;
 }
@@ -106,16 +105,13 @@ tutti_status tutti_mem_import(struct tutti_mem_import *import,
     int file = -1;
 
     import->kind = handle->kind;
-    if (handle->kind == TUTTI_MEM_IPC)
-        return import_ipc(import, handle, err);
-
     tutti_status status = tutti_file_fetch(&import->request, &handle->file, &file, err);
     if (status)
         return status;
     if (handle->kind == TUTTI_MEM_HOST)
         status = import_host(import, handle, file, err);
     else
-        status = import_vmm(import, handle, file, err);
+        status = import_device(import, handle, file, err);
     close(file);
     return status;
 }
@@ -124,10 +120,8 @@ static void import_unmap(const struct tutti_mem_import *import)
 {
     if (import->kind == TUTTI_MEM_HOST)
         munmap(import->mapping, import->mapping_bytes);
-    else if (import->kind == TUTTI_MEM_IPC)
-        tutti_ipc_unmap((uintptr_t)import->mapping);
     else
-        tutti_vmm_unmap((uintptr_t)import->mapping, import->mapping_bytes);
+        tutti_vmm_unmap(&tutti_cu, (uintptr_t)import->mapping, import->mapping_bytes);
 }
 
 void tutti_mem_import_close(struct tutti_mem_import *import)

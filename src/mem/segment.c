@@ -2,6 +2,7 @@
 
 #include "base/sys.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -85,6 +86,17 @@ void tutti_segment_trim(struct tutti_segment *segment, const char *end)
     if (size < segment->size && !munmap(segment->base + size, segment->size - size))
         segment->size = size;
     pthread_mutex_unlock(&lock);
+}
+
+/* The file has been closed, but an old size of 0 asks for a second mapping of it. */
+tutti_status tutti_segment_map_part(char *start, size_t size, char **out, tutti_error *err)
+{
+    void *part = mremap(start, 0, size, MREMAP_MAYMOVE);
+
+    if (part == MAP_FAILED)
+        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "map %zu bytes", size);
+    *out = part;
+    return TUTTI_OK;
 }
 
 void tutti_segment_retain(struct tutti_segment *segment)

@@ -76,6 +76,14 @@ static int socket_create(int listener, int family)
     return fd;
 }
 
+bool tutti_socket_adopt(int fd)
+{
+    tutti_control_lock();
+    const bool is_added = sockets_add(fd);
+    tutti_control_unlock();
+    return is_added;
+}
+
 void tutti_socket_close(int fd)
 {
     tutti_control_lock();

@@ -42,6 +42,10 @@ tutti_status tutti_socket_open(const struct tutti_socket_address *address, int s
  * listener, or another errno. A failure that comes later shows in the first transfer. */
 int tutti_socket_connect(int fd, const struct tutti_socket_address *address);
 
+/* Has a child of fork() close some other descriptor too. False if there is no memory for that. */
+bool tutti_socket_adopt(int fd);
+
+/* Also for a descriptor that has been adopted. */
 void tutti_socket_close(int fd);
 
 /* Push and pull go on from *done bytes, and never block. They return 0 once all `size` have moved,

@@ -1,10 +1,38 @@
 #include "rma/gpu.h"
 
+#include "base/clock.h"
 #include "base/sys.h"
 #include "cuda/memory.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
+
+static const int64_t default_stream_limit = 250 * TUTTI_MS;
+
+/* A query adds no order between streams, as an event would. But during a capture it would spoil
+ * that, and asking for the capture then fails. */
+static bool default_stream_is_busy(void)
+{
+    int is_capturing = 0;
+    uint64_t id;
+
+    return !tutti_cu.capture_info(NULL, &is_capturing, &id, NULL, NULL, NULL) && !is_capturing &&
+           tutti_cu.stream_query(NULL) == TUTTI_CUDA_ERROR_NOT_READY;
+}
+
+void tutti_rma_gpu_follow_default_stream(struct tutti_rma_gpu *gpu, int64_t least)
+{
+    const struct tutti_saved_context before = tutti_device_enter(gpu->device);
+    const int64_t halved = default_stream_limit >> tutti_min(gpu->default_stream_timeouts, 32);
+    const int64_t deadline = tutti_now() + (halved > least ? halved : least);
+    bool is_busy;
+
+    while ((is_busy = default_stream_is_busy()) && tutti_now() < deadline)
+        sched_yield();
+    gpu->default_stream_timeouts = is_busy ? gpu->default_stream_timeouts + 1 : 0;
+    tutti_device_leave(gpu->device, before);
+}
 
 struct tutti_gpu_scope tutti_gpu_scope_begin(const struct tutti_rma_gpu *gpu, cu_stream stream)
 {

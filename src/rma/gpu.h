@@ -11,8 +11,9 @@ struct tutti_rma_gpu {
     struct tutti_device *device; /* NULL unless it is open */
     cu_module module;
     struct tutti_access_queue own_queue;
-    uint64_t *fetched; /* the host's address for the queue's word */
-    bool unfinished;   /* its stream may have work that no call has waited for */
+    uint64_t *fetched;                /* the host's address for the queue's word */
+    unsigned default_stream_timeouts; /* in a row */
+    bool unfinished;                  /* its stream may have work that no call has waited for */
     /* The GPU's address of a word that ends its kernels' waits when it is not 0. The owner sets it.
      */
     cu_address alarm;
@@ -21,6 +22,12 @@ struct tutti_rma_gpu {
 /* Loading waits for the GPU, so it is all done here, before any stream can be blocked. */
 tutti_status tutti_rma_gpu_open(struct tutti_rma_gpu *gpu, int ordinal, tutti_error *err);
 void tutti_rma_gpu_close(struct tutti_rma_gpu *gpu);
+
+/* Comes before work that the host asks for. cudaMemset() and a small cudaMemcpy() return before
+ * they have taken effect, and programs count on them all the same, so this waits for the default
+ * stream. A kernel there may be waiting for the very call, so the wait is bounded. Each time that
+ * the bound is reached it is halved, down to `least`. */
+void tutti_rma_gpu_follow_default_stream(struct tutti_rma_gpu *gpu, int64_t least);
 
 /* A call's stay in the GPU's context. */
 struct tutti_gpu_scope {

@@ -2,6 +2,7 @@
 #include "rma/rma.h"
 
 #include "control/backoff.h"
+#include "cuda/memory.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,13 +34,37 @@ static struct tutti_rma_region *region_create(int ranks, tutti_error *err)
     return NULL;
 }
 
-/* A single rank exports no allocation of its own, since some drivers can't. */
+/* Lets kernels use a part in host memory. */
+static tutti_status region_pin(struct tutti_rma *rma, struct tutti_rma_region *region, int rank,
+                               tutti_error *err)
+{
+    cu_address address = 0;
+
+    if (!tutti_rma_is_on_gpu(rma) || region->export.handle.kind != TUTTI_MEM_HOST)
+        return TUTTI_OK;
+
+    const cu_result result = tutti_cuda_pin(region->at[rank], region->export.handle.size, &address);
+    if (result)
+        return tutti_cu_fail(result, "pin the heap", err);
+    if (address != (uintptr_t)region->at[rank])
+        return tutti_fail(err, TUTTI_E_CUDA, 0,
+                          "the GPU can't use the CPU's addresses for the heap");
+    return TUTTI_OK;
+}
+
+static void region_unpin(const struct tutti_rma *rma, const struct tutti_rma_region *region,
+                         int rank)
+{
+    if (tutti_rma_is_on_gpu(rma) && region->export.handle.kind == TUTTI_MEM_HOST &&
+        region->at[rank])
+        tutti_cu.host_unregister(region->at[rank]);
+}
+
 tutti_status tutti_rma_region_open(struct tutti_rma *rma, int index, tutti_mem_kind kind,
                                    void *buffer, size_t size, struct tutti_mem_handle *handle,
                                    tutti_error *err)
 {
     const struct tutti_rank_map *rank_map = &rma->node->rank_map;
-    tutti_status status = TUTTI_OK;
 
     struct tutti_rma_region *region = region_create(rank_map->size, err);
     if (!region)
@@ -48,18 +73,17 @@ tutti_status tutti_rma_region_open(struct tutti_rma *rma, int index, tutti_mem_k
     rma->regions[index] = region;
 
     const struct tutti_saved_context before = region_enter(rma);
-    if (rank_map->size > 1 || kind == TUTTI_MEM_VMM)
-        status = tutti_mem_export(&region->export, kind, buffer, size, err);
+    tutti_status status = tutti_mem_export(&region->export, kind, buffer, size, err);
+    if (!status)
+        status = region_pin(rma, region, rank_map->rank, err);
     region_leave(rma, before);
-    if (status) {
-        region->export = (struct tutti_mem_export){0};
+    if (status)
         return status;
-    }
 
     *handle = region->export.handle;
     if (!rma->remote.transport)
         return TUTTI_OK;
-    return tutti_rma_transport_expose(rma->remote.transport, index, buffer, handle, err);
+    return tutti_rma_transport_expose(rma->remote.transport, index, buffer, &region->export, err);
 }
 
 static tutti_status region_import(struct tutti_node *node, const char *call, int rank,
@@ -101,6 +125,8 @@ tutti_status tutti_rma_region_map(struct tutti_rma *rma, int index, const char *
             continue;
         status = region_import(node, call, rank, &region->imports[rank], &handles[rank], err);
         region->at[rank] = region->imports[rank].address;
+        if (!status)
+            status = region_pin(rma, region, rank, err);
     }
     region_leave(rma, before);
     return status;
@@ -116,8 +142,10 @@ void tutti_rma_region_close(struct tutti_rma *rma, int index)
         tutti_rma_transport_hide(rma->remote.transport, index);
 
     const struct tutti_saved_context before = region_enter(rma);
-    for (int rank = 0; rank < rma->node->rank_map.size; rank++)
+    for (int rank = 0; rank < rma->node->rank_map.size; rank++) {
+        region_unpin(rma, region, rank);
         tutti_mem_import_close(&region->imports[rank]);
+    }
     tutti_mem_export_close(&region->export);
     region_leave(rma, before);
 

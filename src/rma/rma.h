@@ -1,9 +1,10 @@
 /* One-sided access between the ranks of a communicator: regions, puts, gets, atomics and waits.
  *
- * A region has a part on each rank, in host memory or else all on GPUs. The ranks of a host map
+ * A region has a part on each rank, all in host memory or all on GPUs. Where the ranks use GPUs,
+ * host memory is pinned, and counts as theirs. The ranks of a host map
  * each other's parts, so a put is a copy. To another host it is a message: remote.h. Work for one
  * rank from one caller keeps its order, so a signal is an atomic that follows its put. Streams are
- * ignored while the regions are host memory.
+ * ignored while no GPU is used.
  *
  * The owner makes one call at a time, checks the arguments, and carries handles and addresses
  * between the ranks. After a failure, only closing is of use. */
@@ -93,6 +94,9 @@ static inline tutti_status tutti_rma_atomic(struct tutti_rma *rma, struct tutti_
                                atomic->expected);
     return TUTTI_OK;
 }
+
+/* Comes before a barrier or a collective of the host: see tutti_rma_gpu_follow_default_stream(). */
+void tutti_rma_follow_default_stream(struct tutti_rma *rma, struct tutti_rma_caller caller);
 
 /* Completes all of the caller's work, for whichever rank. */
 tutti_status tutti_rma_quiet(struct tutti_rma *rma, struct tutti_rma_caller caller,

@@ -37,9 +37,11 @@ static struct native_wait native_wait_for_range(uint64_t edge, bool upwards, uin
     if (upwards == (edge > half))
         return (struct native_wait){AT_LEAST, round.operand, false};
 
-    /* The native wait does not end for the range's far end. With 64 bits that is 2^63 or more from
-     * the edge, where no counter goes, and it keeps the commonest wait of all from polling. */
-    return size == 8 ? round : (struct native_wait){NO_NATIVE_WAIT, 0, false};
+    /* "At least" would not end for the range's far end. A high bit rules out the lowest values. */
+    if (!upwards || flip)
+        return (struct native_wait){NO_NATIVE_WAIT, 0, false};
+    return (struct native_wait){ANY_BIT_SET, UINT64_MAX << (63 - __builtin_clzll(edge)) & all,
+                                false};
 }
 
 static struct native_wait native_wait_for(const struct tutti_shmem_condition *condition)

@@ -53,6 +53,8 @@ struct tutti_rma_transport {
     struct packet *inbox;
     struct tutti_gpu_helper helper; /* it runs if the regions are on a GPU */
     struct {
+        cu_address mapping; /* the helper's, or 0 */
+        size_t mapping_bytes;
         char *base; /* in the helper, if that runs */
         size_t size;
     } regions[TUTTI_RMA_REGIONS];
@@ -413,17 +415,21 @@ tutti_status tutti_rma_transport_use_gpu(struct tutti_rma_transport *self, const
 }
 
 tutti_status tutti_rma_transport_expose(struct tutti_rma_transport *self, int region, char *base,
-                                        const struct tutti_mem_handle *handle, tutti_error *err)
+                                        const struct tutti_mem_export *export, tutti_error *err)
 {
+    const struct tutti_mem_handle *handle = &export->handle;
     tutti_status status = TUTTI_OK;
-    cu_address allocation = 0;
+    cu_address mapping = 0;
 
     pthread_mutex_lock(&self->lock);
     if (self->helper.pid) {
-        status = tutti_gpu_helper_map(&self->helper, &handle->ipc, &allocation, err);
-        base = (char *)(uintptr_t)(allocation + handle->offset);
+        status = tutti_gpu_helper_map(&self->helper, export->offer.file, handle->mapping_bytes,
+                                      &mapping, err);
+        base = (char *)(uintptr_t)(mapping + handle->offset);
     }
     self->regions[region].base = base;
+    self->regions[region].mapping = mapping;
+    self->regions[region].mapping_bytes = handle->mapping_bytes;
     self->regions[region].size = status ? 0 : handle->size;
     pthread_mutex_unlock(&self->lock);
     return status;
@@ -431,7 +437,13 @@ tutti_status tutti_rma_transport_expose(struct tutti_rma_transport *self, int re
 
 void tutti_rma_transport_hide(struct tutti_rma_transport *self, int region)
 {
+    tutti_error ignored; /* a helper that has ended holds no memory */
+
     pthread_mutex_lock(&self->lock);
+    if (self->regions[region].mapping)
+        tutti_gpu_helper_unmap(&self->helper, self->regions[region].mapping,
+                               self->regions[region].mapping_bytes, &ignored);
+    self->regions[region].mapping = 0;
     self->regions[region].size = 0;
     pthread_mutex_unlock(&self->lock);
 }

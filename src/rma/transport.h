@@ -34,7 +34,7 @@ tutti_status tutti_rma_transport_use_gpu(struct tutti_rma_transport *transport, 
 
 /* Lets requests reach this rank's part of a region. */
 tutti_status tutti_rma_transport_expose(struct tutti_rma_transport *transport, int region,
-                                        char *base, const struct tutti_mem_handle *handle,
+                                        char *base, const struct tutti_mem_export *export,
                                         tutti_error *err);
 
 /* Sends as much of `rma_op` as there is room for, and returns whether it sent any. A put's source

@@ -22,11 +22,10 @@ enum {
     /* A failed communicator's streams stay blocked, so that the program's own watchdog sees the
      * error before the program runs on with NaNs. */
     TUTTI_DELAY_STREAM_HOLD = 1500,
-    /* The stream that ran a cancelled kernel goes on to write every rank's done flag, so it is
-     * released last, unless the others take this long. */
-    TUTTI_DELAY_EXECUTOR_GRACE = 300,
     /* Released work that has not moved for this long stands behind other work. */
     TUTTI_DELAY_STREAM_RELEASE = 1000,
+    /* An allocation that finds the GPU full waits this long for peers to unmap freed memory. */
+    TUTTI_DELAY_UNMAPPING = 3000,
     /* A driver call that has taken this long is blocked by the program. */
     TUTTI_DELAY_DRIVER_CALL = 150,
 

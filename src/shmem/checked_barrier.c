@@ -83,8 +83,11 @@ uint32_t shmem_checked_barrier(const char *call, nvshmem_team_t handle, enum shm
     struct statement all[TUTTI_SHMEM_MAX_PES];
 
     shmem_check_device_error();
-    if (tutti_shmem_job.has_heap)
+    if (tutti_shmem_job.has_heap) {
+        tutti_rma_follow_default_stream(&tutti_shmem_job.rma,
+                                        (struct tutti_rma_caller){call, TUTTI_FROM_HOST});
         tutti_shmem_quiet(shmem_from_host(call));
+    }
     barrier_exchange(call, handle, &own, all, sizeof(own));
 
     for (int place = 0; place < team->size; place++) {

@@ -90,6 +90,8 @@ void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_coll
         op.send = call.source;
     }
 
+    tutti_rma_follow_default_stream(&job->rma, (struct tutti_rma_caller){here.call, here.stream});
+
     /* Between hosts the CPU does the arithmetic, and it has every type and operation. */
     if (!shmem_on_gpu())
         shmem_launch(here.call, call.team, TUTTI_MEMORY_HOST, &op);

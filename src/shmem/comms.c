@@ -30,6 +30,7 @@ static struct tutti_comm *comms_exchange(nvshmem_team_t handle, tutti_memory mem
 void shmem_comms_open_first(const char *call, const struct tutti_id *id)
 {
     const struct tutti_comm_options options = {.blocking = true,
+                                               .is_for_host_memory = true,
                                                .prints_own_failure = true,
                                                .name = "NVSHMEM",
                                                .init_call = call,
@@ -49,12 +50,13 @@ static void comms_form(const char *call, nvshmem_team_t handle, tutti_memory mem
 {
     const struct tutti_shmem_team *team = shmem_team(call, handle);
     struct tutti_comm *child = NULL;
-    struct tutti_async_call shrink = {.run = tutti_async_shrink,
-                                      .comm = shmem_first_comm(),
-                                      .name = call,
-                                      .rank_list = {.size = team->size, .own = team->own},
-                                      .options = {.blocking = true},
-                                      .child = &child};
+    struct tutti_async_call shrink = {
+        .run = tutti_async_shrink,
+        .comm = shmem_first_comm(),
+        .name = call,
+        .rank_list = {.size = team->size, .own = team->own},
+        .options = {.blocking = true, .is_for_host_memory = memory == TUTTI_MEMORY_HOST},
+        .child = &child};
     tutti_error err;
 
     snprintf(shrink.options.name, sizeof(shrink.options.name), "NVSHMEM team %d", handle);

@@ -159,6 +159,13 @@ void shmem_refuse(const char *call, enum tutti_shmem_event mistake, uint64_t num
                          "call from the host or on a stream, or use NVIDIA's NVSHMEM",
                          mistake == TUTTI_SHMEM_REMOTE_PE ? "PE" : "team", (int)number,
                          mistake == TUTTI_SHMEM_REMOTE_PE ? "is" : "has a PE");
+    if (mistake == TUTTI_SHMEM_NO_ATOMICS)
+        tutti_shmem_fail(
+            call,
+            "the GPU of PE %d is hidden from this PE, or their link has no atomics, so "
+            "updates could be lost: give each PE its own NCCL_HOSTID and make the call "
+            "from the host or on a stream, or use NVIDIA's NVSHMEM",
+            (int)number);
     if (mistake == TUTTI_SHMEM_BAD_ADDRESS)
         tutti_shmem_fail(call,
                          "the data at %#" PRIx64 " lies outside the symmetric heap, or runs past "

@@ -2,9 +2,21 @@
 
 #include "cuda/memory.h"
 #include "cuda/program_device.h"
+#include "cuda/vmm.h"
+#include "runtime/timing.h"
+
+#include <stdlib.h>
 
 static struct tutti_rma_gpu *const gpu = &tutti_shmem_job.rma.gpu;
 static cu_address directory; /* the GPU's copy of the job's */
+
+/* The host's calls need a hardware queue that no waiting stream holds up, and by default a process
+ * has only eight. The driver reads this as it starts, which
+ * may be before nvshmem_init. */
+__attribute__((constructor)) static void gpu_ask_for_all_queues(void)
+{
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+}
 
 int shmem_gpu_chosen(void)
 {
@@ -94,13 +106,24 @@ void shmem_gpu_close(void)
     tutti_rma_gpu_close(gpu);
 }
 
+/* When the heap last gave a segment back. Peers and engines unmap it a little later. */
+static int64_t freed_at;
+
 tutti_status shmem_gpu_alloc(size_t size, void **memory, tutti_error *err)
 {
     const struct tutti_gpu_scope scope = own_scope_begin();
     cu_address address = 0;
+    cu_result result;
 
-    const cu_result result =
-        tutti_program_alloc(&address, tutti_round_up(size, TUTTI_CUDA_LARGE_PAGE));
+    for (;;) {
+        result = tutti_vmm_alloc(tutti_program_driver(), tutti_program_device_current(),
+                                 tutti_round_up(size, TUTTI_VMM_GRANULE), &address);
+        if (result != TUTTI_CUDA_ERROR_OUT_OF_MEMORY || !freed_at ||
+            tutti_now() - freed_at >= TUTTI_DELAY(UNMAPPING))
+            break;
+        tutti_sys_sleep(TUTTI_DELAY(RETRY));
+    }
+
     *memory = (void *)(uintptr_t)address;
     if (tutti_gpu_scope_end(&scope, result, false, err))
         return tutti_error_prefix(err, "allocate %zu bytes", size);
@@ -110,9 +133,11 @@ tutti_status shmem_gpu_alloc(size_t size, void **memory, tutti_error *err)
 void shmem_gpu_free(void *memory)
 {
     const struct tutti_saved_context before = tutti_device_enter(gpu->device);
+    const struct tutti_allocation allocation = tutti_cuda_allocation((uintptr_t)memory);
 
-    tutti_program_free((uintptr_t)memory);
+    tutti_vmm_unmap(tutti_program_driver(), allocation.base, allocation.size);
     tutti_device_leave(gpu->device, before);
+    freed_at = tutti_now();
 }
 
 void shmem_gpu_zero(const char *call, void *memory, size_t size)

@@ -21,6 +21,7 @@ void *shmem_gpu_mirror_of(const void *part);
 const char *shmem_gpu_publish(const struct tutti_shmem_module *module,
                               const struct tutti_shmem_view *view);
 
+/* Shareable memory. Freeing it does not wait for streams. */
 tutti_status shmem_gpu_alloc(size_t size, void **memory, tutti_error *err);
 void shmem_gpu_free(void *memory);
 void shmem_gpu_zero(const char *call, void *memory, size_t size);
@@ -33,6 +34,9 @@ static inline struct tutti_gpu_scope shmem_gpu_scope_begin(struct tutti_shmem_ca
 /* As tutti_gpu_scope_end(), but a failure ends the job. */
 void shmem_gpu_scope_end(const char *call, const struct tutti_gpu_scope *scope, cu_result result,
                          bool finish);
+
+/* survey.c. All PEs call it, once their GPUs are open. */
+void shmem_survey_gpus(const char *call);
 
 /* gpu_collective.c */
 void shmem_gpu_launch(struct tutti_shmem_caller here, nvshmem_team_t team, struct tutti_op *op);

@@ -65,8 +65,8 @@ static void heap_shrink(const char *call)
  * that few are needed. */
 static void heap_grow(const char *call, size_t reserved, size_t size)
 {
-    /* Letting go of GPU memory blocks for as long as a stream waits. */
-    if (!shmem_on_gpu())
+    /* Unpinning blocks for as long as a stream waits. */
+    if (!job->heap_is_pinned)
         heap_shrink(call);
 
     size_t usual =
@@ -86,17 +86,14 @@ static void heap_zero(const char *call, void *memory, size_t size)
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_BARRIER, 0, 0);
 }
 
-/* Without MPS, each PE has the whole GPU in its turn. */
-static int heap_count_gpu_sharers(const char *call)
+int shmem_gpu_for_heap(void)
 {
-    const struct tutti_device *device = job->rma.gpu.device;
-    cu_uuid *all = shmem_gather(call, NVSHMEM_TEAM_WORLD, &device->uuid, sizeof(device->uuid));
-    int count = 0;
+    if (job->has_heap)
+        return shmem_on_gpu() ? job->rma.gpu.device->ordinal : -1;
 
-    for (int pe = 0; pe < job->view.pes; pe++)
-        count += memcmp(&all[pe], &device->uuid, sizeof(device->uuid)) == 0;
-    free(all);
-    return tutti_device_is_under_mps(device->ordinal) ? count : 1;
+    /* A program with kernels that has chosen no GPU gets the first, as it does from CUDA. */
+    const int chosen = shmem_gpu_chosen();
+    return chosen < 0 && shmem_modules_have_kernels() && shmem_gpu_count() ? 0 : chosen;
 }
 
 void shmem_place_heap(const char *call)
@@ -106,10 +103,7 @@ void shmem_place_heap(const char *call)
     if (job->has_heap)
         return;
 
-    /* A program with kernels that has chosen no GPU gets the first, as it does from CUDA. */
-    int device = shmem_gpu_chosen();
-    if (device < 0 && shmem_modules_have_kernels() && shmem_gpu_count())
-        device = 0;
+    const int device = shmem_gpu_for_heap();
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_PLACE, device >= 0, 0);
 
     struct tutti_shmem_view view = job->view;
@@ -117,7 +111,10 @@ void shmem_place_heap(const char *call)
         shmem_gpu_open(call, device, &view);
     if (device >= 0 || shmem_modules_have_kernels())
         shmem_monitor_note_kernels();
-    job->gpu_sharers = device >= 0 ? heap_count_gpu_sharers(call) : 1;
+    job->gpu_sharers = 1;
+    job->heap_is_pinned = false;
+    if (device >= 0)
+        shmem_survey_gpus(call);
     job->has_heap = true;
 
     heap_grow(call, SHMEM_FLAGS_BYTES, 0);

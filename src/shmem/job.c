@@ -130,6 +130,7 @@ void tutti_shmem_stop(const char *call)
         shmem_gpu_drain(call);
     shmem_checked_barrier(call, NVSHMEM_TEAM_WORLD, SHMEM_FINALIZE, 0, 0);
     tutti_rma_remote_close(&job->rma.remote);
+    tutti_shmem_unregister_all_local();
     if (job->has_heap)
         release_heap(call);
     shmem_monitor_stop();

@@ -1,6 +1,6 @@
 /* The one job of this process, and what the files of this folder share. Each file calls only those
  * that come before it here and in gpu.h: failure, gpu, modules, access, comms, checked_barrier,
- * gpu_collective, segment, heap, and then the rest.
+ * survey, gpu_collective, segment, heap, and then the rest.
  *
  * Each team has a communicator for each kind of memory, whose engines carry out the collectives.
  * The heap is a few segments, which src/rma reaches. Init leaves open whether they are host or GPU
@@ -26,6 +26,7 @@ struct shmem_job {
     int inits;
     bool is_inherited; /* this is a child of fork(), and the job is its parent's */
     bool has_heap;
+    bool heap_is_pinned; /* host memory, since the PEs use GPUs but can't share their memory */
     struct tutti_shmem_view view; /* the host's */
     struct tutti_rma rma;
     uint64_t heap_limit; /* UINT64_MAX if there is none */
@@ -144,13 +145,15 @@ int shmem_segment_share(const char *call, tutti_mem_kind kind, void *buffer, siz
 int shmem_segment_add(const char *call, size_t size);
 bool shmem_segment_is_registered(int index);
 void shmem_segment_unregister(const char *call, int index);
-/* For a segment of host memory that holds nothing. Peers let go of it in the same call. */
+/* For a segment that holds nothing. Peers let go of it in the same call. */
 void shmem_segment_remove(const char *call, int index);
 void shmem_segments_unmap(void);
 void shmem_segments_free(void);
 void shmem_segment_zero(const char *call, void *memory, size_t size);
 
 /* heap.c */
+/* The GPU that the heap is on, or would be placed on now. -1 for none. */
+int shmem_gpu_for_heap(void);
 /* All PEs call it, and it does nothing the second time. */
 void shmem_place_heap(const char *call);
 void shmem_heap_close(void);

@@ -15,10 +15,10 @@ void tutti_shmem_register(const char *call, void *buffer, size_t size)
         tutti_shmem_fail(call, "Tutti does not implement it across hosts: use nvshmem_malloc");
     if (!buffer || !size || tutti_shmem_find(&job->directory, buffer, 1))
         tutti_shmem_fail(call, "the buffer is empty, or already symmetric");
-    if (!tutti_cu.physical_retain)
-        tutti_shmem_fail(call, "the NVIDIA driver has no cuMemRetainAllocationHandle");
+    if (job->heap_is_pinned)
+        tutti_shmem_fail(call, "the PEs can't share GPU memory here: use nvshmem_malloc");
 
-    shmem_segment_share(call, TUTTI_MEM_VMM, buffer, size);
+    shmem_segment_share(call, TUTTI_MEM_DEVICE, buffer, size);
 }
 
 bool tutti_shmem_unregister(const char *call, void *buffer, size_t size)

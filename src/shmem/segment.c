@@ -13,6 +13,20 @@ static struct shmem_job *const job = &tutti_shmem_job;
 /* The heap's, before they were aligned. NULL for a registered buffer. */
 static void *allocations[TUTTI_SHMEM_MAX_SEGMENTS];
 
+static bool heap_is_device_memory(void)
+{
+    return shmem_on_gpu() && !job->heap_is_pinned;
+}
+
+static void segment_free_allocation(int index)
+{
+    if (allocations[index] && heap_is_device_memory())
+        shmem_gpu_free(allocations[index]);
+    else if (allocations[index])
+        tutti_heap_free(allocations[index]);
+    allocations[index] = NULL;
+}
+
 static int segment_find_unused(const char *call)
 {
     for (int index = 0; index < TUTTI_SHMEM_MAX_SEGMENTS; index++) {
@@ -65,13 +79,13 @@ int shmem_segment_add(const char *call, size_t size)
     void *memory;
     tutti_error err;
 
-    if (shmem_on_gpu() ? shmem_gpu_alloc(bytes, &memory, &err)
-                       : tutti_heap_alloc(bytes, &memory, &err))
+    if (heap_is_device_memory() ? shmem_gpu_alloc(bytes, &memory, &err)
+                                : tutti_heap_alloc(bytes, &memory, &err))
         tutti_shmem_fail(call, "the symmetric heap is full, and can't grow: %s", err.text);
 
     char *base = (char *)memory + -(uintptr_t)memory % SHMEM_SEGMENT_ALIGNMENT;
-    const int index =
-        shmem_segment_share(call, shmem_on_gpu() ? TUTTI_MEM_IPC : TUTTI_MEM_HOST, base, size);
+    const int index = shmem_segment_share(
+        call, heap_is_device_memory() ? TUTTI_MEM_DEVICE : TUTTI_MEM_HOST, base, size);
     allocations[index] = memory;
     return index;
 }
@@ -91,8 +105,7 @@ void shmem_segment_unregister(const char *call, int index)
 void shmem_segment_remove(const char *call, int index)
 {
     shmem_segment_unregister(call, index);
-    tutti_heap_free(allocations[index]);
-    allocations[index] = NULL;
+    segment_free_allocation(index);
 }
 
 void shmem_segments_unmap(void)
@@ -104,12 +117,7 @@ void shmem_segments_unmap(void)
 void shmem_segments_free(void)
 {
     for (int index = 0; index < job->directory.segment_count; index++) {
-        if (allocations[index] && shmem_on_gpu())
-            shmem_gpu_free(allocations[index]);
-        else if (allocations[index])
-            tutti_heap_free(allocations[index]);
-
-        allocations[index] = NULL;
+        segment_free_allocation(index);
         job->directory.segments[index] = (struct tutti_shmem_segment){0};
     }
     job->directory.segment_count = 0;

@@ -57,6 +57,10 @@ void tutti_shmem_free(const char *call, void *memory);
 /* register.c. The second returns false, having said why, if `buffer` was never registered. */
 void tutti_shmem_register(const char *call, void *buffer, size_t size);
 bool tutti_shmem_unregister(const char *call, void *buffer, size_t size);
+/* For the local side of puts and gets. A failure has been printed. */
+bool tutti_shmem_register_local(const char *call, void *start, size_t size);
+void tutti_shmem_unregister_local(void *start);
+void tutti_shmem_unregister_all_local(void);
 
 /* access.c */
 void tutti_shmem_put(struct tutti_shmem_caller here, void *dest, const void *source, size_t bytes,

@@ -8,54 +8,60 @@
 #include <stdint.h>
 
 /* X(name, value) */
-#define VIRTUAL_CUDA_CONSTANTS(X)                                      \
-    X(CUDA_ERROR_INVALID_VALUE, 1)                                     \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                     \
-    X(CUDA_ERROR_INVALID_DEVICE, 101)                                  \
-    X(CUDA_ERROR_INVALID_CONTEXT, 201)                                 \
-    X(CUDA_ERROR_NOT_FOUND, 500)                                       \
-    X(CUDA_ERROR_NOT_READY, 600)                                       \
-    X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                     \
-    X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                         \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801)                                   \
-    X(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 33)                              \
-    X(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 34)                           \
-    X(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 50)                           \
-    X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 128)           \
-    X(CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132)                    \
-    X(CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK, 1)                     \
-    X(CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED, 2)                     \
-    X(CU_DEVICE_P2P_ATTRIBUTE_CUDA_ARRAY_ACCESS_SUPPORTED, 4)          \
-    X(CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED, 5) \
-    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                 \
-    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                             \
-    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                          \
-    X(CU_MEMORYTYPE_DEVICE, 2)                                         \
-    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2)                    \
-    X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3)                           \
-    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4)                \
-    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_ID, 6)                 \
-    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_ID, 8)             \
-    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                  \
-    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                \
-    X(CU_MEMCPY_OPERAND_TYPE_POINTER, 1)                               \
-    X(CU_GRAPH_NODE_TYPE_HOST, 3)                                      \
-    X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                                \
-    X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                                 \
-    X(CU_AD_FORMAT_UNSIGNED_INT16, 0x02)                               \
-    X(CU_AD_FORMAT_UNSIGNED_INT32, 0x03)                               \
-    X(CU_AD_FORMAT_SIGNED_INT16, 0x09)                                 \
-    X(CU_AD_FORMAT_SIGNED_INT32, 0x0a)                                 \
-    X(CU_AD_FORMAT_HALF, 0x10)                                         \
-    X(CU_AD_FORMAT_FLOAT, 0x20)                                        \
-    X(CUDA_ARRAY3D_SPARSE, 0x40)                                       \
-    X(CUDA_ARRAY3D_DEFERRED_MAPPING, 0x80)                             \
-    X(CU_STREAM_NON_BLOCKING, 1)                                       \
-    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                               \
-    X(CU_EVENT_DISABLE_TIMING, 2)                                      \
-    X(CU_ATOMIC_CAPABILITY_SIGNED, 1)                                  \
-    X(CU_ATOMIC_CAPABILITY_UNSIGNED, 2)                                \
-    X(CU_ATOMIC_CAPABILITY_SCALAR_32, 8)                               \
+#define VIRTUAL_CUDA_CONSTANTS(X)                                       \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                                      \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                      \
+    X(CUDA_ERROR_INVALID_DEVICE, 101)                                   \
+    X(CUDA_ERROR_INVALID_CONTEXT, 201)                                  \
+    X(CUDA_ERROR_INVALID_HANDLE, 400)                                   \
+    X(CUDA_ERROR_NOT_FOUND, 500)                                        \
+    X(CUDA_ERROR_NOT_READY, 600)                                        \
+    X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                      \
+    X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                          \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801)                                    \
+    X(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 33)                               \
+    X(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 34)                            \
+    X(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 50)                            \
+    X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 110) \
+    X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 128)            \
+    X(CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132)                     \
+    X(CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK, 1)                      \
+    X(CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED, 2)                      \
+    X(CU_DEVICE_P2P_ATTRIBUTE_CUDA_ARRAY_ACCESS_SUPPORTED, 4)           \
+    X(CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED, 5)  \
+    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                  \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                              \
+    X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                                \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                           \
+    X(CU_MEMORYTYPE_DEVICE, 2)                                          \
+    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2)                     \
+    X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3)                            \
+    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4)                 \
+    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_ID, 6)                  \
+    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_ID, 8)              \
+    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                   \
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                 \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                      \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                            \
+    X(CU_IPC_HANDLE_SIZE, 64)                                           \
+    X(CU_MEMCPY_OPERAND_TYPE_POINTER, 1)                                \
+    X(CU_GRAPH_NODE_TYPE_HOST, 3)                                       \
+    X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                                 \
+    X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                                  \
+    X(CU_AD_FORMAT_UNSIGNED_INT16, 0x02)                                \
+    X(CU_AD_FORMAT_UNSIGNED_INT32, 0x03)                                \
+    X(CU_AD_FORMAT_SIGNED_INT16, 0x09)                                  \
+    X(CU_AD_FORMAT_SIGNED_INT32, 0x0a)                                  \
+    X(CU_AD_FORMAT_HALF, 0x10)                                          \
+    X(CU_AD_FORMAT_FLOAT, 0x20)                                         \
+    X(CUDA_ARRAY3D_SPARSE, 0x40)                                        \
+    X(CUDA_ARRAY3D_DEFERRED_MAPPING, 0x80)                              \
+    X(CU_STREAM_NON_BLOCKING, 1)                                        \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                       \
+    X(CU_ATOMIC_CAPABILITY_SIGNED, 1)                                   \
+    X(CU_ATOMIC_CAPABILITY_UNSIGNED, 2)                                 \
+    X(CU_ATOMIC_CAPABILITY_SCALAR_32, 8)                                \
     X(CU_ATOMIC_CAPABILITY_SCALAR_64, 16)
 
 #define VIRTUAL_NVML_CONSTANTS(X)                     \
@@ -95,7 +101,8 @@ struct cu_access {
 struct cu_allocation_properties {
     int type, handle_types;
     struct cu_location location;
-    uint64_t other[2];
+    void *windows_only;
+    uint8_t compression, allows_rdma, other[6];
 };
 
 struct cu_pool_properties {

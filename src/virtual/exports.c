@@ -19,10 +19,11 @@
     static struct virtual_function row = {                                                         \
         .name = #function_name, .api = function_api, .entry = symbol, .handler = __VA_ARGS__};     \
     int symbol(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f, uint64_t g, \
-               uint64_t h, uint64_t i)                                                             \
+               uint64_t h, uint64_t i, uint64_t j, uint64_t k, uint64_t l, uint64_t m, uint64_t n) \
     {                                                                                              \
-        struct virtual_call call = {.caller = __builtin_return_address(0),                         \
-                                    .arguments = {{a}, {b}, {c}, {d}, {e}, {f}, {g}, {h}, {i}}};   \
+        struct virtual_call call = {                                                               \
+            .caller = __builtin_return_address(0),                                                 \
+            .arguments = {{a}, {b}, {c}, {d}, {e}, {f}, {g}, {h}, {i}, {j}, {k}, {l}, {m}, {n}}};  \
         return virtual_function_call(&row, &call);                                                 \
     }
 
@@ -84,15 +85,16 @@ static struct virtual_function *driver_function_at(const void *address, const ch
 }
 
 /* (const char *name, void **function, ...) */
-int virtual_get_entry_point(struct virtual_call *call)
+int virtual_get_entry_point(const struct virtual_call *call,
+                            const union virtual_argument *arguments)
 {
-    void **function = call->arguments[1].pointer;
+    void **function = arguments[1].pointer;
 
-    int result = virtual_call_real(call);
+    int result = virtual_invoke(call->real, arguments);
     if (result || !*function)
         return result;
 
-    const struct virtual_function *row = driver_function_at(*function, call->arguments[0].pointer);
+    const struct virtual_function *row = driver_function_at(*function, arguments[0].pointer);
     if (row)
         *function = row->entry;
     return 0;

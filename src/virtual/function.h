@@ -1,9 +1,9 @@
 /* The functions that this library stands in for, and a call of one of them.
  *
- * None of them has more than nine arguments, and none takes a floating-point value. On x86-64 and
- * AArch64 such arguments lie in the same places whatever their types, and surplus ones do no harm.
- * So every function is entered, and called, as one of nine words, and a row of a table says which
- * of those name a device. */
+ * None of them has more than fourteen words of arguments, and none takes a floating-point value. On
+ * x86-64 and AArch64 such arguments lie in the same places whatever their types, and surplus ones
+ * do no harm. So every function is entered, and called, as one of fourteen words, and a row of a
+ * table says which of those name a device. */
 #ifndef TUTTI_VIRTUAL_FUNCTION_H
 #define TUTTI_VIRTUAL_FUNCTION_H
 
@@ -16,7 +16,7 @@
 #include <string.h>
 
 enum {
-    VIRTUAL_ARGUMENTS = 9
+    VIRTUAL_ARGUMENTS = 14
 };
 
 enum virtual_api {
@@ -61,16 +61,23 @@ struct virtual_argument_rule {
 };
 
 typedef int virtual_entry(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
-                          uint64_t, uint64_t);
+                          uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
 
 struct virtual_call;
+union virtual_argument;
+
+/* A handler turns virtual GPUs into real ones. A substitute lies beneath that, in place of NVIDIA's
+ * function, and so runs in a job without virtual GPUs too. */
 typedef int virtual_handler(struct virtual_call *call);
+typedef int virtual_substitute(const struct virtual_call *call,
+                               const union virtual_argument *arguments);
 
 struct virtual_function {
     const char *name;
     enum virtual_api api;
     virtual_entry *entry; /* what the program calls */
     virtual_handler *handler;
+    virtual_substitute *substitute; /* or NULL */
     struct virtual_argument_rule rules[VIRTUAL_ARGUMENTS];
     bool before_start; /* the handler also runs while the driver has not been started */
     /* NVIDIA's function, once it is known to be the same for every caller. Code is all that it
@@ -113,13 +120,22 @@ static inline bool virtual_call_is_per_thread(const struct virtual_call *call)
 static inline int virtual_invoke(virtual_entry *function, const union virtual_argument *a)
 {
     return function(a[0].word, a[1].word, a[2].word, a[3].word, a[4].word, a[5].word, a[6].word,
-                    a[7].word, a[8].word);
+                    a[7].word, a[8].word, a[9].word, a[10].word, a[11].word, a[12].word,
+                    a[13].word);
+}
+
+static inline int virtual_call_with(const struct virtual_call *call,
+                                    const union virtual_argument *arguments)
+{
+    virtual_substitute *substitute = call->function->substitute;
+
+    return substitute ? substitute(call, arguments) : virtual_invoke(call->real, arguments);
 }
 
 /* Makes the call as the program made it. */
 static inline int virtual_call_real(const struct virtual_call *call)
 {
-    return virtual_invoke(call->real, call->arguments);
+    return virtual_call_with(call, call->arguments);
 }
 
 #endif

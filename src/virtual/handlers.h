@@ -6,7 +6,8 @@
 #include "virtual/function.h"
 
 /* exports.c */
-virtual_handler virtual_init, virtual_get_entry_point;
+virtual_handler virtual_init;
+virtual_substitute virtual_get_entry_point;
 
 /* errors.c */
 virtual_handler virtual_get_last_error, virtual_peek_last_error;
@@ -39,6 +40,13 @@ virtual_handler virtual_synchronize, virtual_synchronize_context, virtual_begin_
 /* memory.c */
 virtual_handler virtual_alloc, virtual_alloc_managed, virtual_alloc_pitch, virtual_alloc_3d,
     virtual_free, virtual_free_async, virtual_get_memory_info;
+
+/* retries.c, shareable.c and ipc.c */
+virtual_substitute virtual_alloc_with_retries;
+virtual_substitute virtual_shareable_alloc, virtual_shareable_free, virtual_shareable_free_async,
+    virtual_shareable_end_context, virtual_shareable_get_attribute,
+    virtual_shareable_get_attributes, virtual_shareable_set_attribute;
+virtual_substitute virtual_ipc_get_handle, virtual_ipc_open, virtual_ipc_close;
 
 /* arrays.c */
 virtual_handler virtual_runtime_array_create, virtual_runtime_array_3d_create,

@@ -3,7 +3,9 @@
 #include "virtual/devices.h"
 #include "virtual/exports.h"
 #include "virtual/modules.h"
+#include "virtual/objects.h"
 #include "virtual/real.h"
+#include "virtual/retries.h"
 #include "virtual/streams.h"
 #include "virtual/waits.h"
 
@@ -27,18 +29,16 @@ static int card_of(int device)
     return virtual_device_exists(device) ? virtual_device_card(device) : -1;
 }
 
-static int mem_alloc(unsigned long long *address, size_t size)
+static void *find_entry(const char *name)
 {
-    struct virtual_call call = {.arguments = {{.pointer = address}, {.size = size}}};
-
-    return virtual_function_call(virtual_function_find(VIRTUAL_DRIVER, "cuMemAlloc_v2"), &call);
+    return virtual_function_find(VIRTUAL_DRIVER, name)->entry;
 }
 
-static int mem_free(unsigned long long address)
+static int synchronize_owner(unsigned long long address)
 {
-    struct virtual_call call = {.arguments = {{.word = address}}};
+    const int device = virtual_object_device(VIRTUAL_OBJECT_MEMORY, address);
 
-    return virtual_function_call(virtual_function_find(VIRTUAL_DRIVER, "cuMemFree_v2"), &call);
+    return virtual_device_wait(device < 0 ? virtual_device_current() : device);
 }
 
 /* The legacy default stream is one for all devices of a context, and follows every blocking one. */
@@ -49,12 +49,14 @@ static bool stream_blocks_other_devices(int card, void *stream)
 
 __attribute__((visibility("default"))) const struct tutti_virtual_gpus tuttiVirtualGpus = {
     .find_real = find_real,
+    .find_entry = find_entry,
+    .await_memory = virtual_retries_add,
+    .queues_variable = virtual_job_queues_variable,
     .are_in_use = are_in_use,
     .count = count_devices,
     .current = virtual_device_current,
     .card_of = card_of,
-    .mem_alloc = mem_alloc,
-    .mem_free = mem_free,
+    .synchronize_owner = synchronize_owner,
     .stream_blocks_other_devices = stream_blocks_other_devices,
     .frees_hold = virtual_frees_hold,
     .frees_resume = virtual_frees_resume,

@@ -40,32 +40,51 @@ int virtual_call_sibling(const struct virtual_call *call, const char *name,
                          const union virtual_argument *arguments);
 
 /* X(member, symbol, parameters): the driver's calls that this library makes for itself. */
-#define VIRTUAL_DRIVER_CALLS(X)                                                                 \
-    X(device_count, cuDeviceGetCount, (int *count))                                             \
-    X(device_uuid, cuDeviceGetUuid_v2, (struct virtual_uuid * uuid, int card))                  \
-    X(primary_state, cuDevicePrimaryCtxGetState, (int card, unsigned *flags, int *active))      \
-    X(primary_retain, cuDevicePrimaryCtxRetain, (void **context, int card))                     \
-    X(primary_release, cuDevicePrimaryCtxRelease_v2, (int card))                                \
-    X(context_get, cuCtxGetCurrent, (void **context))                                           \
-    X(context_push, cuCtxPushCurrent_v2, (void *context))                                       \
-    X(context_pop, cuCtxPopCurrent_v2, (void **context))                                        \
-    X(context_device, cuCtxGetDevice, (int *card))                                              \
-    X(capture_mode, cuThreadExchangeStreamCaptureMode, (int *mode))                             \
-    X(stream_is_capturing, cuStreamIsCapturing, (void *stream, int *status))                    \
-    X(stream_flags, cuStreamGetFlags, (void *stream, unsigned *flags))                          \
-    X(stream_query, cuStreamQuery, (void *stream))                                              \
-    X(stream_destroy, cuStreamDestroy_v2, (void *stream))                                       \
-    X(event_create, cuEventCreate, (void **event, unsigned flags))                              \
-    X(event_record, cuEventRecord, (void *event, void *stream))                                 \
-    X(event_synchronize, cuEventSynchronize, (void *event))                                     \
-    X(event_destroy, cuEventDestroy_v2, (void *event))                                          \
-    X(mem_free, cuMemFree_v2, (uint64_t address))                                               \
-    X(mem_info, cuMemGetInfo_v2, (size_t * unused, size_t * total))                             \
-    X(mem_access, cuMemGetAccess,                                                               \
-      (unsigned long long *flags, const struct cu_location *location, uint64_t address))        \
-    X(pointer_attribute, cuPointerGetAttribute, (void *value, int attribute, uint64_t address)) \
-    X(array_destroy, cuArrayDestroy, (void *array))                                             \
-    X(mipmap_destroy, cuMipmappedArrayDestroy, (void *array))                                   \
+#define VIRTUAL_DRIVER_CALLS(X)                                                                    \
+    X(device_count, cuDeviceGetCount, (int *count))                                                \
+    X(device_uuid, cuDeviceGetUuid_v2, (struct virtual_uuid * uuid, int card))                     \
+    X(primary_state, cuDevicePrimaryCtxGetState, (int card, unsigned *flags, int *active))         \
+    X(primary_retain, cuDevicePrimaryCtxRetain, (void **context, int card))                        \
+    X(primary_release, cuDevicePrimaryCtxRelease_v2, (int card))                                   \
+    X(context_get, cuCtxGetCurrent, (void **context))                                              \
+    X(context_push, cuCtxPushCurrent_v2, (void *context))                                          \
+    X(context_pop, cuCtxPopCurrent_v2, (void **context))                                           \
+    X(context_device, cuCtxGetDevice, (int *card))                                                 \
+    X(capture_mode, cuThreadExchangeStreamCaptureMode, (int *mode))                                \
+    X(stream_is_capturing, cuStreamIsCapturing, (void *stream, int *status))                       \
+    X(stream_flags, cuStreamGetFlags, (void *stream, unsigned *flags))                             \
+    X(stream_query, cuStreamQuery, (void *stream))                                                 \
+    X(stream_destroy, cuStreamDestroy_v2, (void *stream))                                          \
+    X(event_create, cuEventCreate, (void **event, unsigned flags))                                 \
+    X(event_record, cuEventRecord, (void *event, void *stream))                                    \
+    X(event_synchronize, cuEventSynchronize, (void *event))                                        \
+    X(event_destroy, cuEventDestroy_v2, (void *event))                                             \
+    X(device_attribute, cuDeviceGetAttribute, (int *value, int attribute, int card))               \
+    X(physical_create, cuMemCreate,                                                                \
+      (uint64_t * physical, size_t size, const struct cu_allocation_properties *properties,        \
+       unsigned long long flags))                                                                  \
+    X(physical_export, cuMemExportToShareableHandle,                                               \
+      (void *file, uint64_t physical, int kind, unsigned long long flags))                         \
+    X(physical_import, cuMemImportFromShareableHandle,                                             \
+      (uint64_t * physical, void *file, int kind))                                                 \
+    X(physical_release, cuMemRelease, (uint64_t physical))                                         \
+    X(address_reserve, cuMemAddressReserve,                                                        \
+      (uint64_t * address, size_t size, size_t alignment, uint64_t hint,                           \
+       unsigned long long flags))                                                                  \
+    X(address_free, cuMemAddressFree, (uint64_t address, size_t size))                             \
+    X(mem_map, cuMemMap,                                                                           \
+      (uint64_t address, size_t size, size_t offset, uint64_t physical, unsigned long long flags)) \
+    X(mem_unmap, cuMemUnmap, (uint64_t address, size_t size))                                      \
+    X(mem_set_access, cuMemSetAccess,                                                              \
+      (uint64_t address, size_t size, const struct cu_access *access, size_t count))               \
+    X(mem_alloc, cuMemAlloc_v2, (uint64_t * address, size_t size))                                 \
+    X(mem_free, cuMemFree_v2, (uint64_t address))                                                  \
+    X(mem_info, cuMemGetInfo_v2, (size_t * unused, size_t * total))                                \
+    X(mem_access, cuMemGetAccess,                                                                  \
+      (unsigned long long *flags, const struct cu_location *location, uint64_t address))           \
+    X(pointer_attribute, cuPointerGetAttribute, (void *value, int attribute, uint64_t address))    \
+    X(array_destroy, cuArrayDestroy, (void *array))                                                \
+    X(mipmap_destroy, cuMipmappedArrayDestroy, (void *array))                                      \
     X(pool_create, cuMemPoolCreate, (void **pool, const struct cu_pool_properties *properties))
 
 struct virtual_driver {

@@ -10,6 +10,7 @@
 #define NVML_DEVICE(at) .rules[at] = {VIRTUAL_NVML_DEVICE}
 #define STRUCTURE(kind, at) .rules[at] = {VIRTUAL_##kind}
 #define STRUCTURES(kind, at, count_at) .rules[at] = {VIRTUAL_##kind, true, count_at}
+#define SUBSTITUTE(name) .substitute = virtual_##name
 #define BEFORE_START .before_start = true
 
 /* A function that also has a form for programs with a default stream for each thread. */

@@ -262,7 +262,7 @@ int virtual_forward(struct virtual_call *call)
     }
 
     int result =
-        copies.failed ? VIRTUAL_CUDA_ERROR_OUT_OF_MEMORY : virtual_invoke(call->real, arguments);
+        copies.failed ? VIRTUAL_CUDA_ERROR_OUT_OF_MEMORY : virtual_call_with(call, arguments);
     if (!result && returned_device)
         *returned_device = virtual_card_device(*returned_device);
     if (copies.translated)

@@ -5,6 +5,7 @@
 #include "virtual/handles.h"
 #include "virtual/objects.h"
 #include "virtual/real.h"
+#include "virtual/shareable.h"
 #include "virtual/streams.h"
 #include "virtual/translate.h"
 
@@ -195,7 +196,7 @@ static bool deferred_free_all(const void *context)
     bool any = false;
 
     while ((address = virtual_object_remove_any(VIRTUAL_OBJECT_FREED_MEMORY, context, -1))) {
-        virtual_driver.mem_free(address);
+        virtual_memory_free(address);
         any = true;
     }
     return any;

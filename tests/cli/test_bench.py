@@ -95,7 +95,7 @@ class Reports(CommandTest):
 
     def test_header_on_a_gpu(self):
         out = self.tutti("bench", "alltoall", "-b1K", "-e1K", "--np", 4, env={"gpus": 1}).stdout
-        for line in ("Memory: gpu, from cuMemAlloc", "Engine: shared_gpu", "Ranks per GPU: 4"):
+        for line in ("Memory: gpu, from ncclMemAlloc", "Engine: shared_gpu", "Ranks per GPU: 4"):
             self.assertIn(f"\n# {line}", out)
         self.assertRegex(out, r"after init: device [\d.]+ MiB, host [\d.]+ MiB")
         self.assertEqual(rows_of(out)[0][12], "N/A")

@@ -66,9 +66,13 @@ class Environment(RunTest):
         self.assertEqual(self.lines("-n 2", script), ["lo", "lo"])
         self.assertEqual(self.lines("-n 2", script, env={"NCCL_SOCKET_IFNAME": "ib"}), ["ib", "ib"])
 
+    @property
+    def virtual(self):
+        return self.library.replace("libnccl.so.2", "libtutti_virtual.so")
+
     def test_without_ranks_it_only_preloads(self):
         process = self.launch("", "echo $$ ${RANK-none} $LD_PRELOAD; exit 7")
-        self.assertEqual(self.finish(process, 7).stdout, f"{process.pid} none {self.library}\n")
+        self.assertEqual(self.finish(process, 7).stdout, f"{process.pid} none {self.library}:{self.virtual}\n")
 
     def test_ranks_without_the_preload(self):
         lines = self.lines("-n 2 --no-preload", "echo $RANK ${LD_PRELOAD-none}")
@@ -78,8 +82,8 @@ class Environment(RunTest):
     def test_other_preloads_stay_in_front_unless_they_are_nccl(self):
         other = DOUBLE / "libcuda.so.1"
         for theirs, both in (
-            (other, f"{other}:{self.library}"),
-            (LIBRARY, f"{self.library}:{LIBRARY}"),
+            (other, f"{self.virtual}:{other}:{self.library}"),
+            (LIBRARY, f"{self.library}:{LIBRARY}:{self.virtual}"),
         ):
             self.assertEqual(self.lines("", "echo $LD_PRELOAD", env={"LD_PRELOAD": theirs}), [both])
 

@@ -10,6 +10,11 @@ target_link_options(cuda_double PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,
 set_target_properties(cuda_double PROPERTIES
     OUTPUT_NAME cuda SUFFIX .so.1 C_VISIBILITY_PRESET hidden)
 
+if(NOT TUTTI_SANITIZE)
+    add_library(no_sharing MODULE no_sharing.c)
+    set_target_properties(no_sharing PROPERTIES C_VISIBILITY_PRESET default)
+endif()
+
 # A folder of its own, so that tests of the driver alone find no NVML beside it.
 set(machine ${CMAKE_CURRENT_BINARY_DIR}/machine)
 set(driver_version 580.65.06)

@@ -2,20 +2,20 @@
 #ifndef TUTTI_TESTS_DOUBLE_CALLS_H
 #define TUTTI_TESTS_DOUBLE_CALLS_H
 
-#include "cuda/driver.h"
+#include "cuda/vmm.h"
 
 typedef struct CUgraphExec_st *cu_graph_exec;
 
 typedef struct {
-    int kind, handle_kinds;
-    int location_kind, device;
-    uint64_t reserved[2];
-} cu_physical_properties;
+    unsigned char bytes[64];
+} cu_ipc_handle;
 
 /* X(name, value) */
 #define TEST_CU_CONSTANTS(X)                          \
     X(CUDA_ERROR_INVALID_DEVICE, 101)                 \
     X(CUDA_ERROR_INVALID_CONTEXT, 201)                \
+    X(CUDA_ERROR_ALREADY_MAPPED, 208)                 \
+    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)              \
     X(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217)        \
     X(CUDA_ERROR_INVALID_HANDLE, 400)                 \
     X(CUDA_ERROR_ILLEGAL_STATE, 401)                  \
@@ -40,7 +40,7 @@ typedef struct {
     X(CU_MEMHOSTALLOC_PORTABLE, 1)                    \
     X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                   \
     X(CU_MEM_ATTACH_GLOBAL, 1)                        \
-    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)
+    X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)
 
 enum {
 #define X(name, value) TEST_##name = (value),
@@ -48,27 +48,22 @@ enum {
 #undef X
 };
 
-enum {
-    TEST_VMM_GRANULE = 2 << 20
-};
-
 /* X(member, symbol, parameters), as in TUTTI_CU_CALLS. */
-#define TEST_CU_CALLS(X)                                                                     \
-    X(pinned_alloc, cuMemHostAlloc, (void **memory, size_t size, unsigned flags))            \
-    X(pinned_free, cuMemFreeHost, (void *memory))                                            \
-    X(managed_alloc, cuMemAllocManaged, (cu_address * address, size_t size, unsigned flags)) \
-    X(pool_alloc, cuMemAllocAsync, (cu_address * address, size_t size, cu_stream stream))    \
-    X(pool_free, cuMemFreeAsync, (cu_address address, cu_stream stream))                     \
-    X(physical_create, cuMemCreate,                                                          \
-      (cu_physical * physical, size_t size, const cu_physical_properties *properties,        \
-       unsigned long long flags))                                                            \
-    X(capture_begin, cuStreamBeginCapture_v2, (cu_stream stream, int mode))                  \
-    X(capture_end, cuStreamEndCapture, (cu_stream stream, cu_graph * graph))                 \
-    X(graph_destroy, cuGraphDestroy, (cu_graph graph))                                       \
-    X(graph_instantiate, cuGraphInstantiateWithFlags,                                        \
-      (cu_graph_exec * exec, cu_graph graph, unsigned long long flags))                      \
-    X(graph_upload, cuGraphUpload, (cu_graph_exec exec, cu_stream stream))                   \
-    X(graph_launch, cuGraphLaunch, (cu_graph_exec exec, cu_stream stream))                   \
+#define TEST_CU_CALLS(X)                                                                          \
+    X(pinned_alloc, cuMemHostAlloc, (void **memory, size_t size, unsigned flags))                 \
+    X(pinned_free, cuMemFreeHost, (void *memory))                                                 \
+    X(managed_alloc, cuMemAllocManaged, (cu_address * address, size_t size, unsigned flags))      \
+    X(pool_alloc, cuMemAllocAsync, (cu_address * address, size_t size, cu_stream stream))         \
+    X(pool_free, cuMemFreeAsync, (cu_address address, cu_stream stream))                          \
+    X(ipc_export, cuIpcGetMemHandle, (cu_ipc_handle * handle, cu_address base))                   \
+    X(ipc_open, cuIpcOpenMemHandle_v2, (cu_address * base, cu_ipc_handle handle, unsigned flags)) \
+    X(ipc_close, cuIpcCloseMemHandle, (cu_address base))                                          \
+    X(capture_begin, cuStreamBeginCapture_v2, (cu_stream stream, int mode))                       \
+    X(capture_end, cuStreamEndCapture, (cu_stream stream, cu_graph * graph))                      \
+    X(graph_destroy, cuGraphDestroy, (cu_graph graph))                                            \
+    X(graph_instantiate, cuGraphInstantiateWithFlags,                                             \
+      (cu_graph_exec * exec, cu_graph graph, unsigned long long flags))                           \
+    X(graph_launch, cuGraphLaunch, (cu_graph_exec exec, cu_stream stream))                        \
     X(graph_exec_destroy, cuGraphExecDestroy, (cu_graph_exec exec))
 
 /* What only the double has. doubleFailCall() makes the `nth` call from now fail, or none with 0,

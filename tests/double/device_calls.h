@@ -10,12 +10,10 @@ typedef struct CUarray_st *cu_array;
 
 /* X(member, symbol, parameters), as in TUTTI_CU_CALLS. */
 #define TEST_CU_DEVICE_CALLS(X)                                                                    \
-    X(driver_version, cuDriverGetVersion, (int *version))                                          \
     X(entry_point, cuGetProcAddress_v2,                                                            \
       (const char *name, void **function, int version, uint64_t flags, int *status))               \
     X(device_get, cuDeviceGet, (int *device, int ordinal))                                         \
     X(device_by_bus_id, cuDeviceGetByPCIBusId, (int *device, const char *id))                      \
-    X(device_memory, cuDeviceTotalMem_v2, (size_t * bytes, int device))                            \
     X(can_access_peer, cuDeviceCanAccessPeer, (int *can, int device, int peer))                    \
     X(primary_state, cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *active))       \
     X(primary_reset, cuDevicePrimaryCtxReset_v2, (int device))                                     \
@@ -39,8 +37,6 @@ typedef struct CUarray_st *cu_array;
     X(pool_get, cuDeviceGetMemPool, (cu_pool * pool, int device))                                  \
     X(pool_set, cuDeviceSetMemPool, (int device, cu_pool pool))                                    \
     X(from_pool, cuMemAllocFromPoolAsync,                                                          \
-      (cu_address * address, size_t size, cu_pool pool, cu_stream stream))                         \
-    X(get_access, cuMemGetAccess,                                                                  \
-      (unsigned long long *flags, const struct cu_location *location, cu_address address))
+      (cu_address * address, size_t size, cu_pool pool, cu_stream stream))
 
 #endif

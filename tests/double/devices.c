@@ -68,6 +68,13 @@ cu_result cuInit(unsigned flags)
     return require_init();
 }
 
+bool double_has_flaw(const char *name)
+{
+    const char *flaw = getenv("CUDA_DOUBLE_FLAW");
+
+    return flaw && !strcmp(flaw, name);
+}
+
 cu_result cuDriverGetVersion(int *version)
 {
     *version = 13000;
@@ -161,6 +168,14 @@ cu_result cuDeviceGetAttribute(int *value, int attribute, int device)
     case VIRTUAL_CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
         *value = double_gpu_bus(visible.indices[device]);
         break;
+    case TUTTI_CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS:
+        *value = !double_has_flaw("no_64_bit_waits");
+        break;
+    case TUTTI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        *value = double_has_flaw("old_gpu") ? 6 : 9;
+        break;
+    case TUTTI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    case VIRTUAL_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
     case VIRTUAL_CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
     case VIRTUAL_CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
         *value = 0;

@@ -147,4 +147,9 @@ cu_result capture_forbid(bool all);
 void graph_start(void);
 extern _Thread_local bool in_destructor;
 
+size_t memory_unused(int device);
+
+/* Whether CUDA_DOUBLE_FLAW names this one. */
+bool double_has_flaw(const char *name);
+
 #endif

@@ -203,6 +203,28 @@ static struct work *relay_work(const struct grid *grid, const void *plan)
     return &launch->work;
 }
 
+struct guard_launch {
+    struct work work;
+    struct tutti_guard_plan plan;
+};
+
+static bool attempt_guard(struct work *work)
+{
+    const struct tutti_guard_plan *plan = &((struct guard_launch *)work)->plan;
+    if (is_set(plan->cancel))
+        kernel_fill(plan->output, plan->output_bytes);
+    return true;
+}
+
+static struct work *guard_work(const struct grid *grid, const void *plan)
+{
+    if (grid->threads != TUTTI_PLAN_COPY_THREADS)
+        double_abort("tutti_guard can't run with %u threads", grid->threads);
+    struct guard_launch *launch = work_create(sizeof(*launch), attempt_guard);
+    memcpy(&launch->plan, plan, sizeof(launch->plan));
+    return &launch->work;
+}
+
 static struct work *empty_work(const struct grid *grid, const void *argument)
 {
     (void)grid;
@@ -224,6 +246,7 @@ static const struct kernel {
     {"tutti_peer", peer_work},
     {"tutti_note", note_work},
     {"tutti_empty", empty_work},
+    {"tutti_guard", guard_work},
     {"tutti_access", access_work},
 };
 
@@ -259,6 +282,27 @@ cu_result cuLaunchKernel(cu_function function, unsigned grid_x, unsigned grid_y,
     return stream_submit(stream, work);
 }
 
+struct host_call {
+    struct work work;
+    void (*function)(void *);
+    void *arg;
+};
+
+static bool attempt_host_call(struct work *work)
+{
+    const struct host_call *call = (struct host_call *)work;
+    call->function(call->arg);
+    return true;
+}
+
+cu_result cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *arg)
+{
+    struct host_call *call = work_create(sizeof(*call), attempt_host_call);
+    call->function = function;
+    call->arg = arg;
+    return stream_submit(stream, &call->work);
+}
+
 /* No kernel starts early here. */
 cu_result cuLaunchKernelEx(const cu_launch_config *config, cu_function function, void **arguments,
                            void **extra)
@@ -280,6 +324,8 @@ cu_result cuModuleLoadData(cu_module *module, const void *image)
 {
     cu_result result = or_injected(require_unsafe());
     (void)image;
+    if (double_has_flaw("old_gpu"))
+        return TEST_CUDA_ERROR_NO_BINARY_FOR_GPU;
     if (result)
         return result;
     count_objects(1);

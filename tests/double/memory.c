@@ -49,7 +49,7 @@ struct region {
     size_t size;
     char *view;           /* NULL while a VMM range has no memory */
     cu_physical physical; /* what a VMM range maps */
-    bool accessible;
+    unsigned accessible;  /* a bit for each GPU, if it is a VMM range; otherwise 1 */
     int references;
     unsigned long long id;
     struct share share;
@@ -125,7 +125,7 @@ static struct region *add(enum origin origin, void *view, size_t size)
                               .base = origin >= MANAGED ? (cu_address)view : find_room(size),
                               .size = size,
                               .view = view,
-                              .accessible = view,
+                              .accessible = view != NULL,
                               .references = 1,
                               .id = ++last_id,
                               .share = {.fd = -1, .device = current_device()}};
@@ -171,6 +171,8 @@ static cu_result release_when_idle(cu_address base, unsigned origins)
 static bool kernel_can_use(const struct region *region)
 {
     const int device = kernel_device - 1, owner = region->share.device;
+    if (kernel_device && region->origin == VMM)
+        return region->accessible >> device & 1;
     return !kernel_device || region->origin >= MANAGED || owner == device ||
            (BIT(region->origin) & (BIT(PLAIN) | BIT(IMPORTED)) && link_is_enabled(device, owner));
 }
@@ -214,11 +216,11 @@ static int open_share(const struct share *share)
 }
 
 /* A process pays for its own memory, and for what only its mappings keep alive. */
-static size_t bytes_in_use(void)
+static size_t bytes_in_use(int device)
 {
     size_t total = 0;
     for (struct region *region = regions; region; region = region->next) {
-        if (is_host(region) || !region->view || region->share.device != current_device())
+        if (is_host(region) || !region->view || region->share.device != device)
             continue;
         int fd = region->origin == IMPORTED ? open_share(&region->share) : -1;
         if (fd < 0)
@@ -229,13 +231,21 @@ static size_t bytes_in_use(void)
     return total < DOUBLE_GPU_BYTES ? total : DOUBLE_GPU_BYTES;
 }
 
+size_t memory_unused(int device)
+{
+    pthread_mutex_lock(&lock);
+    const size_t unused = DOUBLE_GPU_BYTES - bytes_in_use(device);
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
 cu_result cuMemGetInfo_v2(size_t *unused, size_t *total)
 {
     cu_result result = enter();
     if (result)
         return result;
     *total = DOUBLE_GPU_BYTES;
-    *unused = DOUBLE_GPU_BYTES - bytes_in_use();
+    *unused = DOUBLE_GPU_BYTES - bytes_in_use(current_device());
     return leave(0);
 }
 
@@ -266,7 +276,7 @@ static cu_result allocate(enum origin origin, cu_address *address, size_t size)
     cu_result result = size ? enter_unsafe() : TUTTI_CUDA_ERROR_INVALID_VALUE;
     if (result)
         return result;
-    if (size > DOUBLE_GPU_BYTES - (origin == HOST_ALLOCATED ? 0 : bytes_in_use()))
+    if (size > DOUBLE_GPU_BYTES - (origin == HOST_ALLOCATED ? 0 : bytes_in_use(current_device())))
         return leave(TUTTI_CUDA_ERROR_OUT_OF_MEMORY);
     void *view = origin == PLAIN ? map_shareable(size, &share) : map(-1, size);
     if (!view)
@@ -373,7 +383,8 @@ static void write_attribute(const struct region *region, int attribute, void *va
                                                : TUTTI_CU_MEMORYTYPE_DEVICE;
         break;
     case VIRTUAL_CU_POINTER_ATTRIBUTE_CONTEXT:
-        *(cu_context *)value = region ? primary_context(region->share.device) : NULL;
+        *(cu_context *)value =
+            region && region->origin != VMM ? primary_context(region->share.device) : NULL;
         break;
     case TUTTI_CU_POINTER_ATTRIBUTE_BUFFER_ID:
         *(unsigned long long *)value = region ? region->id : 0;
@@ -385,10 +396,14 @@ static void write_attribute(const struct region *region, int attribute, void *va
         /* Documented as a boolean, so callers must not count on more than one byte. */
         *(bool *)value = region && region->origin == PLAIN;
         break;
-    case TUTTI_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case TUTTI_CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         *(cu_address *)value = region ? region->base : 0;
         break;
-    case TUTTI_CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+    case TUTTI_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *(uint64_t *)value =
+            region && region->origin == VMM && physical_file(region->physical) >= 0;
+        break;
+    case TUTTI_CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         *(size_t *)value = region ? region->size : 0;
         break;
     default:
@@ -483,13 +498,13 @@ cu_result cuIpcOpenMemHandle_v2(cu_address *base, cu_ipc_handle handle, unsigned
 {
     struct share share;
     memcpy(&share, handle.bytes, sizeof(share));
-    if (flags != TUTTI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !share.pid)
+    if (flags != TEST_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !share.pid)
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
     cu_result result = share.pid == getpid() ? TEST_CUDA_ERROR_INVALID_CONTEXT : enter_unsafe();
     if (result)
         return result;
     if (overlaps_stale_import(&share))
-        return leave(TUTTI_CUDA_ERROR_ALREADY_MAPPED);
+        return leave(TEST_CUDA_ERROR_ALREADY_MAPPED);
     if (share.device != current_device() &&
         link_enable(share.device) == TEST_CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
         return leave(TEST_CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
@@ -511,7 +526,7 @@ cu_result cuMemAddressReserve(cu_address *address, size_t size, size_t alignment
 {
     (void)alignment, (void)hint;
     cu_result result =
-        !size || size % TEST_VMM_GRANULE || flags ? TUTTI_CUDA_ERROR_INVALID_VALUE : enter();
+        !size || size % TUTTI_VMM_GRANULE || flags ? TUTTI_CUDA_ERROR_INVALID_VALUE : enter();
     if (result)
         return result;
     *address = add(VMM, NULL, size)->base;
@@ -535,6 +550,9 @@ static struct region *enter_range(cu_address address, size_t size, bool mapped)
 cu_result cuMemMap(cu_address address, size_t size, size_t offset, cu_physical physical,
                    unsigned long long flags)
 {
+    const cu_result injected = or_injected(0);
+    if (injected)
+        return injected;
     struct region *region = enter_range(address, size, false);
     if (!region || offset || physical_size(physical) != size || flags)
         return leave(TEST_CUDA_ERROR_NOT_SUPPORTED);
@@ -563,18 +581,21 @@ cu_result cuMemSetAccess(cu_address address, size_t size, const cu_mem_access *a
     struct region *region = enter_range(address, size, true);
     if (!region || count != 1)
         return leave(TEST_CUDA_ERROR_NOT_SUPPORTED);
-    region->accessible = access->flags == TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    region->accessible &= ~BIT(access->device);
+    if (access->flags == TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        region->accessible |= BIT(access->device);
     return leave(0);
 }
 
-cu_result cuMemGetAccess(unsigned long long *flags, const struct cu_location *location,
-                         cu_address address)
+cu_result cuMemGetAccess(unsigned long long *flags, const cu_location *location, cu_address address)
 {
-    if (require_device(location->id))
+    if (require_device(location->device))
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_lock(&lock);
     const struct region *region = find(address);
-    *flags = region && region->accessible ? TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
+    *flags = region && region->accessible & BIT(location->device)
+                 ? TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                 : 0;
     return leave(0);
 }
 
@@ -586,6 +607,6 @@ cu_result cuMemUnmap(cu_address address, size_t size)
     munmap(region->view, size);
     cuMemRelease(region->physical);
     region->view = NULL;
-    region->accessible = false;
+    region->accessible = 0;
     return leave(0);
 }

@@ -46,12 +46,16 @@ cu_result cuMemCreate(cu_physical *physical, size_t size, const cu_physical_prop
 {
     int file = -1;
 
-    if (!size || size % TEST_VMM_GRANULE || flags ||
-        properties->kind != TEST_CU_MEM_ALLOCATION_TYPE_PINNED)
+    if (!size || size % TUTTI_VMM_GRANULE || flags ||
+        properties->kind != TUTTI_CU_MEM_ALLOCATION_TYPE_PINNED)
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
-    cu_result result = require_device(properties->device);
+    cu_result result = or_injected(require_device(properties->device));
     if (result)
         return result;
+    if (properties->handle_kinds && double_has_flaw("no_shareable_memory"))
+        return TEST_CUDA_ERROR_NOT_SUPPORTED;
+    if (size > memory_unused(properties->device))
+        return TUTTI_CUDA_ERROR_OUT_OF_MEMORY;
 
     if (properties->handle_kinds & TUTTI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
         file = memfd_create("cuda-double-physical", MFD_CLOEXEC);
@@ -83,6 +87,12 @@ cu_result cuMemExportToShareableHandle(void *file, cu_physical physical, int kin
     if (kind != TUTTI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags ||
         physical_file(physical) < 0)
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
+    if (or_injected(0) || double_has_flaw("export_fails"))
+        return TEST_CUDA_ERROR_NOT_SUPPORTED;
+    if (double_has_flaw("export_clears"))
+        fallocate(physical_file(physical), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                  (off_t)physical_size(physical));
+
     *(int *)file = fcntl(physical_file(physical), F_DUPFD_CLOEXEC, 0);
     return *(int *)file < 0 ? TUTTI_CUDA_ERROR_OUT_OF_MEMORY : 0;
 }
@@ -94,6 +104,9 @@ cu_result cuMemImportFromShareableHandle(cu_physical *physical, void *file, int 
     if (kind != TUTTI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
         fstat((int)(intptr_t)file, &status))
         return TUTTI_CUDA_ERROR_INVALID_VALUE;
+    if (or_injected(0) || double_has_flaw("import_fails"))
+        return TEST_CUDA_ERROR_INVALID_HANDLE;
+
     const int own = fcntl((int)(intptr_t)file, F_DUPFD_CLOEXEC, 0);
     if (own < 0)
         return TUTTI_CUDA_ERROR_OUT_OF_MEMORY;

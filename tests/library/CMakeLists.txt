@@ -1,7 +1,7 @@
 set(topics collectives transfers sequences memory streams arithmetic interface resources driver
-    engines choice capture graphs mismatches failures departures forks rendezvous stalls lifecycle
+    engines choice sharing capture graphs mismatches failures departures forks rendezvous stalls lifecycle
     nonblocking options logging leaks kills injection)
-set(host_lacks driver engines choice capture graphs)
+set(host_lacks driver engines choice sharing capture graphs)
 set(double_lacks logging forks)
 if(TUTTI_SANITIZE MATCHES thread)
     list(APPEND host_lacks arithmetic) # it has no threads
@@ -19,7 +19,8 @@ set_source_files_properties(harness/sabotage.c PROPERTIES COMPILE_OPTIONS -fno-s
 # Like the reference, it is slow and has no state.
 set_source_files_properties(harness/values.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=thread,address")
 string(COMPARE NOTEQUAL "${TUTTI_SANITIZE}" "" sanitized)
-target_compile_definitions(suite PRIVATE TUTTI_SANITIZED=${sanitized})
+target_compile_definitions(suite PRIVATE TUTTI_SANITIZED=${sanitized}
+    TUTTI_HAS_KERNELS=$<AND:$<BOOL:${TUTTI_KERNELS}>,$<BOOL:${TUTTI_NVCC}>>)
 target_link_libraries(suite PRIVATE nccl tutti_base test_reference)
 
 # The build tree may be carried to a machine that has a GPU and no cmocka.
@@ -86,6 +87,7 @@ add_engine_test(relay TUTTI_GPU_ENGINE=relay ${relay_sample})
 add_engine_test(peer "TEST_GPUS=all;CUDA_DOUBLE_GPUS=8" ${peer_sample})
 if(NOT TUTTI_SANITIZE)
     add_engine_test(peer.one_gpu TUTTI_GPU_ENGINE=peer --quick)
+    add_engine_test(no_sharing "TEST_NO_SHARING=1;LD_AUDIT=$<TARGET_FILE:no_sharing>" --quick)
 endif()
 add_engine_test(relay.two_gpus "TEST_GPUS=all;CUDA_DOUBLE_GPUS=2" collectives/matrix/8p
     transfers/*/8p graphs/*/8p */*/2p2d sequences/random_mixed/3p)

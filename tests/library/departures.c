@@ -1,6 +1,7 @@
 /* A rank that is done goes away, and fails only those who still need it. */
 #include "scenario.h"
 
+#include "harness/gpu.h"
 #include "harness/probe.h"
 
 #include <signal.h>
@@ -110,18 +111,23 @@ static void others_go_on(struct tester *tester)
 /* Rank 1 never makes the calls, as when it has found an error of its own. */
 static void only_sent_to(struct tester *tester)
 {
-    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
+    if (options.target != TARGET_HOST && !gpu_engine_is("shared_gpu"))
+        tester_end(SKIPPED, "on this engine, every call needs its peers");
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES), in_place = probe;
 
+    in_place.target = probe.source;
     tester_connect(tester, tester->comm);
     if (tester->index == 0) {
         require_success(probe_call(&probe, transfer(0, 1), *tester->comm));
-        require_success(probe_call(&probe, (struct call){BROADCAST, TUTTI_uint8, .count = BYTES},
+        require_success(probe_call(&in_place, (struct call){BROADCAST, TUTTI_uint8, .count = BYTES},
                                    *tester->comm));
     }
 
     const bool has_stayed = rank_1_departs(tester);
-    if (has_stayed)
+    if (has_stayed) {
+        probe_require(&probe, 0, BYTES, PROBE_UNTOUCHED);
         require_success(state_of(*tester->comm));
+    }
     finish(tester, &probe, has_stayed);
 }
 
@@ -156,7 +162,7 @@ const struct scenario departures_scenarios[] = {
     {"receive_after_exit", late_receive, ON_HOST, "2p*", ANYWHERE, EXITS},
     {"receive_after_death", late_receive, ON_HOST, "2p", ANYWHERE, VANISHES},
     {"broadcast_after_exit", late_broadcast, ON_HOST, "3p", ONE_HOST, EXITS},
-    {"only_sent_to", only_sent_to, ON_HOST, "2p", ONE_HOST, DESTROYS},
+    {"only_sent_to", only_sent_to, ON_ALL, "2p", ONE_HOST, DESTROYS},
     {"others_after_destroy", others_go_on, ON_ALL, "3p", ANYWHERE, DESTROYS},
     {"others_after_abort", others_go_on, ON_ALL, "3p*", ANYWHERE, ABORTS},
     {"others_after_exit", others_go_on, ON_ALL, "3p*", ANYWHERE, EXITS},

@@ -11,7 +11,8 @@
 
 struct facts {
     unsigned type;
-    int shareable;
+    int is_legacy;
+    uint64_t handle_kinds;
     unsigned long long id;
     cu_address base;
     size_t size;
@@ -20,11 +21,14 @@ struct facts {
 static struct facts facts_of(const void *address)
 {
     struct facts facts = {0};
-    int attributes[] = {
-        TUTTI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        TUTTI_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, TUTTI_CU_POINTER_ATTRIBUTE_BUFFER_ID,
-        TUTTI_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, TUTTI_CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    void *values[] = {&facts.type, &facts.shareable, &facts.id, &facts.base, &facts.size};
+    int attributes[] = {TUTTI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                        TUTTI_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                        TUTTI_CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                        TUTTI_CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                        TUTTI_CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+                        TUTTI_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES};
+    void *values[] = {&facts.type, &facts.is_legacy, &facts.id,
+                      &facts.base, &facts.size,      &facts.handle_kinds};
     require_cu(
         tutti_cu.pointer_attributes(COUNT_OF(values), attributes, values, (cu_address)address));
     return facts;
@@ -36,31 +40,36 @@ static void attributes(struct tester *tester)
         enum memory memory;
         unsigned type;
     } rows[] = {
-        {MEMORY_PLAIN, TUTTI_CU_MEMORYTYPE_DEVICE}, {MEMORY_VMM, TUTTI_CU_MEMORYTYPE_DEVICE},
-        {MEMORY_POOL, TUTTI_CU_MEMORYTYPE_DEVICE},  {MEMORY_MANAGED, TUTTI_CU_MEMORYTYPE_DEVICE},
-        {MEMORY_PINNED, TUTTI_CU_MEMORYTYPE_HOST},  {MEMORY_PAGEABLE, 0}};
+        {MEMORY_LEGACY, TUTTI_CU_MEMORYTYPE_DEVICE}, {MEMORY_VMM, TUTTI_CU_MEMORYTYPE_DEVICE},
+        {MEMORY_POOL, TUTTI_CU_MEMORYTYPE_DEVICE},   {MEMORY_MANAGED, TUTTI_CU_MEMORYTYPE_DEVICE},
+        {MEMORY_PINNED, TUTTI_CU_MEMORYTYPE_HOST},   {MEMORY_PAGEABLE, 0},
+        {MEMORY_PLAIN, TUTTI_CU_MEMORYTYPE_DEVICE}};
     (void)tester;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        struct buffer buffer = buffer_alloc(rows[i].memory, 4096);
+        struct buffer buffer = buffer_alloc(rows[i].memory, TUTTI_VMM_GRANULE);
         struct facts facts = facts_of(buffer.base + 100);
         tester_doing("look at memory of kind %d", rows[i].memory);
         require(facts.type == rows[i].type, "the type is %u", facts.type);
-        require(!!facts.shareable == (rows[i].memory == MEMORY_PLAIN), "shareable is %d",
-                facts.shareable);
-        require(!facts.shareable || (facts.base == (cu_address)buffer.base && facts.size == 4096),
-                "the range has %zu bytes", facts.size);
+        require(!!facts.is_legacy == (rows[i].memory == MEMORY_LEGACY), "is_legacy is %d",
+                facts.is_legacy);
+        require((facts.handle_kinds & TUTTI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) ==
+                    (rows[i].memory == MEMORY_PLAIN),
+                "the kinds of handle are %#llx", (unsigned long long)facts.handle_kinds);
+        require(!facts.handle_kinds ||
+                    (facts.base == (cu_address)buffer.base && facts.size == buffer.size),
+                "the mapping has %zu bytes", facts.size);
         buffer_free(&buffer);
     }
 }
 
 static void reused_address(struct tester *tester)
 {
-    struct buffer buffer = buffer_alloc(MEMORY_PLAIN, 1 << 20);
+    struct buffer buffer = buffer_alloc(MEMORY_PLAIN, TUTTI_VMM_GRANULE);
     struct facts old = facts_of(buffer.base);
     (void)tester;
     buffer_free(&buffer);
     require(!facts_of((void *)old.base).type, "freed memory is still known");
-    buffer = buffer_alloc(MEMORY_PLAIN, 1 << 20);
+    buffer = buffer_alloc(MEMORY_PLAIN, TUTTI_VMM_GRANULE);
     require((cu_address)buffer.base == old.base, "the address was not used again");
     require(facts_of(buffer.base).id != old.id, "the buffer id was used again");
     buffer_free(&buffer);
@@ -68,22 +77,22 @@ static void reused_address(struct tester *tester)
 
 static void sharing(struct tester *tester)
 {
-    const unsigned flags = TUTTI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
+    const unsigned flags = TEST_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
     const uint64_t word = 0x0123456789abcdef;
     gpu_turn_to(0);
-    struct buffer own = buffer_alloc(MEMORY_PLAIN, TEST_VMM_GRANULE);
+    struct buffer own = buffer_alloc(MEMORY_LEGACY, TUTTI_VMM_GRANULE);
     cu_ipc_handle handle;
     cu_address mapped;
     uint64_t seen = 0;
-    require_cu(tutti_cu.ipc_export(&handle, (cu_address)own.base));
+    require_cu(test_cu.ipc_export(&handle, (cu_address)own.base));
     tester_share(tester, 0, &handle, sizeof(handle));
     if (tester->index == 0) {
-        require(tutti_cu.ipc_open(&mapped, handle, flags), "a process opened its own handle");
+        require(test_cu.ipc_open(&mapped, handle, flags), "a process opened its own handle");
     } else {
-        require_cu(tutti_cu.ipc_open(&mapped, handle, flags));
+        require_cu(test_cu.ipc_open(&mapped, handle, flags));
         require_cu(tutti_cu.copy_async(mapped, (cu_address)&word, sizeof(word), NULL));
         stream_wait(NULL);
-        require_cu(tutti_cu.ipc_close(mapped));
+        require_cu(test_cu.ipc_close(mapped));
     }
     tester_barrier();
     buffer_copy(&own, &seen, own.base, sizeof(seen), NULL);
@@ -103,10 +112,11 @@ static void *free_buffer(void *buffer)
     return NULL;
 }
 
-/* A blocked stream holds up its events, their waiters, and any cuMemFree(). */
+/* A blocked stream holds up its events, their waiters, and any cuMemFree(), even of a byte
+ * beside one that stays. */
 static void blocked_stream(struct tester *tester)
 {
-    struct buffer buffer = buffer_alloc(MEMORY_PLAIN, TEST_VMM_GRANULE);
+    struct buffer buffer = buffer_alloc(MEMORY_LEGACY, 1), kept = buffer_alloc(MEMORY_LEGACY, 1);
     cu_stream first = stream_create(), second = stream_create();
     struct gate gate = gate_create();
     pthread_t thread;
@@ -128,6 +138,7 @@ static void blocked_stream(struct tester *tester)
     require_cu(tutti_cu.event_destroy(event));
     stream_destroy(first);
     stream_destroy(second);
+    buffer_free(&kept);
     gate_destroy(gate);
 }
 
@@ -152,7 +163,7 @@ static void shared_queues(struct tester *tester)
 static void copy_queues(struct tester *tester)
 {
     struct gate gate = gate_create();
-    struct buffer image = buffer_alloc_image(8), buffer = buffer_alloc(MEMORY_PLAIN, 8);
+    struct buffer image = buffer_alloc_image(8), buffer = buffer_alloc(MEMORY_LEGACY, 8);
     cu_stream streams[5];
     for (int i = 0; i < 5; i++) {
         streams[i] = stream_create();
@@ -213,7 +224,7 @@ enum misuse {
 
 static void misuse(struct tester *tester)
 {
-    struct buffer buffer = buffer_alloc(MEMORY_PLAIN, 64), stale = buffer;
+    struct buffer buffer = buffer_alloc(MEMORY_LEGACY, 64), stale = buffer;
     cu_stream stream = stream_create();
     tester_expect_death(tester, SIGABRT);
     if (tester->variant == FREED_MEMORY)

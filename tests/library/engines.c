@@ -50,6 +50,7 @@ static void fails_during_a_copy(struct tester *tester)
     ncclComm_t comm;
     tester_connect(tester, &comm);
     probe_require_sum(&probe, comm);
+    tester_barrier();
     cu_graph_exec graph = tester->variant & REPLAYED ? probe_capture_sum(&probe, comm) : NULL;
     if (!waits && tester->variant & EXECUTES) {
         gate_block(gate, probe.stream);
@@ -169,7 +170,7 @@ static void *block_and_abort(void *arg)
     return NULL;
 }
 
-/* Not by the caller, whose call may wait for the stream if rank 0's memory is being unmapped. */
+/* Not by the caller, which is still in its call. */
 static void *open_after_abort(void *arg)
 {
     const struct holdup *holdup = arg;
@@ -216,6 +217,7 @@ const struct scenario engines_scenarios[] = {
     {"held_during_a_copy", fails_during_a_copy, ON_CUDA, "3p", FAULT, 0},
     {"aborted_during_a_copy", fails_during_a_copy, ON_CUDA, "2p", FAULT, ABORTED | STAGED},
     {"replay_aborted_during_a_copy", fails_during_a_copy, ON_CUDA, "3p", FAULT, ABORTED | REPLAYED},
+    {"replay_held_during_a_copy", fails_during_a_copy, ON_CUDA, "2t", FAULT, REPLAYED},
     {"executor_aborted_during_a_copy", fails_during_a_copy, ON_CUDA, "2p", FAULT,
      ABORTED | EXECUTES},
     {"aborted_before_its_turn", aborted_before_its_turn, ON_CUDA, "2p", NULL, JOB_ALONE, 0},

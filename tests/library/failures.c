@@ -205,6 +205,51 @@ static void held_then_released(struct tester *tester)
     scene_close(&scene);
 }
 
+/* The program has seen nothing of the error, and goes on replaying. */
+static void later_replays(struct tester *tester)
+{
+    struct scene scene = scene_open(tester);
+
+    if (tester->index == 1)
+        require_success(ncclCommRevoke(scene.comm, NCCL_REVOKE_DEFAULT));
+    tester_barrier();
+    for (int lap = 0; lap < 3 && tester->index != 1; lap++) {
+        buffer_scribble(&scene.probe.target, scene.probe.image.size, scene.probe.stream);
+        scene_call(&scene);
+        require_released(&scene, 3 * TUTTI_SECOND);
+    }
+    tester_barrier();
+    require_success(ncclCommAbort(scene.comm));
+    scene_close(&scene);
+}
+
+/* Rank 0's stream reaches the operation only when the others' have long gone past it. */
+static void late_stream(struct tester *tester)
+{
+    struct scene scene = scene_open(tester);
+    struct gate gate = gate_create();
+
+    if (tester->index == 0)
+        gate_block(gate, scene.probe.stream);
+    for (int rank = 0; rank < tester->ranks; rank++) {
+        if (rank == tester->index)
+            scene_call(&scene);
+        tester_barrier();
+    }
+    if (tester->index != 0) {
+        require_success(ncclCommRevoke(scene.comm, NCCL_REVOKE_DEFAULT));
+        require_released(&scene, 2 * TUTTI_SECOND);
+    }
+    tester_barrier();
+
+    gate_open(gate);
+    require_released(&scene, 3 * TUTTI_SECOND);
+    tester_barrier();
+    require_success(ncclCommAbort(scene.comm));
+    gate_destroy(gate);
+    scene_close(&scene);
+}
+
 /* Each of the operations behind the first must end too, and the work behind them must run. */
 static void abort_with_a_backlog(struct tester *tester)
 {
@@ -309,6 +354,10 @@ const struct scenario failures_scenarios[] = {
     {"peer_destroys_before_a_replay", peer_destroys, ON_CUDA, "3p 2t", FAULT, REPLAYED},
     {"held_then_released", held_then_released, ON_CUDA, "3p", FAULT, 0},
     {"replay_held_then_released", held_then_released, ON_CUDA, "3p", FAULT, REPLAYED},
+    {"later_replays", later_replays, ON_CUDA, "3p 3t", FAULT, REPLAYED},
+    {"later_staged_replays", later_replays, ON_CUDA, "3p", FAULT, REPLAYED | LARGE | STAGED},
+    {"late_stream", late_stream, ON_CUDA, "3p", FAULT, 0},
+    {"late_staged_stream", late_stream, ON_CUDA, "3p", FAULT, STAGED},
     {"abort_with_a_backlog", abort_with_a_backlog, ON_CUDA, "3p", FAULT, 0},
     {"abort_with_staged_backlog", abort_with_a_backlog, ON_CUDA, "3p", FAULT, STAGED},
     {"abort_with_replays_queued", abort_with_a_backlog, ON_CUDA, "3p", FAULT, REPLAYED},

@@ -5,6 +5,8 @@
 #include "harness/graph.h"
 #include "harness/probe.h"
 
+#include <stdlib.h>
+
 enum {
     REPLAYS = 3
 };
@@ -35,15 +37,6 @@ static void tape_record(struct tape *tape)
     tester_barrier();
 }
 
-/* A copy behind a replay holds up its hardware queue, and no call of the library can hold it back.
- * So every neighbour must have launched its own graph first. */
-static void tape_download(struct tape *tape)
-{
-    if (gpu_has_neighbours())
-        tester_barrier();
-    batch_download(tape->batch);
-}
-
 static void tape_launch(struct tape *tape)
 {
     tester_doing("launch a graph");
@@ -55,7 +48,7 @@ static void tape_launch(struct tape *tape)
 static void tape_start(struct tape *tape)
 {
     tape_launch(tape);
-    tape_download(tape);
+    batch_download(tape->batch);
 }
 
 static void tape_play(struct tape *tape, int times)
@@ -195,7 +188,7 @@ static void back_to_back(struct tester *tester)
     batch_upload(tape.batch);
     for (int lap = 0; lap < 40; lap++)
         graph_launch(tape.graphs[0], batch_stream(tape.batch, 0));
-    tape_download(&tape);
+    batch_download(tape.batch);
     batch_check_and_redraw(tape.batch);
     tape_close(&tape);
 }
@@ -213,9 +206,44 @@ static void late_upload(struct tester *tester)
     tester_barrier();
     if (is_late)
         tape_launch(&tape);
-    tape_download(&tape);
+    batch_download(tape.batch);
     batch_check_and_redraw(tape.batch);
     tape_close(&tape);
+}
+
+/* Each round has new streams and a new graph. A hang here is rare, so TEST_REPLAYS asks for more.
+ */
+static void first_replays(struct tester *tester)
+{
+    const char *asked = getenv("TEST_REPLAYS");
+
+    for (long round = asked ? strtol(asked, NULL, 10) : 20; round > 0; round--) {
+        struct tape tape = tape_open(tester, MEMORY_PLAIN);
+        batch_add(tape.batch, (struct call){.kind = ALL_REDUCE, .count = 100});
+        tape_record(&tape);
+        tape_play(&tape, 1);
+        tape_close(&tape);
+    }
+}
+
+/* They are more than the hardware queues. */
+static void too_many_in_a_process(struct tester *tester)
+{
+    cu_graph graph;
+
+    if (!gpu_engine_is("shared_gpu"))
+        tester_end(SKIPPED, "only the shared-GPU engine sees all ranks' captures");
+    tester_connect(tester, tester->comm);
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+
+    graph_begin(probe.stream);
+    require_error(probe_sum(&probe, tester->comm[0]), ncclInvalidUsage,
+                  "9 ranks of one process capture graphs on a GPU with 8 hardware queues");
+    if (!test_cu.capture_end(probe.stream, &graph))
+        require_cu(test_cu.graph_destroy(graph));
+    tester_barrier();
+    require_success(ncclCommAbort(tester->comm[0]));
+    probe_close(&probe);
 }
 
 /* More operations are captured in all than the 32,768 that a rank can keep at once. */
@@ -327,6 +355,8 @@ const struct scenario graphs_scenarios[] = {
     {"back_to_back", back_to_back, ON_CUDA, .layouts = "3p 3t"},
     {"back_to_back_pool", back_to_back, ON_CUDA, .layouts = "3p", MEMORY(POOL)},
     {"late_upload", late_upload, ON_CUDA, .layouts = "5t"},
+    {"first_replays", first_replays, ON_CUDA, .layouts = "3t"},
+    {"too_many_in_a_process", too_many_in_a_process, ON_DOUBLE, "9t", .flags = JOB_UNCONNECTED},
     {"many_captures", many_captures, ON_DOUBLE, .layouts = "2p"},
     {"graph_destroyed_first", all_given_back, ON_DOUBLE, .layouts = "2p", .flags = JOB_FRESH},
     {"graph_destroyed_last", all_given_back, ON_DOUBLE, .layouts = "2p", .flags = JOB_FRESH, true},

@@ -27,7 +27,8 @@ static void one_kind(struct tester *tester)
 static void mixed(struct tester *tester)
 {
     static const enum memory memories[] = {MEMORY_PLAIN,  MEMORY_NCCL, MEMORY_VMM,
-                                           MEMORY_PINNED, MEMORY_POOL, MEMORY_MANAGED};
+                                           MEMORY_PINNED, MEMORY_POOL, MEMORY_MANAGED,
+                                           MEMORY_LEGACY};
     for (int turn = 0; turn < tester->variant; turn++)
         run_sizes(tester, (struct batch_setup){
                               .memories = memories, .memory_count = tester->variant, .turn = turn});
@@ -111,11 +112,12 @@ const struct scenario memory_scenarios[] = {
     {"nccl_copied", one_kind, ON_ALL, .layouts = "3p 2p2t", SMALL_STEPS " " NO_ZERO_COPY,
      .variant = MEMORY_NCCL},
     {"vmm", one_kind, ON_CUDA, .layouts = "1p 2p 8p 3t 2p2d", SMALL_STEPS, .variant = MEMORY_VMM},
+    {"legacy", one_kind, ON_CUDA, .layouts = "2p 8p 3t", .variant = MEMORY_LEGACY},
     {"pool", one_kind, ON_CUDA, .layouts = "2p* 3p 3d", .variant = MEMORY_POOL},
     {"pinned", one_kind, ON_CUDA, .layouts = "1p 3p 2d", SMALL_STEPS, .variant = MEMORY_PINNED},
     {"managed", one_kind, ON_CUDA, .layouts = "1p 2p 2d", SMALL_STEPS, .variant = MEMORY_MANAGED},
     {"mixed", mixed, ON_HOST, .layouts = "2p 3p 8p 3t 2p2d", SMALL_STEPS, .variant = 2},
-    {"mixed", mixed, ON_CUDA, .layouts = "3p 2p3d", SMALL_STEPS, .variant = 6},
+    {"mixed", mixed, ON_CUDA, .layouts = "3p 2p3d", SMALL_STEPS, .variant = 7},
     {"reallocated", reallocated, ON_ALL, .layouts = "2p 3p 2p2t"},
     {"reallocated_nccl", reallocated, ON_ALL, .layouts = "2p 3p 2p2t", .variant = MEMORY_NCCL},
     {"reallocated_vmm", reallocated, ON_CUDA, .layouts = "2p", .variant = MEMORY_VMM},

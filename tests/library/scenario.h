@@ -38,6 +38,7 @@ struct scenario {
     X(driver)      \
     X(engines)     \
     X(choice)      \
+    X(sharing)     \
     X(capture)     \
     X(graphs)      \
     X(mismatches)  \

@@ -5,6 +5,8 @@
 #include "double/calls.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
 
 _Static_assert(sizeof(nvshmemx_uniqueid_t) == 128 && sizeof(nvshmemx_init_attr_t) == 144 &&
                    sizeof(nvshmem_team_config_t) == 64,
@@ -70,7 +72,7 @@ static void test_growth(void)
  * the job would run out of segments. */
 static void test_reuse(void)
 {
-    for (size_t mib = 257; mib < 257 + (rig.on_gpu ? 2 : 70); mib++) {
+    for (size_t mib = 257; mib < 257 + (rig.heap_is_pinned ? 2 : 70); mib++) {
         char *block = nvshmem_malloc(mib << 20);
         check_symmetric(block, mib << 20);
         nvshmem_free(block);
@@ -168,28 +170,17 @@ static void bind_more(void)
 
 static cu_address create_buffer(size_t size)
 {
-    cu_physical_properties properties = {
-        TEST_CU_MEM_ALLOCATION_TYPE_PINNED, 1, TUTTI_CU_MEM_LOCATION_TYPE_DEVICE, 0, {0}};
-    cu_mem_access access = {TUTTI_CU_MEM_LOCATION_TYPE_DEVICE, 0,
-                            TUTTI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     cu_address address;
-    cu_physical physical;
-    CHECK(!tutti_cu.context_device(&access.device));
-    properties.device = access.device;
-    CHECK(!more.physical_create(&physical, size, &properties, 0) &&
-          !tutti_cu.address_reserve(&address, size, 0, 0, 0) &&
-          !tutti_cu.mem_map(address, size, 0, physical, 0) &&
-          !tutti_cu.mem_set_access(address, size, &access, 1) &&
-          !tutti_cu.physical_release(physical));
+    int device;
+    CHECK(!tutti_cu.context_device(&device) && !tutti_vmm_alloc(&tutti_cu, device, size, &address));
     return address;
 }
 
 static void test_own_buffers(void)
 {
-    const size_t size = TEST_VMM_GRANULE;
-    if (rig.layout) /* it is refused there */
+    const size_t size = TUTTI_VMM_GRANULE;
+    if (rig.layout || rig.heap_is_pinned) /* it is refused there */
         return;
-    bind_more();
     char *own = (char *)(uintptr_t)create_buffer(size);
     char *buffer = nvshmemx_buffer_register_symmetric(own, size, 0);
     check_symmetric(buffer, size);
@@ -225,6 +216,93 @@ static void test_graphs(void)
     CHECK(!more.graph_exec_destroy(exec) && !more.graph_destroy(graph));
 }
 
+static bool is_known_to_cuda(const void *address)
+{
+    unsigned type = 0;
+    CHECK(!tutti_cu.pointer_attributes(1, (int[]){TUTTI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE},
+                                       (void *[]){&type}, (uintptr_t)address));
+    return type;
+}
+
+/* A kernel can use only memory that CUDA knows. */
+static void test_local_buffers(void)
+{
+    static _Alignas(4096) long words[512];
+    words[9] = 70 + rig.pe;
+    CHECK(!nvshmemx_buffer_register(words, sizeof(words)) &&
+          !nvshmemx_buffer_register(rig.extra, 8));
+    CHECK(is_known_to_cuda(words));
+    perform((struct call){.verb = PUT,
+                          .type = TYPE_long,
+                          .dest = rig.dest,
+                          .source = words + 9,
+                          .count = 1,
+                          .pe = rig.next});
+    nvshmem_barrier_all();
+    CHECK(load_word(rig.dest, 8) == 70U + rig.previous);
+    CHECK(!nvshmemx_buffer_unregister(words) && !nvshmemx_buffer_unregister(rig.extra));
+    CHECK(!is_known_to_cuda(words));
+    CHECK(!nvshmemx_buffer_register(words, sizeof(words)));
+    nvshmemx_buffer_unregister_all();
+    CHECK(!is_known_to_cuda(words));
+}
+
+static void block_default_stream(uint64_t *until, uint64_t value)
+{
+    cu_mem_op wait = {TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_64, .value = value};
+    CHECK(!tutti_cu.host_address(&wait.address, until, 0) &&
+          !tutti_cu.stream_mem_ops(NULL, 1, &wait, 0));
+}
+
+static void *unblock_soon(void *until)
+{
+    usleep(20000);
+    __atomic_fetch_add((uint64_t *)until, 1, __ATOMIC_RELEASE); /* pairs with the stream's wait */
+    return NULL;
+}
+
+/* The fill stands for cudaMemset(), which returns before it has taken effect. */
+static void test_default_stream(void)
+{
+    pthread_t thread;
+    uint64_t *until;
+    bind_more();
+    CHECK(!more.pinned_alloc((void **)&until, sizeof(*until), TEST_CU_MEMHOSTALLOC_DEVICEMAP));
+    *until = 0;
+
+    block_default_stream(until, 1);
+    CHECK(!tutti_cu.fill_async((uintptr_t)rig.dest, 5, 1, NULL));
+    CHECK(!pthread_create(&thread, NULL, unblock_soon, until));
+    nvshmem_barrier_all();
+    CHECK(nvshmem_char_g(rig.dest, rig.next) == 5);
+    pthread_join(thread, NULL);
+
+    /* Work that waits for the calls to return must not hold them up for good. */
+    block_default_stream(until, 2);
+    nvshmem_barrier_all();
+    CHECK(nvshmem_char_g(rig.dest, rig.next) == 5);
+    unblock_soon(until);
+    CHECK(!tutti_cu.stream_synchronize(NULL) && !more.pinned_free(until));
+}
+
+/* More streams wait than a process has hardware queues by default, and only the host's call can end
+ * that. */
+static void test_many_waiting_streams(void)
+{
+    cu_stream streams[12];
+    /* The double deals its queues out in turn, where a GPU picks one that is free. */
+    const size_t count = dlsym(rig.driver, "doubleLiveObjects") ? 1 : COUNT_OF(streams);
+    count_up(0, 0);
+    for (size_t i = 0; i < count; i++) {
+        CHECK(!tutti_cu.stream_create(&streams[i], TUTTI_CU_STREAM_NON_BLOCKING));
+        nvshmemx_signal_wait_until_on_stream(rig.flags, NVSHMEM_CMP_EQ, 1, streams[i]);
+        nvshmemx_getmem_on_stream(rig.extra, rig.source, 8, rig.pe, streams[i]);
+    }
+    nvshmem_uint64_atomic_inc(rig.flags, rig.next);
+    for (size_t i = 0; i < count; i++)
+        CHECK(!tutti_cu.stream_synchronize(streams[i]) && !tutti_cu.stream_destroy(streams[i]));
+}
+
 const struct test_case job_cases[] = {
     {"job/allocation", test_allocation, .forms = "h"},
     {"job/growth", test_growth, .forms = "hb"},
@@ -233,6 +311,9 @@ const struct test_case job_cases[] = {
     {"job/team_arguments", test_team_arguments, .forms = "h"},
     {"job/unique_id", test_unique_id, .forms = "hb"},
     {"job/own_buffers", test_own_buffers, .forms = "sb", .needs_gpu = true},
+    {"job/local_buffers", test_local_buffers, .forms = "hb", .needs_gpu = true},
+    {"job/default_stream", test_default_stream, .forms = "h", .needs_gpu = true},
+    {"job/many_waiting_streams", test_many_waiting_streams, .forms = "h", .needs_gpu = true},
     {"job/graphs", test_graphs, .forms = "s", .needs_gpu = true},
     {0},
 };

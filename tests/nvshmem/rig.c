@@ -47,6 +47,7 @@ void rig_equip(void)
     rig.pes = nvshmem_n_pes();
     rig.next = (rig.pe + 1) % rig.pes;
     rig.previous = (rig.pe + rig.pes - 1) % rig.pes;
+    rig.heap_is_pinned = getenv("TEST_NO_SHARING");
     rig.source = nvshmem_calloc(1, ROOM);
     rig.dest = nvshmem_calloc(1, ROOM);
     rig.extra = nvshmem_calloc(1, ROOM);

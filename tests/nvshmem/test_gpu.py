@@ -8,7 +8,7 @@ import test_hosts
 import test_mistakes
 import launchers
 from pes import EXAMPLES, HELLOS, NVCC, PATHS, PROGRAMS, REAL_GPU, ShmemTest, run
-from support import ROOT
+from support import DOUBLE, ROOT
 
 PROGRAM = PROGRAMS / "shmem_pe_gpu"
 MPS = [["--mps"]] if shutil.which("nvidia-cuda-mps-control") else []
@@ -40,6 +40,14 @@ class Values(ShmemTest):
     @unittest.skipUnless(MPS, "MPS is not installed")
     def test_4_pes_under_mps(self):
         self.check(4, ["--mps"])
+
+
+class WithoutSharing(ShmemTest):
+    def test_the_heap_is_pinned(self):
+        env = REAL_GPU | {"LD_AUDIT": DOUBLE / "libno_sharing.so", "TEST_NO_SHARING": 1}
+        for prefix in "access/", "waits/signal", "collectives/sizes":
+            with self.subTest(prefix):
+                self.assert_cases_pass(2, [PROGRAM, "gpu"], "hst", env, prefix)
 
 
 class Hosts(test_hosts.HostsTest):

@@ -1,6 +1,6 @@
 """Right values from every call, in every type and form. The cases are in the C files."""
 
-from pes import ON_DOUBLE, NO_GPU, PROGRAMS, ShmemTest
+from pes import ON_DOUBLE, NO_GPU, PROGRAMS, ShmemTest, run
 from support import SANITIZED, not_sampled
 
 ON_HOST = [PROGRAMS / "shmem_pe", "host"]
@@ -33,3 +33,18 @@ class Values(ShmemTest):
                 self.assert_cases_pass(
                     pes, ON_GPU, "s" if SANITIZED == "thread" else "hs", ON_DOUBLE
                 )
+
+    @not_sampled
+    def test_a_gpu_that_cannot_share_its_memory(self):
+        for flaw in "export_clears", "import_fails", "no_shareable_memory":
+            env = ON_DOUBLE | {"CUDA_DOUBLE_FLAW": flaw, "TEST_NO_SHARING": 1}
+            prefixes = ("access/", "collectives/sizes", "job/") if flaw == "import_fails" else ()
+            for prefix in prefixes or ["waits/signal"]:
+                with self.subTest(flaw, prefix=prefix):
+                    self.assert_cases_pass(2, ON_GPU, "hs", env, prefix)
+
+    def test_atomics_are_refused_over_a_link_without_them(self):
+        env = ON_DOUBLE | {"CUDA_DOUBLE_GPUS": 2, "CUDA_DOUBLE_LINKS": 1}
+        result = run(2, [*ON_GPU, "h", "access/atomics"], env)
+        self.assertRegex(result.stderr, r"the GPU of PE \d is hidden .* or their link has no atomics")
+        self.assertEqual(result.returncode, 1)

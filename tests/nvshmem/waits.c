@@ -47,7 +47,10 @@ static void check_result(const struct call *call, uint64_t result, const struct 
     if (shape == 0 || shape % 3 == 1) {
         CHECK(result == (call->verb >= TEST && verdict->satisfied == verdict->included));
     } else if (shape % 3 == 2) {
-        CHECK(result == (verdict->satisfied ? verdict->indices[0] : SIZE_MAX));
+        bool is_right = !verdict->satisfied && result == SIZE_MAX;
+        for (size_t i = 0; i < verdict->satisfied; i++)
+            is_right |= result == verdict->indices[i];
+        CHECK(is_right);
     } else {
         CHECK(result == verdict->satisfied);
         (rig.form == HOST ? (void)memcpy(indices, call->indices, sizeof(indices))
@@ -82,10 +85,7 @@ static bool check_condition(enum verb verb, enum type type, uint64_t seed)
             verdict.indices[verdict.satisfied++] = i;
     }
     const size_t needed = shape == 0 || shape % 3 == 1 ? verdict.included : !!verdict.included;
-    /* A stream sees 64-bit values only within 2^63 of its own; test_stream_gates() has those. */
-    if (verb < TEST &&
-        (verdict.satisfied < needed || (rig.form == STREAM && rig.on_gpu && types[type].size == 8 &&
-                                        call.op > NVSHMEM_CMP_NE && !masked && !vector)))
+    if (verb < TEST && verdict.satisfied < needed)
         return false;
     store_bytes(rig.dest, variables, VARIABLES * types[type].size);
     call.source = vector ? lend(values, VARIABLES * types[type].size, 0) : NULL;
@@ -168,14 +168,16 @@ static void test_stream_gates(void)
         bool polls;
     } rows[] = {
         {TYPE_uint64, NVSHMEM_CMP_EQ, 7, 8, 7, false},
-        {TYPE_uint64, NVSHMEM_CMP_GE, 7, 6, INT64_MAX, false},
+        {TYPE_uint64, NVSHMEM_CMP_GE, 7, 6, -1, true},
+        {TYPE_uint64, NVSHMEM_CMP_GE, 7, 3, 7, true},
+        {TYPE_uint64, NVSHMEM_CMP_GE, 8, 7, -1, false},
         {TYPE_uint64, NVSHMEM_CMP_GT, 0, 0, -1, false},
         {TYPE_uint64, NVSHMEM_CMP_NE, 0, 0, INT64_MIN, false},
         {TYPE_uint64, NVSHMEM_CMP_GE, INT64_MIN, INT64_MAX, -1, false},
         {TYPE_uint64, NVSHMEM_CMP_GT, -3, 0, -1, true},
         {TYPE_uint64, NVSHMEM_CMP_LT, 7, -1, 6, true},
-        {TYPE_int64, NVSHMEM_CMP_LE, 7, 8, -7, false},
-        {TYPE_int64, NVSHMEM_CMP_GT, -7, -7, -6, false},
+        {TYPE_int64, NVSHMEM_CMP_LE, 7, 8, INT64_MIN, true},
+        {TYPE_int64, NVSHMEM_CMP_GT, -7, -7, INT64_MAX, true},
         {TYPE_int64, NVSHMEM_CMP_GE, 7, INT64_MIN, 7, true},
         {TYPE_int, NVSHMEM_CMP_EQ, -7, 7, -7, false},
         {TYPE_int, NVSHMEM_CMP_NE, -1, -1, INT32_MAX, false},
@@ -206,6 +208,24 @@ static void test_stream_gates(void)
                           .dest = rig.dest,
                           .op = NVSHMEM_CMP_LE,
                           .value = INT32_MAX});
+}
+
+/* A program may ask again and again until it has seen every variable that holds. */
+static void test_any_is_fair(void)
+{
+    static const enum verb verbs[] = {WAIT_ANY, TEST_ANY};
+    count_up(0, 0);
+    for (size_t i = 0; i < COUNT_OF(verbs); i++) {
+        unsigned seen = 0;
+        for (int calls = 0; seen != (1U << VARIABLES) - 1; calls++) {
+            CHECK(calls < 200);
+            seen |= 1U << perform((struct call){.verb = verbs[i],
+                                                .type = TYPE_int,
+                                                .dest = rig.extra,
+                                                .op = NVSHMEM_CMP_EQ,
+                                                .count = VARIABLES});
+        }
+    }
 }
 
 static void test_signals(void)
@@ -249,6 +269,7 @@ const struct test_case wait_cases[] = {
     {"waits/conditions", test_conditions, .forms = "hst"},
     {"waits/waiting", test_waiting, .forms = "hst"},
     {"waits/stream_gates", test_stream_gates, .forms = "s"},
+    {"waits/any_is_fair", test_any_is_fair, .forms = "ht"},
     {"waits/signals", test_signals, .forms = "hst"},
     {"waits/signal_follows_data", test_signal_follows_data, .forms = "hstwb"},
     {0},

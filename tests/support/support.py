@@ -121,6 +121,7 @@ class CommandTest(FolderTest):
         (prefix / "lib/tutti").mkdir(parents=True)
         (prefix / "bin").mkdir()
         self.program = shutil.copy(TUTTI, prefix / "bin")
+        shutil.copy(FAKE_NCCL, prefix / "lib/tutti/libtutti_virtual.so")
         return shutil.copy(library, prefix / "lib/tutti") if library else None
 
     def start(self, *arguments, env=None, **options):

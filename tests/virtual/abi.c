@@ -50,6 +50,8 @@ SAME_SIZE(struct cu_access, CUmemAccessDesc);
 SAME_SIZE(struct cu_access, struct cudaMemAccessDesc);
 SAME_SIZE(struct cu_allocation_properties, CUmemAllocationProp);
 SAME_OFFSET(cu_allocation_properties, location, CUmemAllocationProp, location);
+SAME_OFFSET(cu_allocation_properties, allows_rdma, CUmemAllocationProp,
+            allocFlags.gpuDirectRDMACapable);
 SAME_SIZE(struct cu_pool_properties, CUmemPoolProps);
 SAME_SIZE(struct cu_pool_properties, struct cudaMemPoolProps);
 SAME_OFFSET(cu_pool_properties, location, CUmemPoolProps, location);

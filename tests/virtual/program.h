@@ -40,7 +40,8 @@ void for_each_device_in_threads(int count, void (*run)(int device));
 #define SCENARIOS(X) \
     X(identity) X(ownership) X(contexts) X(peers) X(symbols) X(allocators) X(pools) X(mappings) \
     X(full) X(hold) X(unused) X(take) X(contend) X(fork) X(exec) X(reset) X(release) \
-    X(closed_files) X(waits) X(captures) X(one_thread) X(threads) X(graphs) X(crossed)
+    X(closed_files) X(waits) X(captures) X(one_thread) X(threads) X(graphs) X(crossed) \
+    X(shareable) X(ipc) X(first_replays)
 /* clang-format on */
 
 #define X(name) void scenario_##name(char **arguments);

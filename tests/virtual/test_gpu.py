@@ -53,6 +53,10 @@ class AllocatorsOnCuda12(Allocators):
     major = 12
 
 
+class Shareable(OnGpu, test_memory.Shareable):
+    test_not_with_several_gpus = None
+
+
 class Processes(OnGpu, test_memory.Processes):
     test_a_child_that_closes_its_files_disturbs_nobody = None  # the real NVML needs its own
 

@@ -85,7 +85,7 @@ class Headers(unittest.TestCase):
         parameters = header.functions[name]
         self.assertLessEqual(len(parameters), 9, name)
         for parameter in filter(header.is_structure_by_value, parameters):
-            self.assertRegex(parameter, "[mM]emLocation|cudaExtent", name)
+            self.assertRegex(parameter, "[mM]emLocation|cudaExtent|[iI]pcMemHandle", name)
         for position, (kind, count) in rules.items():
             self.assertRegex(parameters[position], PARAMETERS[kind], name)
             if count is not None:

@@ -38,6 +38,24 @@ class AllocatorsOnCuda12(Allocators):
     major = 12
 
 
+class Shareable(JobTest):
+    def test_with_and_without_virtual_gpus(self):
+        for flags in "--gpus 1", "-n 1", "":
+            self.assertEqual(self.scenario(flags, "shareable").stdout, "1\n")
+
+    def test_it_can_be_turned_off(self):
+        self.assertEqual(self.scenario("", "shareable", TUTTI_ZERO_COPY="off").stdout, "0\n")
+
+    def test_not_with_several_gpus(self):
+        self.assertEqual(self.scenario("", "shareable", gpus=2).stdout, "0\n")
+
+    def test_ipc_handles_work_as_before(self):
+        os.mkfifo(self.folder / "there")
+        os.mkfifo(self.folder / "back")
+        for flags in "-n 2", "-n 2 --nodes 2":
+            self.scenario(flags, "ipc", "there", "back")
+
+
 class Processes(JobTest):
     def unused(self, pid, device, **variables):
         return int(self.ask(pid, self.scenarios, "unused", device, **variables))

@@ -30,6 +30,9 @@ class Collectives(JobTest):
     def test_a_wait_does_not_follow_another_devices_replay(self):
         self.scenario("--gpus 3", "graphs", **QUEUES)
 
+    def test_first_replays_need_no_precaution(self):
+        self.scenario("--gpus 3", "first_replays", 5)
+
     def test_processes_that_use_their_devices_in_opposite_order(self):
         os.mkfifo(self.folder / "ids")
         for engine in ("auto", "relay"):

@@ -255,9 +255,6 @@ static void thread_replays(int device)
     SUCCEED(cuStreamEndCapture(stream, &graph));
     SUCCEED(cudaDeviceSynchronize());
     SUCCEED(cuGraphInstantiateWithFlags(&replay, graph, 0));
-    SUCCEED(cuGraphUpload(replay, stream));
-    SUCCEED(cudaDeviceSynchronize());
-    pthread_barrier_wait(&all_threads);
 
     for (int round = 0; round < ROUNDS; round++) {
         if (device == 1 && round == 0)
@@ -279,6 +276,53 @@ void scenario_graphs(char **arguments)
     comms_open_all();
     SUCCEED(pthread_barrier_init(&all_threads, NULL, device_count()));
     for_each_device_in_threads(device_count(), thread_replays);
+    comms_close(device_count());
+}
+
+static int replay_rounds;
+
+/* Each round has a new stream and a new graph, with copies before and behind it. */
+static void thread_replays_once(int device)
+{
+    int *values;
+
+    SUCCEED(cuMemHostAlloc((void **)&values, 2 * sizeof(int[COUNT]), 0));
+    pthread_barrier_wait(&all_threads);
+
+    for (int round = 0; round < replay_rounds; round++) {
+        cu_stream stream = stream_on(device, TUTTI_CU_STREAM_NON_BLOCKING);
+        cu_graph_exec replay;
+        cu_graph graph;
+
+        SUCCEED(cudaStreamBeginCapture(stream, TEST_CAPTURE_THREAD_LOCAL));
+        sum_start(device, stream);
+        SUCCEED(cuStreamEndCapture(stream, &graph));
+        SUCCEED(cuGraphInstantiateWithFlags(&replay, graph, 0));
+
+        values[0] = round;
+        SUCCEED(cuMemcpyAsync((cu_address)inputs[device], (cu_address)values, sizeof(int[COUNT]),
+                              stream));
+        SUCCEED(cudaGraphLaunch(replay, stream));
+        SUCCEED(cuMemcpyAsync((cu_address)(values + COUNT), (cu_address)outputs[device],
+                              sizeof(int[COUNT]), stream));
+        SUCCEED(cuMemcpyAsync((cu_address)inputs[device], (cu_address)values, sizeof(int[COUNT]),
+                              stream));
+        SUCCEED(cuStreamSynchronize(stream));
+        EXPECT_EQUAL(values[COUNT], round * device_count());
+
+        SUCCEED(cuGraphExecDestroy(replay));
+        SUCCEED(cuGraphDestroy(graph));
+        SUCCEED(cudaStreamDestroy(stream));
+    }
+}
+
+/* ROUNDS */
+void scenario_first_replays(char **arguments)
+{
+    replay_rounds = number_of(*arguments);
+    comms_open_all();
+    SUCCEED(pthread_barrier_init(&all_threads, NULL, device_count()));
+    for_each_device_in_threads(device_count(), thread_replays_once);
     comms_close(device_count());
 }
 

@@ -239,11 +239,23 @@ TUTTI_SHMEM_INLINE void tutti_shmem_quiet(struct tutti_shmem_caller here)
 
 /* ---- Atomics, signals and waits ---- */
 
+TUTTI_SHMEM_INLINE char *tutti_shmem_reach_for(struct tutti_shmem_caller here,
+                                               enum tutti_shmem_op op, const void *at,
+                                               unsigned size, int pe)
+{
+    char *remote = tutti_shmem_reach(here, at, size, pe);
+    tutti_shmem_require(
+        here, op <= TUTTI_SHMEM_STORE || !tutti_shmem_own_view.directory->lacks_atomics[pe],
+        TUTTI_SHMEM_NO_ATOMICS, (uint64_t)pe);
+    return remote;
+}
+
 TUTTI_SHMEM_INLINE uint64_t tutti_shmem_atomic(struct tutti_shmem_caller here,
                                                enum tutti_shmem_op op, void *at, unsigned size,
                                                uint64_t value, uint64_t expected, int pe)
 {
-    return tutti_shmem_apply(op, tutti_shmem_reach(here, at, size, pe), size, value, expected);
+    return tutti_shmem_apply(op, tutti_shmem_reach_for(here, op, at, size, pe), size, value,
+                             expected);
 }
 
 TUTTI_SHMEM_INLINE void tutti_shmem_update(struct tutti_shmem_caller here, enum tutti_shmem_op op,
@@ -262,11 +274,11 @@ TUTTI_SHMEM_SUBROUTINE void tutti_shmem_signal(struct tutti_shmem_caller here, u
     if (tutti_shmem_worker_in(here.scope).index)
         return;
 
-    char *remote = tutti_shmem_reach(here, flag, sizeof(*flag), pe);
+    const enum tutti_shmem_op how = op == NVSHMEM_SIGNAL_SET ? TUTTI_SHMEM_STORE : TUTTI_SHMEM_ADD;
+    char *remote = tutti_shmem_reach_for(here, how, flag, sizeof(*flag), pe);
     if (after_put)
         tutti_shmem_fence_all();
-    tutti_shmem_apply(op == NVSHMEM_SIGNAL_SET ? TUTTI_SHMEM_STORE : TUTTI_SHMEM_ADD, remote,
-                      sizeof(*flag), value, 0);
+    tutti_shmem_apply(how, remote, sizeof(*flag), value, 0);
 }
 
 TUTTI_SHMEM_INLINE uint64_t tutti_shmem_watch(struct tutti_shmem_caller here,

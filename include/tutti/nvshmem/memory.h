@@ -18,6 +18,11 @@ TUTTI_SHMEM_INLINE void tutti_shmem_fence_all(void)
 {
     __threadfence_system();
 }
+
+TUTTI_SHMEM_INLINE uint64_t tutti_shmem_ticks(void)
+{
+    return (uint64_t)clock64();
+}
 #else
 #define TUTTI_SHMEM_GET(T, at) __atomic_load_n((const T *)(at), __ATOMIC_ACQUIRE)
 #define TUTTI_SHMEM_SET(T, at, value) __atomic_store_n((T *)(at), (T)(value), __ATOMIC_RELEASE)
@@ -33,6 +38,12 @@ TUTTI_SHMEM_INLINE void tutti_shmem_fence_all(void)
 {
     /* GCC warns of __atomic_thread_fence() in a program that is built with ThreadSanitizer. */
     __sync_synchronize(); // NOLINT(clang-diagnostic-atomic-implicit-seq-cst)
+}
+
+TUTTI_SHMEM_INLINE uint64_t tutti_shmem_ticks(void)
+{
+    static uint64_t ticks; /* it guards no data */
+    return __atomic_add_fetch(&ticks, 1, __ATOMIC_RELAXED);
 }
 #endif
 
@@ -153,16 +164,27 @@ struct tutti_shmem_scan {
     uint64_t result; /* what the call returns, if it returns now */
 };
 
+/* Calls for any variable must in time return each that holds, so they start anywhere. The ticks are
+ * mixed, since a program's loop may take a fixed number of them. */
+TUTTI_SHMEM_INLINE size_t tutti_shmem_any_start(size_t count)
+{
+    uint64_t bits = tutti_shmem_ticks() * 0x9e3779b97f4a7c15ULL;
+    bits = (bits ^ bits >> 32) * 0x9e3779b97f4a7c15ULL;
+    return (size_t)((bits >> 32) * (count >> 32 ? 0xffffffffU : count) >> 32);
+}
+
 /* Looks at the variables once. Returns whether a wait is over, as it is if there are none. */
 TUTTI_SHMEM_INLINE bool tutti_shmem_look(const struct tutti_shmem_condition *condition,
                                          struct tutti_shmem_scan *scan)
 {
     const enum tutti_shmem_quorum quorum = condition->quorum;
+    const size_t start = quorum == TUTTI_SHMEM_ANY ? tutti_shmem_any_start(condition->count) : 0;
     bool missed = false;
     scan->result = quorum == TUTTI_SHMEM_ANY ? SIZE_MAX : 0;
 
     TUTTI_SHMEM_ROLLED
-    for (size_t i = scan->passed; i < condition->count; i++) {
+    for (size_t step = scan->passed; step < condition->count; step++) {
+        const size_t i = start + step - (start + step < condition->count ? 0 : condition->count);
         if (condition->status && condition->status[i])
             continue;
 

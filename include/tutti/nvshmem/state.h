@@ -1,5 +1,5 @@
 /* What the library and a program's kernels both know about a job. Kernels are compiled into the
- * program, so any change to these layouts needs a new TUTTI_SHMEM_LAYOUT. */
+ * program, so any change that moves a member needs a new TUTTI_SHMEM_LAYOUT. */
 #ifndef TUTTI_NVSHMEM_STATE_H
 #define TUTTI_NVSHMEM_STATE_H
 
@@ -116,6 +116,8 @@ struct tutti_shmem_directory {
     struct tutti_shmem_team teams[TUTTI_SHMEM_MAX_TEAMS];
     int segment_count;
     struct tutti_shmem_segment segments[TUTTI_SHMEM_MAX_SEGMENTS];
+    /* By PE: the link to its GPU does not keep this PE's atomics atomic. */
+    bool lacks_atomics[TUTTI_SHMEM_MAX_PES];
 };
 
 /* Why a kernel ends the job. Each comes with a number. */
@@ -129,7 +131,8 @@ enum tutti_shmem_event {
     TUTTI_SHMEM_BAD_COMPARISON,
     TUTTI_SHMEM_BAD_SIGNAL_OP,
     TUTTI_SHMEM_REMOTE_PE,
-    TUTTI_SHMEM_REMOTE_TEAM
+    TUTTI_SHMEM_REMOTE_TEAM,
+    TUTTI_SHMEM_NO_ATOMICS
 };
 
 /* Host memory through which kernels and the library's monitor thread reach each other. */

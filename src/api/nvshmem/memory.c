@@ -24,16 +24,20 @@ void nvshmem_free(void *ptr)
 
 int nvshmemx_buffer_register(void *buffer, size_t size)
 {
-    return buffer && size ? NVSHMEMX_SUCCESS : NVSHMEMX_ERROR_INVALID_VALUE;
+    return buffer && size && tutti_shmem_register_local(__func__, buffer, size)
+               ? NVSHMEMX_SUCCESS
+               : NVSHMEMX_ERROR_INVALID_VALUE;
 }
 
 int nvshmemx_buffer_unregister(void *buffer)
 {
+    tutti_shmem_unregister_local(buffer);
     return buffer ? NVSHMEMX_SUCCESS : NVSHMEMX_ERROR_INVALID_VALUE;
 }
 
 void nvshmemx_buffer_unregister_all(void)
 {
+    tutti_shmem_unregister_all_local();
 }
 
 void *nvshmemx_buffer_register_symmetric(void *buffer, size_t size, int flags)

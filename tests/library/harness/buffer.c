@@ -35,7 +35,7 @@ static void *alloc_pageable(size_t size)
 
 static cu_address alloc_vmm(size_t size)
 {
-    cu_physical_properties properties = {.kind = TEST_CU_MEM_ALLOCATION_TYPE_PINNED,
+    cu_physical_properties properties = {.kind = TUTTI_CU_MEM_ALLOCATION_TYPE_PINNED,
                                          .location_kind = TUTTI_CU_MEM_LOCATION_TYPE_DEVICE,
                                          .device = gpu_current()};
     cu_mem_access access = {.location_kind = TUTTI_CU_MEM_LOCATION_TYPE_DEVICE,
@@ -44,11 +44,40 @@ static cu_address alloc_vmm(size_t size)
     cu_physical physical;
     cu_address address;
     require_cu(tutti_cu.address_reserve(&address, size, 0, 0, 0));
-    require_cu(test_cu.physical_create(&physical, size, &properties, 0));
+    require_cu(tutti_cu.physical_create(&physical, size, &properties, 0));
     require_cu(tutti_cu.mem_map(address, size, 0, physical, 0));
     require_cu(tutti_cu.physical_release(physical));
     require_cu(tutti_cu.mem_set_access(address, size, &access, 1));
     return address;
+}
+
+static size_t in_granules(size_t size)
+{
+    return (size + TUTTI_VMM_GRANULE - 1) / TUTTI_VMM_GRANULE * TUTTI_VMM_GRANULE;
+}
+
+/* The buffer ends where its mapping does, so that the double catches an overrun. */
+static size_t lead_of(size_t size)
+{
+    return (in_granules(size) - size) / 512 * 512;
+}
+
+static cu_address alloc_shareable(size_t size)
+{
+    cu_address base;
+    require_cu(tutti_vmm_alloc(&tutti_cu, gpu_current(), in_granules(size), &base));
+    for (int gpu = 0; gpu < gpus_in_use(); gpu++)
+        tutti_vmm_grant(base, in_granules(size), gpu); /* as peer access would */
+    return base + lead_of(size);
+}
+
+/* It waits as cuMemFree() does. */
+static void free_shareable(cu_address address, size_t size)
+{
+    cu_address scrap;
+    require_cu(tutti_cu.mem_alloc(&scrap, 1));
+    require_cu(tutti_cu.mem_free(scrap));
+    tutti_vmm_unmap(&tutti_cu, address - lead_of(size), in_granules(size));
 }
 
 struct buffer buffer_alloc(enum memory memory, size_t size)
@@ -59,6 +88,9 @@ struct buffer buffer_alloc(enum memory memory, size_t size)
         memory = MEMORY_PAGEABLE;
     switch (memory) {
     case MEMORY_PLAIN:
+        address = alloc_shareable(size);
+        break;
+    case MEMORY_LEGACY:
         require_cu(tutti_cu.mem_alloc(&address, size));
         break;
     case MEMORY_NCCL:
@@ -68,7 +100,7 @@ struct buffer buffer_alloc(enum memory memory, size_t size)
         base = alloc_pageable(size);
         break;
     case MEMORY_VMM:
-        size = (size + TEST_VMM_GRANULE - 1) / TEST_VMM_GRANULE * TEST_VMM_GRANULE;
+        size = in_granules(size);
         address = alloc_vmm(size);
         break;
     case MEMORY_POOL:
@@ -93,6 +125,9 @@ void buffer_free(struct buffer *buffer)
         return;
     switch (buffer->memory) {
     case MEMORY_PLAIN:
+        free_shareable(address, buffer->size);
+        break;
+    case MEMORY_LEGACY:
     case MEMORY_MANAGED:
         require_cu(tutti_cu.mem_free(address));
         break;

@@ -6,10 +6,11 @@
 #include "cuda/driver.h"
 
 enum memory {
-    MEMORY_PLAIN,    /* malloc() on the host, cuMemAlloc() on a GPU */
+    MEMORY_PLAIN,    /* malloc() on the host; on a GPU shareable, as under `tutti run` */
     MEMORY_NCCL,     /* ncclMemAlloc() */
     MEMORY_PAGEABLE, /* malloc(), even beside a GPU */
-    MEMORY_VMM,
+    MEMORY_LEGACY,   /* cuMemAlloc() */
+    MEMORY_VMM,      /* which can't be exported */
     MEMORY_POOL,
     MEMORY_PINNED,
     MEMORY_MANAGED,

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int count_entries(const char *path)
 {
@@ -16,6 +17,19 @@ static int count_entries(const char *path)
     while (readdir(directory))
         count++;
     closedir(directory);
+    return count;
+}
+
+int census_descriptors_of(const char *name)
+{
+    char path[64], target[256];
+    int count = 0;
+
+    for (int fd = 0; fd < 1024; fd++) {
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+        const ssize_t length = readlink(path, target, sizeof(target));
+        count += length > 0 && memmem(target, length, name, strlen(name));
+    }
     return count;
 }
 

@@ -15,6 +15,8 @@ void census_require(struct census before);
 
 /* Mappings of the library's shared memory. */
 int census_segments(void);
+/* Those whose files have `name` in theirs. */
+int census_descriptors_of(const char *name);
 size_t census_segment_bytes(void);
 
 #endif

@@ -30,7 +30,7 @@ static bool is_set_to(const char *variable, const char *word)
     return value && !strcmp(value, word);
 }
 
-static int gpus_in_use(void)
+int gpus_in_use(void)
 {
     return is_set_to("TEST_GPUS", "all") && atomic_load(&gpu_count) ? atomic_load(&gpu_count) : 1;
 }
@@ -62,6 +62,8 @@ const char *gpu_engine(void)
 {
     const int ranks = job_ranks();
     if (options.hosts > 1 || is_set_to("TUTTI_GPU_ENGINE", "relay"))
+        return "relay";
+    if (getenv("TEST_NO_SHARING") && shared_state->job.layout.processes > 1)
         return "relay";
     if (is_set_to("TUTTI_GPU_ENGINE", "peer"))
         return "peer_gpu";

@@ -32,6 +32,7 @@ void gpu_enter(void);
 void gpu_turn_to(int rank);
 /* That is GPU 0, unless TEST_GPUS is "all": then the ranks get the GPUs in turn. */
 int gpu_of(int rank);
+int gpus_in_use(void);
 int gpu_current(void);
 
 /* What tuttiCommGetEngine() must say of CUDA memory in this job. */

@@ -57,6 +57,7 @@ HUGGING_FACE = "torch transformers accelerate"
 # The slow cases come first, so that the jobs end at about the same time.
 CASES = {
     "ddp/32": Case("ddp.py", TORCHRUN, gpus=32, only_by_name=True),
+    "freed_memory": Case("freed_memory.py", flags="-n 2 --nodes 2", only_by_name=True),
     "fsdp_tp": Case("fsdp_tp.py", TORCHRUN, packages="torch triton"),
     "deepspeed": Case("deepspeed_main.py", DEEPSPEED, packages="torch deepspeed"),
     "megatron": Case("megatron_main.py", TORCHRUN, variables=ONE_QUEUE, packages="torch megatron"),
@@ -73,6 +74,7 @@ CASES = {
     "pipeline/default": Case("pipeline.py", TORCHRUN),
     "pipeline/one_queue": Case("pipeline.py", TORCHRUN, variables=ONE_QUEUE),
     "symmetric_memory": Case("symmetric_memory.py", TORCHRUN),
+    "shared_tensors": Case("shared_tensors.py"),
     "device_map": Case("device_map.py", packages=HUGGING_FACE),
     "data_parallel": Case("data_parallel.py"),
     "jax/4": Case("jax_main.py", **JAX),

@@ -49,6 +49,8 @@ static void worker_run(void *arg)
     struct cuda_worker *worker = arg;
 
     while (tutti_worker_sleep(&worker->thread, TUTTI_DELAY(WATCHDOG))) {
+        cuda_unmap_stale();
+
         pthread_mutex_lock(&lock);
         for (struct cuda_worker_client *client = worker->clients; client; client = client->next) {
             worker->served = client;
@@ -60,7 +62,6 @@ static void worker_run(void *arg)
         }
         pthread_mutex_unlock(&lock);
 
-        cuda_reclaim(CUDA_RECLAIM_IDLY);
         atomic_store(&worker->busy_since, 0);
     }
 }

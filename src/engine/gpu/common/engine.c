@@ -5,6 +5,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static bool rank_has_neighbours(const struct tutti_node *node, const struct cuda_gpu_info *topology)
+{
+    const struct cuda_gpu_info *own = &topology[node->rank];
+
+    for (int rank = 0; rank < node->size; rank++) {
+        if (rank != node->rank && tutti_node_is_same_process(node, rank) &&
+            (!cuda_gpu_is_known(own) || !cuda_gpu_is_known(&topology[rank]) ||
+             cuda_same_gpu(own, &topology[rank])))
+            return true;
+    }
+    return false;
+}
+
 void *cuda_engine_create(const struct tutti_engine_ops *ops, const char *name, size_t bytes,
                          const struct tutti_engine_setup *setup, tutti_error *err)
 {
@@ -18,7 +31,20 @@ void *cuda_engine_create(const struct tutti_engine_ops *ops, const char *name, s
     self->shared = setup->shared;
     self->topology = setup->topology;
     self->ordinal = setup->device;
+    self->launch.has_neighbours = rank_has_neighbours(setup->node, setup->topology);
+    if (setup->device >= 0)
+        cuda_resources_reclaim(true);
     return self;
+}
+
+size_t cuda_engine_staging_bytes(const struct tutti_node *node, size_t preferred)
+{
+    const size_t least = 192 << 10, usual = 12 << 20;
+    const size_t asked = node->agreed->value[TUTTI_SET_GPU_STAGING_BYTES];
+
+    if (asked)
+        return asked > least ? asked : least;
+    return preferred > usual ? preferred : usual;
 }
 
 tutti_status cuda_engine_bind(struct cuda_engine *self, const struct cuda_resources *resources,
@@ -43,10 +69,10 @@ void cuda_engine_unbind(struct cuda_engine *self)
 
 void cuda_engine_destroy(struct cuda_engine *self, struct cuda_resources *resources)
 {
-    if (resources) {
+    if (resources)
         cuda_resources_leave(resources);
-        cuda_reclaim(CUDA_RECLAIM_IDLY);
-    }
+    if (self->ordinal >= 0)
+        cuda_resources_reclaim(tutti_node_is_aborting(self->node));
     free(self);
 }
 

@@ -33,6 +33,9 @@ struct cuda_engine {
 void *cuda_engine_create(const struct tutti_engine_ops *ops, const char *name, size_t bytes,
                          const struct tutti_engine_setup *setup, tutti_error *err);
 
+/* TUTTI_GPU_STAGING_BYTES. An engine may prefer more than the usual default, and else passes 0. */
+size_t cuda_engine_staging_bytes(const struct tutti_node *node, size_t preferred);
+
 /* Has the device's CUDA worker run `tasks`, which may be NULL, and the watchdog poll the engine. */
 tutti_status cuda_engine_bind(struct cuda_engine *self, const struct cuda_resources *resources,
                               void (*tasks)(void *engine), tutti_error *err);

@@ -3,12 +3,16 @@
 #include "cuda/memory.h"
 #include "engine/gpu/common/resources.h"
 
+#include <stdlib.h>
+
 int cuda_ordinal_for(const struct tutti_op *op)
 {
-    int ordinal = tutti_device_current();
-    if (ordinal >= 0)
-        return ordinal;
-    return tutti_cuda_allocation((uintptr_t)(op->send ? op->send : op->recv)).device;
+    const struct tutti_allocation buffer =
+        tutti_cuda_allocation((uintptr_t)(op->send ? op->send : op->recv));
+    const int current = tutti_device_current();
+
+    /* One thread may drive ranks on several GPUs without making each current. */
+    return buffer.is_on_device || current < 0 ? buffer.device : current;
 }
 
 static cu_result need_event(cu_event *event)
@@ -51,14 +55,42 @@ static tutti_status read_capture(cu_stream stream, uint64_t *id, cu_graph *graph
     return tutti_cu_check(result, "look at the stream", err);
 }
 
+/* A copy behind a replay holds up its hardware queue until the replay ends. By default there are
+ * four in each direction, so the input of a fifth rank in the process might never arrive. The
+ * driver reads this as it starts, which is before any call of ours. */
+__attribute__((constructor)) static void launch_ask_for_copy_queues(void)
+{
+    setenv("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "32", 0);
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+/* While one thread launches a graph, another's work can get the same hardware queue, and so end up
+ * behind the very wait that it has to end. That does not happen to a graph with a host node. */
+static tutti_status launch_add_host_node(const struct cuda_launch *launch, tutti_error *err)
+{
+    return tutti_cu_check(tutti_cu.launch_on_host(launch->stream, do_nothing, NULL),
+                          "add a host node to the graph", err);
+}
+
 static tutti_status launch_begin(struct cuda_launch *launch, struct tutti_op *op, tutti_error *err)
 {
     launch->first = op;
     launch->stream = op->stream;
-    tutti_status status = read_capture(op->stream, &launch->capture_id, &launch->graph, err);
+    if (read_capture(op->stream, &launch->capture_id, &launch->graph, err))
+        return TUTTI_E_CUDA;
+
     if (!launch->capture_id)
-        cuda_reclaim(CUDA_RECLAIM_STALE);
-    return status;
+        cuda_unmap_stale();
+    if (!launch->capture_id || !launch->has_neighbours ||
+        launch->capture_id == launch->host_node_in)
+        return TUTTI_OK;
+
+    launch->host_node_in = launch->capture_id;
+    return launch_add_host_node(launch, err);
 }
 
 static tutti_status join_stream(const struct cuda_launch *launch, cu_stream stream,

@@ -1,10 +1,11 @@
 #include "engine/gpu/common/resources.h"
 
 #include "cuda/program_device.h"
+#include "runtime/timing.h"
 
 #include <stdlib.h>
 
-/* A reclaim only ever tries for it. */
+/* Its writers only ever try for it. */
 static pthread_rwlock_t unmap_lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_mutex_t all_resources_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct cuda_resources *all_resources;
@@ -21,13 +22,13 @@ void cuda_unmap_lock_leave(void)
     pthread_rwlock_unlock(&unmap_lock);
 }
 
-/* Each call that lets go of memory first waits for the streams. cuCtxSynchronize() would too, but
- * it spoils any capture that the program has under way. */
+/* release() waits for the streams. cuCtxSynchronize() would too, but it spoils any capture that the
+ * program has under way. */
 static void resources_destroy(struct cuda_resources *resources)
 {
     struct tutti_saved_context before = tutti_device_enter(resources->device);
-    cuda_imports_destroy(&resources->imports);
     resources->ops->release(resources);
+    cuda_imports_destroy(&resources->imports);
     tutti_device_leave(resources->device, before);
     tutti_device_close(resources->device);
     tutti_segment_release(resources->segment);
@@ -53,7 +54,7 @@ tutti_status cuda_resources_register(const struct cuda_resources *resources, voi
 /* The new resource set is listed at once, so that a reclaim takes it apart if it never gets a
  * user. */
 static tutti_status resources_create(const struct cuda_resources_ops *ops, size_t bytes,
-                                     struct tutti_segment *segment, int ordinal,
+                                     const struct tutti_node *node, int ordinal,
                                      struct cuda_resources **out, tutti_error *err)
 {
     struct cuda_resources *resources = tutti_sys_alloc(bytes, err);
@@ -67,8 +68,9 @@ static tutti_status resources_create(const struct cuda_resources_ops *ops, size_
     }
 
     resources->ops = ops;
-    resources->segment = segment;
-    tutti_segment_retain(segment);
+    resources->segment = node->segment;
+    resources->node_shared = node->shared;
+    tutti_segment_retain(node->segment);
     pthread_mutex_init(&resources->lock, NULL);
     resources->next = all_resources;
     *out = all_resources = resources;
@@ -86,8 +88,7 @@ tutti_status cuda_resources_join(const struct cuda_resources_ops *ops, size_t by
         resources = resources->next;
 
     tutti_status status =
-        resources ? TUTTI_OK
-                  : resources_create(ops, bytes, node->segment, ordinal, &resources, err);
+        resources ? TUTTI_OK : resources_create(ops, bytes, node, ordinal, &resources, err);
     if (!status)
         status = ops->resources_add_rank(resources, engine, err);
     if (!status)
@@ -114,56 +115,79 @@ static bool is_unreferenced(const struct cuda_resources *resources)
     return true;
 }
 
-static bool any_wait_is_pending(enum cuda_reclaim depth)
+static bool any_wait_is_pending(bool mind_graphs)
 {
     for (const struct cuda_resources *resources = all_resources; resources;
          resources = resources->next) {
-        if ((atomic_load(&resources->captures) && depth == CUDA_RECLAIM_IDLY) ||
+        if ((mind_graphs && atomic_load(&resources->captures)) ||
             resources->ops->is_waiting(resources))
             return true;
     }
     return false;
 }
 
-static bool anything_to_reclaim(void)
-{
-    for (const struct cuda_resources *resources = all_resources; resources;
-         resources = resources->next) {
-        if (is_unreferenced(resources) || cuda_imports_have_changed(&resources->imports))
-            return true;
-    }
-    return false;
-}
-
-static void resources_reclaim_all(bool all_mappings)
+static void resources_destroy_unreferenced(void)
 {
     struct cuda_resources **link = &all_resources;
+
     while (*link) {
         struct cuda_resources *resources = *link;
         if (is_unreferenced(resources)) {
             *link = resources->next;
             resources_destroy(resources);
-            continue;
+        } else {
+            link = &resources->next;
         }
-        struct tutti_saved_context before = tutti_device_enter(resources->device);
-        cuda_imports_close(&resources->imports, all_mappings);
-        tutti_device_leave(resources->device, before);
-        link = &resources->next;
     }
 }
 
-bool cuda_reclaim(enum cuda_reclaim depth)
+/* Others hold the unmap lock only for moments, unless the program keeps them out of the driver. */
+static bool unmap_lock_take_soon(void)
 {
-    bool swept = false, all_mappings = depth == CUDA_RECLAIM_ALL;
+    const int64_t limit = tutti_now() + TUTTI_DELAY(DRIVER_CALL);
+
+    while (pthread_rwlock_trywrlock(&unmap_lock)) {
+        if (tutti_now() >= limit)
+            return false;
+        tutti_sys_sleep(50 * TUTTI_US);
+    }
+    return true;
+}
+
+void cuda_resources_reclaim(bool mind_graphs)
+{
     pthread_mutex_lock(&all_resources_lock);
-    if (!pthread_rwlock_trywrlock(&unmap_lock)) {
-        bool needed = all_mappings || anything_to_reclaim();
-        swept = !needed || !any_wait_is_pending(depth);
-        if (needed && swept)
-            resources_reclaim_all(all_mappings);
+    const struct cuda_resources *unreferenced = all_resources;
+    while (unreferenced && !is_unreferenced(unreferenced))
+        unreferenced = unreferenced->next;
+
+    if (unreferenced && unmap_lock_take_soon()) {
+        if (!any_wait_is_pending(mind_graphs))
+            resources_destroy_unreferenced();
         pthread_rwlock_unlock(&unmap_lock);
     }
-
     pthread_mutex_unlock(&all_resources_lock);
-    return swept;
+}
+
+static void resources_unmap_stale(struct cuda_resources *resources)
+{
+    if (!cuda_imports_have_changed(&resources->imports))
+        return;
+
+    const struct tutti_saved_context before = tutti_device_enter(resources->device);
+    cuda_imports_close_stale(&resources->imports, &resources->node_shared->failed_by,
+                             !resources->ops->is_waiting(resources));
+    tutti_device_leave(resources->device, before);
+}
+
+void cuda_unmap_stale(void)
+{
+    pthread_mutex_lock(&all_resources_lock);
+    if (!pthread_rwlock_trywrlock(&unmap_lock)) {
+        for (struct cuda_resources *resources = all_resources; resources;
+             resources = resources->next)
+            resources_unmap_stale(resources);
+        pthread_rwlock_unlock(&unmap_lock);
+    }
+    pthread_mutex_unlock(&all_resources_lock);
 }

@@ -1,18 +1,22 @@
-/* What an engine holds of the driver's, and the rule for letting go of it: freeing, unmapping and
- * unregistering all block while any stream of the process waits for a peer, and that peer may be
- * waiting for us. So they happen only in cuda_reclaim(), with no wait of any engine pending. */
+/* What an engine holds of the driver's, and the rule for letting go of it. Freeing and
+ * unregistering wait for every stream of the process, and keep its other threads from launching
+ * meanwhile. So they happen only in the program's calls that make or end a communicator, where NCCL
+ * waits too, and only if no stream waits for a peer, since that peer may be waiting for us.
+ * Unmapping waits for nothing.
+ */
 #ifndef TUTTI_ENGINE_GPU_COMMON_RESOURCES_H
 #define TUTTI_ENGINE_GPU_COMMON_RESOURCES_H
 
 #include "control/node.h"
 #include "cuda/device.h"
-#include "engine/gpu/common/share.h"
+#include "engine/gpu/common/imports.h"
 
 /* The start of a structure of the engine's. It outlives all ranks of its communicator in this
  * process, since they use each other's memory and events. */
 struct cuda_resources {
     const struct cuda_resources_ops *ops;
     struct tutti_segment *segment;
+    const struct tutti_node_shared *node_shared; /* in that */
     struct tutti_device *device;
     _Atomic int captures; /* only a count: of what it has captured into graphs that live */
     pthread_mutex_t lock; /* guards the imports */
@@ -29,7 +33,8 @@ struct cuda_resources_ops {
     tutti_status (*resources_add_rank)(struct cuda_resources *resources, void *engine,
                                        tutti_error *err);
     bool (*is_waiting)(const struct cuda_resources *resources);
-    /* Also of a resource set that resources_add_rank() has left half made. */
+    /* Also of a resource set that resources_add_rank() has left half made. It unregisters before it
+     * unmaps, since only that waits for the streams. */
     void (*release)(struct cuda_resources *resources);
 };
 
@@ -47,15 +52,11 @@ tutti_status cuda_resources_register(const struct cuda_resources *resources, voi
 void cuda_unmap_lock_enter(void);
 void cuda_unmap_lock_leave(void);
 
-enum cuda_reclaim {
-    /* In the background, which must not block, and so not while a graph could replay. */
-    CUDA_RECLAIM_IDLY,
-    CUDA_RECLAIM_STALE,
-    CUDA_RECLAIM_ALL,
-};
+/* Closes the mappings that no work needs any more. It does not block on streams. */
+void cuda_unmap_stale(void);
 
-/* Closes unreferenced resource sets, and mappings. Returns false, having done nothing, if a stream
- * of this process may be waiting for a peer. */
-bool cuda_reclaim(enum cuda_reclaim depth);
+/* Takes apart the resource sets that no rank uses, unless a stream of this process waits for a
+ * peer. With `mind_graphs`, a graph that could be replayed counts as such a stream. */
+void cuda_resources_reclaim(bool mind_graphs);
 
 #endif

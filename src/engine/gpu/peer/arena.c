@@ -1,8 +1,7 @@
 /* A rank's arena: how it is divided, its life, and how its peers get at it. */
 #include "engine/gpu/peer/peer.h"
 
-#include "base/clock.h"
-#include "cuda/memory.h"
+#include "cuda/vmm.h"
 
 _Static_assert(sizeof(union tutti_peer_entry) == 64, "entries are packed into arguments");
 _Static_assert(sizeof(struct tutti_peer_post) == TUTTI_PEER_GRAIN, "a post is one line");
@@ -31,8 +30,8 @@ tutti_status tutti_peer_gpu_check(const struct cuda_gpu_info *topology, int rank
         return tutti_fail(err, TUTTI_E_USAGE, 0, "that engine takes at most %d ranks",
                           TUTTI_PEER_RANKS);
 
-    for (int rank = 0; rank < ranks; rank++) {
-        if (topology[rank].ordinal < 0)
+    for (int rank = 0; rank < ranks && !cuda_all_are_placed(topology, ranks); rank++) {
+        if (!cuda_gpu_is_known(&topology[rank]))
             return tutti_fail(err, TUTTI_E_USAGE, 0, "%s had chosen no GPU at init",
                               tutti_rank_name(rank).text);
     }
@@ -61,7 +60,7 @@ static size_t slot_bytes(size_t area, size_t slots)
 static size_t lay_out(const struct peer_engine *self, struct tutti_peer_geometry *geometry)
 {
     const uint64_t *settings = self->base.node->agreed->value;
-    const size_t ranks = self->size, staging = settings[TUTTI_SET_GPU_STAGING_BYTES];
+    const size_t ranks = self->size, staging = cuda_engine_staging_bytes(self->base.node, 0);
     const size_t fit = blocks_that_fit(self->base.topology, self->size);
     const bool one_gpu = cuda_most_on_one_gpu(self->base.topology, self->size) == self->size;
     size_t blocks = settings[TUTTI_SET_GPU_BLOCKS];
@@ -84,7 +83,7 @@ static size_t lay_out(const struct peer_engine *self, struct tutti_peer_geometry
     };
     geometry->pair_slots = geometry->slots + slots * geometry->slot;
     return tutti_round_up(geometry->pair_slots + pair_slots * geometry->pair_slot,
-                          TUTTI_CUDA_LARGE_PAGE);
+                          TUTTI_VMM_GRANULE);
 }
 
 /* Now, since it may wait for the GPUs, where a kernel may later be waiting for us. */
@@ -100,7 +99,10 @@ static tutti_status open_neighbours(struct peer_resources *resources,
         if (status)
             return status;
         cu_result result = tutti_cu.peer_enable(resources->neighbours[rank]->context, 0);
-        if (result && result != TUTTI_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        if (!result || result == TUTTI_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+            result = tutti_vmm_grant(resources->arena, resources->arena_bytes,
+                                     self->base.topology[rank].ordinal);
+        if (result)
             return tutti_cu_fail(result, "enable peer access", err);
     }
 
@@ -120,22 +122,24 @@ static tutti_status resources_create(struct peer_resources *resources, struct pe
                                      tutti_error *err)
 {
     struct cuda_buffer *arena = &self->rank_shared[self->rank].arena;
-    const size_t bytes = lay_out(self, &self->plan.geometry);
+
+    resources->arena_bytes = lay_out(self, &self->plan.geometry);
     if (cuda_resources_register(&resources->base, peer_report_of(self, self->rank), TUTTI_PAGE,
                                 &resources->device_report, err))
         return TUTTI_E_CUDA;
 
     resources->report = peer_report_of(self, self->rank);
-    if (tutti_cu_check(tutti_cu.mem_alloc(&resources->arena, bytes), "allocate the arena", err) ||
+    if (tutti_cu_check(tutti_vmm_alloc(&tutti_cu, resources->base.device->ordinal,
+                                       resources->arena_bytes, &resources->arena),
+                       "allocate the arena", err) ||
         arena_clear(resources, 0, offsetof(struct tutti_peer_control, entries), err) ||
         arena_clear(resources, sizeof(struct tutti_peer_control), self->plan.geometry.slots, err))
         return TUTTI_E_CUDA;
 
     arena->address = resources->arena;
     if (!self->base.node->one_process &&
-        !cuda_export(&self->exports, resources->arena, true, arena))
-        return tutti_fail(err, TUTTI_E_CUDA, 0,
-                          "the driver makes no IPC handles here: set TUTTI_GPU_ENGINE to relay");
+        cuda_export_own(&self->exports, resources->arena, arena, err))
+        return err->status;
     return open_neighbours(resources, self, err);
 }
 
@@ -175,10 +179,10 @@ bool peer_is_waiting(const struct cuda_resources *base)
 static void arena_release(struct cuda_resources *base)
 {
     struct peer_resources *resources = (struct peer_resources *)base;
-    if (resources->arena)
-        tutti_cu.mem_free(resources->arena);
     if (resources->report)
         tutti_cu.host_unregister(resources->report);
+    if (resources->arena)
+        tutti_vmm_unmap(&tutti_cu, resources->arena, resources->arena_bytes);
     cuda_order_event_destroy(&resources->order_event);
     cuda_event_destroy(resources->joint);
 
@@ -203,7 +207,7 @@ static tutti_status import_arena(struct peer_engine *self, int rank, tutti_error
     cu_address address = 0;
 
     pthread_mutex_lock(&resources->lock);
-    tutti_status status = cuda_import(&resources->imports, rank, arena, true, &address, err);
+    tutti_status status = cuda_import(&resources->imports, rank, arena, &address, err);
     if (!status && self->base.launch.capture_id)
         cuda_import_keep(&resources->imports, rank, arena);
     pthread_mutex_unlock(&resources->lock);
@@ -230,16 +234,9 @@ static tutti_status arena_map(struct peer_engine *self, int rank, tutti_error *e
         return TUTTI_OK;
 
     tutti_status status = import_arena(self, rank, err);
+    if (status == TUTTI_E_REMOTE)
+        tutti_node_suspect(self->base.node, rank);
     return status && atomic_load(&entry->state) == PEER_CLOSED ? TUTTI_IN_PROGRESS : status;
-}
-
-/* A stale mapping goes once its owner's CUDA worker has seen that the memory is freed. */
-static tutti_status arena_outwait(struct peer_engine *self)
-{
-    const int64_t timeout = 2 * TUTTI_SECOND, now = tutti_now();
-    if (!self->obstructed_since)
-        self->obstructed_since = now;
-    return now - self->obstructed_since < timeout ? TUTTI_IN_PROGRESS : TUTTI_E_USAGE;
 }
 
 tutti_status peer_map_arenas(struct peer_engine *self, tutti_error *err)
@@ -251,10 +248,5 @@ tutti_status peer_map_arenas(struct peer_engine *self, tutti_error *err)
     tutti_status status = TUTTI_OK;
     for (int rank = 0; rank < self->size && !status; rank++)
         status = needed >> rank & 1 ? arena_map(self, rank, err) : TUTTI_OK;
-
-    if (status == TUTTI_E_USAGE)
-        return arena_outwait(self);
-
-    self->obstructed_since = 0;
     return status;
 }

@@ -23,9 +23,15 @@ static void engine_run_tasks(void *engine)
 {
     struct peer_engine *self = engine;
     cuda_exports_retire_freed(&self->exports);
-    cuda_unmap_lock_enter();
-    peer_map_offers(self, true);
-    cuda_unmap_lock_leave();
+
+    for (;;) {
+        cuda_unmap_lock_enter();
+        const bool is_mapping = peer_map_offers(self);
+        cuda_unmap_lock_leave();
+        if (!is_mapping)
+            return;
+        tutti_sys_sleep(100 * TUTTI_US);
+    }
 }
 
 static tutti_status engine_set_up(struct peer_engine *self, tutti_error *err)
@@ -60,7 +66,9 @@ static tutti_status engine_open(const struct tutti_engine_setup *setup, struct t
     self->rank = node->rank;
     self->size = node->size;
     self->rank_shared = (struct peer_rank_shared *)(peer_export_tables(self) + self->size);
-    cuda_exports_open(&self->exports, &peer_export_tables(self)[self->rank]);
+    self->exports = (struct cuda_exports){
+        .tables = peer_export_tables(self), .rank = self->rank, .ranks = self->size};
+    cuda_exports_open(&self->exports);
 
     /* All is set up now, so that no call waits for a peer's program. An error is left for the first
      * operation on the GPU, of any rank. */

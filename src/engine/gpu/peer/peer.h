@@ -50,6 +50,7 @@ struct peer_rank_shared {
 struct peer_resources {
     struct cuda_resources base;
     cu_address arena;
+    size_t arena_bytes;
     struct tutti_peer_report *report; /* NULL unless it is registered */
     cu_address device_report;
     struct tutti_device *neighbours[TUTTI_PEER_RANKS]; /* other GPUs of this process, by rank */
@@ -68,13 +69,12 @@ struct peer_engine {
     _Atomic int *holders;
     /* Under the resource set's lock. */
     uint64_t offers_seen[TUTTI_PEER_RANKS];
-    bool mapping_failed;
+    int64_t fetching_since; /* 0 unless an offer is being fetched from its owner */
     /* The calling thread's. */
     struct tutti_peer_plan plan;
     union tutti_peer_entry *entries;
     size_t entry_room;
     bool order_event_awaited;
-    int64_t obstructed_since; /* by a stale mapping */
     int64_t offered_at[CUDA_EXPORTS];
     /* The watchdog's. */
     uint32_t left_earlier; /* a bit for each rank, */
@@ -115,8 +115,8 @@ static inline int peer_member_rank(const struct peer_engine *self, int lane, int
 tutti_status peer_resources_join(struct peer_engine *self, tutti_error *err);
 bool peer_is_waiting(const struct cuda_resources *resources);
 /* Puts the arenas that the launch needs into the plan. Needs the unmap lock, and they stay for as
- * long as that is held. TUTTI_IN_PROGRESS: a peer is not there, or self->obstructed_since has been
- * set. */
+ * long as that is held. TUTTI_IN_PROGRESS: a peer is not there, or has yet to hand its arena over.
+ */
 tutti_status peer_map_arenas(struct peer_engine *self, tutti_error *err);
 
 /* views.c */
@@ -129,8 +129,9 @@ enum peer_visibility {
 /* `views` has room for each member. */
 enum peer_visibility peer_find_views(struct peer_engine *self, const struct tutti_op *op,
                                      struct tutti_peer_view *views);
-/* With `retry`, also those that could not be mapped before. Needs the unmap lock. */
-void peer_map_offers(struct peer_engine *self, bool retry);
+/* Returns whether one is about to be mapped, and so it is worth calling again. Needs the unmap
+ * lock. */
+bool peer_map_offers(struct peer_engine *self);
 
 /* plan.c */
 tutti_step peer_queue(struct tutti_engine *engine);

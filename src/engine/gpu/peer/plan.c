@@ -208,8 +208,8 @@ static tutti_status try_to_launch(struct peer_engine *self, tutti_error *err)
     list_ops(self);
     /* Offering comes first. So a peer that finds its own offer taken also finds ours. */
     const bool is_final = list_views(self);
-    peer_map_offers(self, false);
-    return is_final ? plan_launch(self, err) : TUTTI_IN_PROGRESS;
+    const bool is_mapping = peer_map_offers(self);
+    return is_final && !is_mapping ? plan_launch(self, err) : TUTTI_IN_PROGRESS;
 }
 
 tutti_step peer_queue(struct tutti_engine *engine)
@@ -222,8 +222,6 @@ tutti_step peer_queue(struct tutti_engine *engine)
             LAUNCHES_AHEAD)
         return TUTTI_STEP_POLLING;
 
-    if (self->obstructed_since && !cuda_reclaim(CUDA_RECLAIM_ALL))
-        self->obstructed_since = 0; /* time in which nothing can be closed does not count */
     cuda_unmap_lock_enter();
 
     tutti_status status = try_to_launch(self, &err);

@@ -3,6 +3,7 @@
 #include "cuda/program_device.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 static struct relay_engine *engine_of(struct tutti_engine *engine)
 {
@@ -15,27 +16,19 @@ static size_t reached_bytes(int ranks)
     return tutti_round_up(ranks * tutti_lane_count(ranks) * sizeof(uint32_t), TUTTI_PAGE);
 }
 
-static bool rank_has_neighbours(const struct tutti_node *node, const struct cuda_gpu_info *topology)
-{
-    const struct cuda_gpu_info *own = &topology[node->rank];
-
-    for (int rank = 0; rank < node->size; rank++) {
-        if (rank != node->rank && tutti_node_is_same_process(node, rank) &&
-            (own->ordinal < 0 || topology[rank].ordinal < 0 || cuda_same_gpu(own, &topology[rank])))
-            return true;
-    }
-    return false;
-}
-
 /* Between hosts it takes a worker and connections of its own, which a job on host memory is spared.
  * Peers keep asking for its address until it is there. */
 static tutti_status engine_open_inner(struct relay_engine *self, tutti_error *err)
 {
     struct tutti_node *node = self->base.node;
-    const struct tutti_engine_setup setup = {
-        .node = node, .shared = self->base.shared + reached_bytes(node->size)};
     struct tutti_engine *inner;
 
+    if (!self->inner_shared &&
+        tutti_segment_map_part(self->base.shared + reached_bytes(node->size),
+                               self->inner_ops->shared_bytes(node->size), &self->inner_shared, err))
+        return TUTTI_E_SYSTEM;
+
+    const struct tutti_engine_setup setup = {.node = node, .shared = self->inner_shared};
     tutti_status status = self->inner_ops->open(&setup, &inner, err);
     if (!status)
         atomic_store(&self->inner, inner);
@@ -55,7 +48,6 @@ static tutti_status engine_open(const struct tutti_engine_setup *setup, struct t
 
     self->inner_ops = setup->for_host_memory;
     self->reached = (_Atomic uint32_t *)setup->shared;
-    self->has_neighbours = rank_has_neighbours(node, setup->topology);
     pthread_mutex_init(&self->lock, NULL);
 
     /* Loading the kernels waits for the GPU, so it is best done now. An error is left for the first
@@ -94,7 +86,7 @@ static void engine_start(struct tutti_op *op)
     tutti_status status = self->proxy.thread.is_started ? TUTTI_OK : engine_bind(self, op, &err);
 
     if (!self->base.launch.first)
-        self->host_waits = self->has_neighbours;
+        self->host_waits = self->base.launch.has_neighbours;
     if (!status) {
         self->host_waits |= tutti_wait_blocks_other_devices(self->base.ordinal, op->stream);
         status = cuda_launch_start(&self->base.launch, op, relay_resources_of(self)->base.device,
@@ -181,6 +173,8 @@ static void engine_close(struct tutti_engine *engine)
     cuda_engine_unbind(&self->base);
     if (atomic_load(&self->inner))
         atomic_load(&self->inner)->ops->close(atomic_load(&self->inner));
+    if (self->inner_shared)
+        munmap(self->inner_shared, self->inner_ops->shared_bytes(engine->node->size));
 
     pthread_mutex_destroy(&self->lock);
     free(self->all_signatures);

@@ -114,13 +114,13 @@ struct relay_proxy {
 struct relay_engine {
     struct cuda_engine base;
     const struct tutti_engine_ops *inner_ops;
+    char *inner_shared;                   /* its part of the segment, mapped with it */
     _Atomic(struct tutti_engine *) inner; /* opened at first need; the watchdog polls it */
     /* The operations that each rank of this host has reached: see relay_reached(). */
     _Atomic uint32_t *reached;
-    /* Another rank of this process may be on the same GPU. Their streams may share a hardware
-     * queue, so a copy round is queued only once it is open. */
-    bool has_neighbours;
-    bool host_waits; /* the same for the present launch, which may have other reasons too */
+    /* A copy round of the present launch is queued only once it is open, as where the streams of
+     * neighbours may share a hardware queue. */
+    bool host_waits;
     _Atomic(struct relay_resources *) resources;
     struct cuda_op_signature *all_signatures; /* by rank of the world */
     /* The calling thread's. */

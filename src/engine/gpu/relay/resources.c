@@ -36,7 +36,7 @@ static void resources_unpin(void *memory)
  * each gets more, and then only those that are used count. */
 static size_t slot_bytes(const struct tutti_node *node, bool is_pair)
 {
-    const size_t quarter = node->agreed->value[TUTTI_SET_GPU_STAGING_BYTES] / 4;
+    const size_t quarter = cuda_engine_staging_bytes(node, 0) / 4;
     const size_t ranks = node->rank_map.size;
     size_t bytes = is_pair ? quarter / ranks : quarter;
     size_t least = is_pair ? tutti_min(LEAST_PAIR_SLOT, quarter) : ranks * TUTTI_LINE;

@@ -1,5 +1,7 @@
 #include "engine/gpu/shared/capture.h"
 
+#include "cuda/program_device.h"
+
 static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *err)
 {
     const uint32_t most = gpu_replays_per_rank(self->size);
@@ -35,12 +37,48 @@ static void prepare_flags(const struct gpu_engine *self, const struct tutti_op *
     atomic_store(&flags->inside, (op->seq * routes + gpu_lane_of(self, op)->route_index) << 32);
 }
 
+static int resources_count_graphs(const struct gpu_resources *resources)
+{
+    int count = 0;
+
+    for (int rank = 0; rank < resources->size; rank++) {
+        int first = 0;
+        while (resources->ranks[first].capture_id != resources->ranks[rank].capture_id)
+            first++;
+        count += first == rank && resources->ranks[rank].capture_id;
+    }
+    return count;
+}
+
+/* A graph that waits holds up a hardware queue, so those of one process each need their own. */
+static tutti_status capture_check_queues(struct gpu_engine *self, tutti_error *err)
+{
+    struct gpu_resources *resources = gpu_resources_of(self);
+    uint64_t *latest = &resources->ranks[self->rank].capture_id;
+    int graphs = 0;
+
+    pthread_mutex_lock(&resources->base.lock);
+    if (*latest != self->base.launch.capture_id) {
+        *latest = self->base.launch.capture_id;
+        graphs = resources_count_graphs(resources);
+    }
+    pthread_mutex_unlock(&resources->base.lock);
+
+    if (graphs < 2 || graphs <= tutti_program_queue_count())
+        return TUTTI_OK;
+    return tutti_fail(err, TUTTI_E_USAGE, 0,
+                      "%d ranks of one process capture graphs on a GPU with %d hardware queues, so "
+                      "their replays would deadlock: set CUDA_DEVICE_MAX_CONNECTIONS to 32, or use "
+                      "more processes",
+                      graphs, tutti_program_queue_count());
+}
+
 tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
                                struct gpu_record *record, tutti_error *err)
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
-    if (gpu_resources_prepare_capture(self, err))
-        return TUTTI_E_CUDA;
+    if (capture_check_queues(self, err) || gpu_resources_prepare_capture(self, err))
+        return err->status;
 
     pthread_mutex_lock(&self->lock);
     struct gpu_capture *capture = take_capture(self, err);
@@ -66,12 +104,20 @@ static struct gpu_replay_flags *own_flags(const struct gpu_engine *self, const s
     return gpu_replay_of(gpu_resources_of(self), &((struct gpu_capture *)op->state)->record);
 }
 
-/* Pairs with the load in gpu_has_passed(). */
-static void capture_store_flag(const struct gpu_lane *lane, const struct tutti_op *op,
-                               enum gpu_flag kind, int member, bool last)
+/* The stores of the hosts that stand in for streams pair with the load in gpu_flag_has_reached().
+ */
+static void capture_mark_ready(const struct gpu_lane *lane, const struct tutti_op *op, bool last)
 {
-    atomic_store(gpu_flag_of(lane, op->seq, kind, member),
+    atomic_store(gpu_flag_of(lane, op->seq, GPU_READY, lane->member),
                  gpu_flag_value(op->seq, last ? GPU_ALL_CHUNKS : op->cursor + 1));
+}
+
+static void capture_mark_done(const struct gpu_lane *lane, const struct tutti_op *op, bool last)
+{
+    if (!last)
+        atomic_store(gpu_chunk_flag(lane, op->seq), gpu_flag_value(op->seq, op->cursor + 1));
+    for (int member = 0; last && member < lane->members; member++)
+        atomic_store(gpu_flag_of(lane, op->seq, GPU_DONE, member), gpu_done_value(lane, op->seq));
 }
 
 /* For chunk op->cursor. */
@@ -87,17 +133,42 @@ static tutti_status set_ready(struct gpu_engine *self, const struct tutti_op *op
 
     tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     if (!status)
-        capture_store_flag(lane, op, GPU_READY, lane->member, last);
+        capture_mark_ready(lane, op, last);
     return status;
 }
 
+static tutti_status capture_guard(struct gpu_engine *self, const struct tutti_op *op,
+                                  tutti_error *err)
+{
+    const struct gpu_resources *resources = gpu_resources_of(self);
+    struct tutti_guard_plan plan = {
+        .cancel = resources->device_replay_flags,
+        .output = (uintptr_t)op->recv,
+        .output_bytes = tutti_call_buffer_bytes(&op->call, self->size, true),
+    };
+
+    if (!plan.output || !plan.output_bytes)
+        return TUTTI_OK;
+    return tutti_cu_check(tutti_device_run(resources->base.device, TUTTI_KERNEL_GUARD, 1,
+                                           TUTTI_PLAN_COPY_THREADS, self->base.launch.stream,
+                                           &plan),
+                          "launch a kernel", err);
+}
+
+/* Waits for the result of the chunk before op->cursor, and takes it out if it is staged. */
 static tutti_status await_done(struct gpu_engine *self, const struct tutti_op *op, bool last,
                                tutti_error *err)
 {
     struct gpu_replay_flags *flags = own_flags(self, op);
     struct gpu_batch batch;
+
     gpu_batch_begin(&batch, gpu_resources_of(self));
     gpu_batch_await_set(&batch, &flags->done);
+    if (gpu_batch_queue(&batch, self->base.launch.stream, err) ||
+        (op->phase == GPU_FEEDING && gpu_copy_chunk(self, op, op->cursor - 1, true, err)) ||
+        (last && capture_guard(self, op, err)))
+        return TUTTI_E_CUDA;
+
     if (last)
         gpu_batch_set(&batch, &flags->inside, false);
     gpu_batch_set(&batch, &flags->done, false);
@@ -125,9 +196,6 @@ tutti_status gpu_capture_arrive(struct gpu_engine *self, struct tutti_op *op, tu
     if (status || op->phase == GPU_EXECUTING)
         return status;
 
-    pthread_mutex_lock(&self->lock);
-    capture->record = *gpu_own_record(lane, op->seq); /* now with its staging area */
-    pthread_mutex_unlock(&self->lock);
     if (op->phase == GPU_FEEDING)
         return TUTTI_OK;
 
@@ -140,8 +208,7 @@ static bool capture_swap_chunk(struct gpu_engine *self, struct tutti_op *op, uin
                                tutti_error *err)
 {
     struct gpu_lane *lane = gpu_lane_of(self, op);
-    if (op->cursor ? await_done(self, op, op->cursor == chunks, err) ||
-                         gpu_copy_chunk(self, op, op->cursor - 1, true, err)
+    if (op->cursor ? await_done(self, op, op->cursor == chunks, err)
                    : cuda_order_event_wait(&lane->staging, &self->base.launch, err))
         return false;
     if (op->cursor == chunks) {
@@ -158,7 +225,7 @@ tutti_step gpu_capture_stage(struct gpu_engine *self, struct tutti_op *op)
     struct gpu_lane *lane = gpu_lane_of(self, op);
     uint64_t chunks = tutti_div_up(tutti_call_bytes(&op->call), gpu_chunk_bytes(lane, &op->call));
     tutti_error err;
-    if (op->cursor && !gpu_has_passed(lane, GPU_DONE, lane->member, op->seq, op->cursor))
+    if (op->cursor && !gpu_chunks_are_done(lane, op->seq, op->cursor))
         return TUTTI_STEP_BLOCKED;
     if (!capture_swap_chunk(self, op, chunks, &err))
         return tutti_step_fail(self->base.node, &err);
@@ -208,8 +275,8 @@ tutti_status gpu_capture_bracket(struct gpu_engine *self, const struct tutti_op 
     }
 
     tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
-    for (int member = 0; member < lane->members && after && !status; member++)
-        capture_store_flag(lane, op, GPU_DONE, member, last);
+    if (after && !status)
+        capture_mark_done(lane, op, last);
     return status;
 }
 

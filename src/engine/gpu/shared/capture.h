@@ -1,8 +1,11 @@
 /* Operations that are captured into a graph. They are posted and compared like any other, at the
  * time of capture, and that fixes the executor. Their waits then use flags that reset themselves:
  *
- *   early rank   set ready ................................................ wait for done, clear it
+ *   early rank   set ready ......................................... wait for done, guard, clear it
  *   executor     wait for all ready, kernel, clear all ready, set all done
+ *
+ * The guard is a kernel that leaves NaNs if replays have been cancelled, as the executor's does.
+ * The host can't do that for each of any number of replays.
  *
  * A rank that stages does so once for each chunk. Ranks of one process use flags too, since each
  * may be capturing a graph of its own.

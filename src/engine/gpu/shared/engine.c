@@ -20,7 +20,12 @@ static tutti_status engine_open(const struct tutti_engine_setup *setup, struct t
     self->rank = setup->node->rank;
     self->size = setup->node->size;
     pthread_mutex_init(&self->lock, NULL);
-    cuda_exports_open(&self->exports, &gpu_export_tables(self)[self->rank]);
+    self->exports = (struct cuda_exports){.tables = gpu_export_tables(self),
+                                          .rank = self->rank,
+                                          .ranks = self->size,
+                                          .is_in_use = gpu_names_allocation,
+                                          .engine = self};
+    cuda_exports_open(&self->exports);
 
     /* An error here is left for the first operation that needs the GPU to meet again. */
     if (setup->node->uses_gpu && setup->device >= 0)
@@ -121,7 +126,7 @@ static tutti_status await_flag(struct gpu_engine *self, struct tutti_op *op, tut
     struct gpu_batch batch;
     gpu_batch_begin(&batch, gpu_resources_of(self));
     gpu_batch_wait(&batch, gpu_flag_of(lane, op->seq, GPU_DONE, lane->member),
-                   gpu_flag_value(op->seq, GPU_ALL_CHUNKS));
+                   gpu_done_value(lane, op->seq));
 
     tutti_status status = gpu_batch_queue(&batch, self->base.launch.stream, err);
     if (!status && lane->staging_busy && op->phase == GPU_WAITING)
@@ -194,7 +199,7 @@ static bool engine_poll(struct tutti_engine *engine, bool hurry)
     bool pending = gpu_replays_poll(self, due);
     for (int i = 0; i < tutti_lane_count(self->size); i++) {
         if (failed && gpu_lane_is_pending(&self->lanes[i]))
-            gpu_release(self, &self->lanes[i], due);
+            gpu_release(self, &self->lanes[i], due, hurry);
         pending |= gpu_lane_is_pending(&self->lanes[i]);
     }
 
@@ -208,6 +213,13 @@ static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *s
     struct gpu_engine *self = engine_of(engine);
 
     return cuda_engine_is_bound(&self->base) && gpu_find_stall(self, stall);
+}
+
+static bool engine_drop_sends(struct tutti_engine *engine, int lane, uint32_t count)
+{
+    struct gpu_engine *self = engine_of(engine);
+
+    return cuda_engine_is_bound(&self->base) && gpu_drop_sends(self, &self->lanes[lane], count);
 }
 
 static void engine_close(struct tutti_engine *engine)
@@ -234,5 +246,6 @@ const struct tutti_engine_ops tutti_shared_gpu_engine = {
     .finish = engine_finish,
     .poll = engine_poll,
     .find_stall = engine_find_stall,
+    .drop_sends = engine_drop_sends,
     .close = engine_close,
 };

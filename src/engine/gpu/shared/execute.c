@@ -84,7 +84,7 @@ static bool chunk_is_fed(const struct execution *exec)
 {
     for (int member = 0; member < exec->lane->members; member++) {
         if (member != exec->lane->member &&
-            !gpu_has_passed(exec->lane, GPU_READY, member, exec->op->seq, exec->op->cursor + 1))
+            !gpu_is_ready(exec->lane, member, exec->op->seq, exec->op->cursor + 1))
             return false;
     }
     return true;
@@ -98,8 +98,10 @@ static tutti_status buffer_map(const struct execution *exec, int member,
     cu_address found = buffer->address;
     tutti_status status =
         found && !tutti_node_is_same_process(exec->engine->base.node, rank)
-            ? cuda_import(&exec->resources->base.imports, rank, buffer, exec->captured, &found, err)
+            ? cuda_import(&exec->resources->base.imports, rank, buffer, &found, err)
             : TUTTI_OK;
+    if (status == TUTTI_E_REMOTE)
+        tutti_node_suspect(exec->engine->base.node, rank);
     *address = found && !staged ? found + exec->offset : found;
     return status;
 }
@@ -163,18 +165,6 @@ static tutti_status make_plan(const struct execution *exec, struct tutti_plan *p
     return status;
 }
 
-/* The small pages of more than a couple of buffers outgrow the GPU's address translation caches. */
-static bool has_small_pages(const struct execution *exec)
-{
-    int count = 0;
-    for (int member = 0; member < exec->lane->members && !exec->lane->in_process; member++) {
-        const struct gpu_record *record = &exec->slot->records[member];
-        if (member != exec->lane->member)
-            count += record->source.small_pages + record->target.small_pages;
-    }
-    return count > 2;
-}
-
 static tutti_status exec_launch(const struct execution *exec, struct tutti_plan *plan,
                                 tutti_error *err)
 {
@@ -188,7 +178,6 @@ static tutti_status exec_launch(const struct execution *exec, struct tutti_plan 
     const struct tutti_kernel_run how = {
         .type = computes ? call->type : TUTTI_TYPE_COUNT,
         .jobs = (computes ? shape->split : shape->join) ? members : 1,
-        .in_step = has_small_pages(exec),
         .captured = exec->captured,
         .stream = exec->stream,
     };
@@ -231,7 +220,7 @@ static tutti_status run_by_flags(const struct execution *exec, struct tutti_plan
     gpu_batch_begin(&batch, exec->resources);
     if (!follows_on_same_stream(exec))
         gpu_batch_wait(&batch, gpu_flag_of(lane, seq - 1, GPU_DONE, lane->member),
-                       gpu_flag_value(seq - 1, GPU_ALL_CHUNKS));
+                       gpu_done_value(lane, seq - 1));
     gpu_batch_write(&batch, gpu_flag_of(lane, seq, GPU_READY, lane->member), value);
 
     for (int member = 0; member < lane->members; member++) {
@@ -251,8 +240,8 @@ static tutti_status run_by_flags(const struct execution *exec, struct tutti_plan
 
     /* Nobody waits for its own, so that comes last. */
     for (int i = 1; exec->last && i <= lane->members; i++)
-        gpu_batch_write(
-            &batch, gpu_flag_of(lane, seq, GPU_DONE, (lane->member + i) % lane->members), value);
+        gpu_batch_set(&batch, gpu_flag_of(lane, seq, GPU_DONE, (lane->member + i) % lane->members),
+                      gpu_done_value(lane, seq));
 
     if (!status)
         status = gpu_batch_queue(&batch, exec->stream, err);
@@ -308,16 +297,6 @@ static tutti_status exec_run(struct execution *exec, tutti_error *err)
     return TUTTI_OK;
 }
 
-/* First the mappings that are known to be stale go, and then all, since an owner may not yet have
- * told its other communicators. */
-static bool make_way(struct gpu_lane *lane)
-{
-    if (lane->reclaims_done < lane->reclaims_wanted &&
-        cuda_reclaim(lane->reclaims_done ? CUDA_RECLAIM_ALL : CUDA_RECLAIM_STALE))
-        lane->reclaims_done++;
-    return lane->reclaims_done == lane->reclaims_wanted;
-}
-
 static tutti_status run_locked(struct execution *exec, tutti_error *err)
 {
     cuda_unmap_lock_enter();
@@ -342,16 +321,15 @@ tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op)
         return tutti_step_fail(self->base.node, &err);
 
     cut_chunk(&exec);
-    if (((exec.captured || op->cursor || !exec.last) && !chunk_is_fed(&exec)) || !make_way(lane))
+    if ((exec.captured || op->cursor || !exec.last) && !chunk_is_fed(&exec))
         return TUTTI_STEP_POLLING;
 
     tutti_status status = run_locked(&exec, &err);
-    if (status == TUTTI_E_USAGE && lane->reclaims_wanted++ < 2)
-        return TUTTI_STEP_MOVED;
+    if (status == TUTTI_IN_PROGRESS) /* a peer is handing its memory over */
+        return TUTTI_STEP_POLLING;
     if (status)
         return tutti_step_fail(self->base.node, &err);
 
-    lane->reclaims_wanted = lane->reclaims_done = 0;
     op->cursor++;
     if (exec.last)
         op->phase = GPU_EXECUTED;

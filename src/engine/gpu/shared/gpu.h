@@ -16,7 +16,7 @@
  * the work that ends it. It is a launch's last, and in a process with several ranks or virtual GPUs
  * the host holds it back until the kernel is queued.
  *
- * An early rank copies a buffer that can't be exported through a staging area that can. If that
+ * An early rank copies a buffer that is not shareable through a staging area that is. If that
  * takes several chunks, the host drives all but the last, and queues only work that can run. */
 #ifndef TUTTI_ENGINE_GPU_SHARED_GPU_H
 #define TUTTI_ENGINE_GPU_SHARED_GPU_H
@@ -30,7 +30,8 @@ enum {
     GPU_PAIR_DEPTH = 32,
 };
 
-/* A flag's value only grows. It is the sequence number, and how many of its chunks have passed. */
+/* The value of a ready or chunk flag only grows. It is the sequence number, and how many of its
+ * chunks have passed. */
 enum {
     GPU_CHUNK_BITS = 28,
     GPU_ALL_CHUNKS = (1 << GPU_CHUNK_BITS) - 2,
@@ -41,6 +42,11 @@ static inline uint64_t gpu_flag_value(uint64_t seq, uint64_t chunks)
 {
     return seq << GPU_CHUNK_BITS | chunks;
 }
+
+/* Streams write only the low half of a done flag, and wait on the whole. A wait compares signed
+ * differences, so the host holds it with this high half, whatever the executor's stream writes. */
+#define GPU_HELD (UINT64_C(3) << 62)
+#define GPU_LOW_HALF UINT64_C(0xffffffff)
 
 /* ---- In the node's segment ---- */
 
@@ -81,8 +87,8 @@ enum gpu_flag {
 };
 
 /* A graph repeats the same values, so a captured operation has flags of its own, and each is set to
- * 1 and back to 0. Streams write only the low half of a flag and wait on the whole, so the host can
- * hold a wait, or end it for good. Entry 0 belongs to nobody, and its `ready` cancels all replays.
+ * 1 and back to 0. Streams write only the low halves of these too, so the host can hold a wait,
+ * or end it for good. Entry 0 belongs to nobody, and its `ready` cancels all replays.
  */
 struct gpu_replay_flags {
     _Atomic uint64_t ready, done, scalar;
@@ -98,6 +104,8 @@ struct gpu_holdings {
     cu_event ready; /* where its stream stood when its current launch began */
     cu_event joint; /* orders its streams */
     cu_address staging;
+    size_t staging_bytes;
+    uint64_t capture_id; /* its latest; under the resource set's lock */
     struct gpu_lane *lanes;
 };
 
@@ -129,16 +137,12 @@ struct gpu_lane {
     uint64_t executed; /* the latest sequence number that this rank ran, and where */
     cu_stream executed_on;
     int64_t linger_until;
-    /* So far, to map the buffers of the operation that it runs. */
-    int reclaims_wanted, reclaims_done;
     cu_stream side;
     size_t staging_offset, staging_bytes;
     bool staging_busy;
     struct cuda_order_event staging;
     struct gpu_capture *unawaited; /* the launch's latest, if it was early and did not stage */
-    /* The watchdog's, after a failure. */
-    uint64_t nan_filled;
-    int64_t grace_until;
+    int64_t unreached_since;       /* the watchdog's, after a failure */
 };
 
 struct gpu_fill {
@@ -158,7 +162,7 @@ struct gpu_nan_fill {
     size_t bytes, staged_bytes;
     _Atomic uint64_t *cancel;
     struct tutti_gpu_helper helper;
-    bool helper_has_failed;
+    bool helper_has_failed, is_filled;
     /* The thread's store hands what follows to the CUDA worker, and the worker's hands it back. */
     _Atomic uint32_t task;
     _Atomic uint64_t *task_cancel;
@@ -179,7 +183,7 @@ struct gpu_engine {
     bool back_to_back; /* the program did nothing much between its last call and this one */
     unsigned unpaced, pace_backoff;
     /* The watchdog's. */
-    int64_t replays_cancelled, replay_released;
+    int64_t replays_due_since, replays_cancelled;
     /* Against the watchdog, guards the captures and the writing of this rank's records. */
     pthread_mutex_t lock;
     struct gpu_capture *captures, *spare_captures;
@@ -233,8 +237,7 @@ static inline _Atomic uint64_t *gpu_flag_of(const struct gpu_lane *lane, uint64_
     return gpu_cancel_flag(lane, seq) + 1 + kind * lane->members + member;
 }
 
-/* The values of an operation's kernels before its last. In a done flag, a late one would lower a
- * value that the host has forced, and the stream would wait for good. */
+/* The values of an operation's kernels before its last. */
 static inline _Atomic uint64_t *gpu_chunk_flag(const struct gpu_lane *lane, uint64_t seq)
 {
     return gpu_cancel_flag(lane, seq) + lane->flags_per_slot - 1;
@@ -251,10 +254,36 @@ static inline cu_address gpu_flag_address(const struct gpu_resources *resources,
 }
 
 /* The other half of this load is a stream's write, which follows a memory barrier. */
-static inline bool gpu_has_passed(const struct gpu_lane *lane, enum gpu_flag kind, int member,
-                                  uint64_t seq, uint64_t chunks)
+static inline bool gpu_flag_has_reached(const _Atomic uint64_t *flag, uint64_t value)
 {
-    return atomic_load(gpu_flag_of(lane, seq, kind, member)) >= gpu_flag_value(seq, chunks);
+    return (int64_t)atomic_load(flag) >= (int64_t)value;
+}
+
+static inline bool gpu_is_ready(const struct gpu_lane *lane, int member, uint64_t seq,
+                                uint64_t chunks)
+{
+    return gpu_flag_has_reached(gpu_flag_of(lane, seq, GPU_READY, member),
+                                gpu_flag_value(seq, chunks));
+}
+
+/* A done flag counts the laps of its slot. */
+static inline uint64_t gpu_done_value(const struct gpu_lane *lane, uint64_t seq)
+{
+    return seq / lane->depth + 1;
+}
+
+/* For this rank. */
+static inline bool gpu_is_done(const struct gpu_lane *lane, uint64_t seq)
+{
+    return gpu_flag_has_reached(gpu_flag_of(lane, seq, GPU_DONE, lane->member),
+                                gpu_done_value(lane, seq));
+}
+
+/* Whether the kernels of an operation's first `chunks` have run. */
+static inline bool gpu_chunks_are_done(const struct gpu_lane *lane, uint64_t seq, uint64_t chunks)
+{
+    return gpu_flag_has_reached(gpu_chunk_flag(lane, seq), gpu_flag_value(seq, chunks)) ||
+           gpu_is_done(lane, seq);
 }
 
 static inline bool gpu_is_launched(const struct gpu_lane *lane, uint64_t seq)
@@ -265,7 +294,7 @@ static inline bool gpu_is_launched(const struct gpu_lane *lane, uint64_t seq)
 static inline bool gpu_lane_is_pending(const struct gpu_lane *lane)
 {
     uint64_t seq = atomic_load_explicit(&lane->queued, memory_order_acquire);
-    return seq && !gpu_has_passed(lane, GPU_DONE, lane->member, seq, GPU_ALL_CHUNKS);
+    return seq && !gpu_is_done(lane, seq);
 }
 
 static inline bool gpu_is_staged(const struct gpu_record *record)
@@ -280,6 +309,7 @@ size_t
 gpu_replay_bytes(int ranks); /* then these, then the export tables and the ranks' shared entries */
 struct cuda_export_table *gpu_export_tables(const struct gpu_engine *self);
 uint32_t gpu_replays_per_rank(int ranks);
+size_t gpu_staging_bytes(const struct gpu_engine *self);
 void gpu_lanes_plan(const struct gpu_engine *self, struct gpu_lane *lanes);
 
 /* resources.c */
@@ -295,8 +325,9 @@ struct gpu_batch {
 
 void gpu_batch_begin(struct gpu_batch *batch, const struct gpu_resources *resources);
 void gpu_batch_write(struct gpu_batch *batch, _Atomic uint64_t *flag, uint64_t value);
+/* Writes the low half. */
+void gpu_batch_set(struct gpu_batch *batch, _Atomic uint64_t *flag, uint32_t value);
 /* For replay flags. */
-void gpu_batch_set(struct gpu_batch *batch, _Atomic uint64_t *flag, bool value);
 void gpu_batch_await_set(struct gpu_batch *batch, _Atomic uint64_t *flag);
 /* Adds nothing if the host already sees the value. */
 void gpu_batch_wait(struct gpu_batch *batch, _Atomic uint64_t *flag, uint64_t value);
@@ -311,6 +342,8 @@ tutti_status gpu_work_stream(struct gpu_engine *self, const struct tutti_op *op,
 
 /* post.c */
 tutti_step gpu_post(struct gpu_engine *self, struct tutti_op *op);
+/* The is_in_use() of its exports. */
+bool gpu_names_allocation(void *engine, uint64_t id);
 
 /* staging.c */
 size_t gpu_chunk_bytes(const struct gpu_lane *lane, const struct tutti_call *call);
@@ -329,8 +362,9 @@ tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op);
 
 /* release.c */
 /* After a failure, lets this rank's stream past the operation that it has reached, if that is `due`
- * or a peer has cancelled it. */
-void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due);
+ * or a peer has cancelled it. `is_told` says that the program knows of the failure. */
+void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due, bool is_told);
+bool gpu_drop_sends(struct gpu_engine *self, const struct gpu_lane *lane, uint32_t count);
 bool gpu_find_stall(struct gpu_engine *self, struct tutti_stall *stall);
 
 /* nan_fill.c */
@@ -340,9 +374,8 @@ void gpu_nan_fill_serve(struct gpu_engine *self);
  */
 void gpu_nan_fill_prepare(struct gpu_engine *self);
 /* Fills the output of the operation that a stream is blocked in with NaNs. It returns false until
- * that is over: call it again. */
-bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
-                  const struct gpu_record *record, _Atomic uint64_t *cancel);
+ * that is over: call it again. It gives up only if the program `is_told`. */
+bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane, uint64_t seq, bool is_told);
 /* Waits for a fill that is under way. */
 void gpu_nan_fill_close(struct gpu_engine *self);
 

@@ -6,6 +6,7 @@
 
 enum {
     PAIR_FLAGS = 2 + 2 * 2,
+    MOST_STAGING_BYTES = 96 << 20, /* by default */
 };
 
 static int collective_flags(int ranks)
@@ -76,11 +77,19 @@ static void layout_locate(const struct gpu_engine *self, struct gpu_lane *lane)
     lane->in_process = in_process == lane->members;
 }
 
+/* Each chunk costs every rank a context switch, so a GPU that can spare it gets a larger area. */
+size_t gpu_staging_bytes(const struct gpu_engine *self)
+{
+    const size_t share = self->base.topology[0].memory_bytes / 256 / self->size;
+
+    return cuda_engine_staging_bytes(self->base.node, tutti_min(share, MOST_STAGING_BYTES));
+}
+
 /* Collectives get two thirds of the staging area. Each pair has a part of its own, since any of
  * them may have to advance while the others are stuck. */
 void gpu_lanes_plan(const struct gpu_engine *self, struct gpu_lane *lanes)
 {
-    const size_t unit = 256, staging = self->base.node->agreed->value[TUTTI_SET_GPU_STAGING_BYTES];
+    const size_t unit = 256, staging = gpu_staging_bytes(self);
     const int others = self->size > 1 ? self->size - 1 : 1;
     const size_t for_collectives = staging / 3 / unit * unit * 2;
     const size_t for_pair = (staging - for_collectives) / (2 * others) / unit * unit;

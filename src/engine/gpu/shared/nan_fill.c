@@ -1,12 +1,14 @@
 /* Filling a blocked operation's output with NaNs, before its stream is let go.
  *
  * The CUDA worker does it on a spare stream, with streams that were made beforehand. If the program
- * keeps it out of the driver, another process does it through the buffer's IPC handle. An executor
- * has made no handle, but its own kernel fills its output when it finds that it is cancelled. */
+ * keeps it out of the driver, another process does it through the buffer's export. An executor
+ * has made none, but its own kernel fills its output when it finds that it is cancelled. */
 #include "engine/gpu/shared/gpu.h"
 
 #include "base/clock.h"
 #include "base/log.h"
+
+#include <unistd.h>
 
 enum task {
     NO_TASK,
@@ -120,25 +122,45 @@ static tutti_status nan_fill_start_helper(struct gpu_engine *self, tutti_error *
     return helper->pid ? TUTTI_OK : tutti_gpu_helper_open(helper, &options, err);
 }
 
-static void nan_fill_ask_helper(struct gpu_engine *self)
+static tutti_status nan_fill_in_helper(struct gpu_engine *self, tutti_error *err)
 {
     struct gpu_nan_fill *nan_fill = &self->nan_fill;
     const struct cuda_buffer *target = &nan_fill->record.target;
     const size_t bytes = nan_fill->staged_bytes ? nan_fill->staged_bytes : nan_fill->bytes;
+
+    if (nan_fill_start_helper(self, err))
+        return err->status;
+    const int file = cuda_export_file(&self->exports, target);
+    if (file < 0)
+        return tutti_fail(err, TUTTI_E_SYSTEM, 0, "there is no descriptor for it");
+
+    const tutti_status status =
+        tutti_gpu_helper_fill(&nan_fill->helper, file, target->handle.mapping_bytes,
+                              target->address - target->base, bytes, err);
+    close(file);
+    return status;
+}
+
+/* Returns whether the helper has done it. */
+static bool nan_fill_ask_helper(struct gpu_engine *self)
+{
+    struct gpu_nan_fill *nan_fill = &self->nan_fill;
     tutti_error err;
 
     if (nan_fill->helper_has_failed)
-        return;
-    if (!nan_fill_start_helper(self, &err) &&
-        !tutti_gpu_helper_fill(&nan_fill->helper, &target->handle, target->address - target->base,
-                               bytes, &err))
-        return;
+        return false;
+    if (!nan_fill_in_helper(self, &err))
+        return true;
 
     tutti_gpu_helper_close(&nan_fill->helper);
-    tutti_error_prefix(&err, "%s can't fill a failed operation's output with NaNs",
-                       tutti_rank_name(self->rank).text);
+    tutti_error_prefix(
+        &err,
+        "%s can't fill a failed operation's output with NaNs, so its stream may stay "
+        "blocked until the communicator is aborted",
+        tutti_rank_name(self->rank).text);
     tutti_log_problem(NULL, err.text);
     nan_fill->helper_has_failed = true;
+    return false;
 }
 
 static void *nan_fill_run(void *arg)
@@ -153,10 +175,9 @@ static void *nan_fill_run(void *arg)
         /* In this order, since the stream may still be copying a chunk from one to the other. */
         nan_fill->fills[0] = (struct gpu_fill){target->address, nan_fill->staged_bytes};
         nan_fill->fills[1] = (struct gpu_fill){nan_fill->record.output, nan_fill->bytes};
-        is_filled = nan_fill_ask_worker(self, target->id);
+        is_filled = nan_fill_ask_worker(self, target->id && !nan_fill->helper_has_failed);
     }
-    if (!is_filled && target->id)
-        nan_fill_ask_helper(self);
+    nan_fill->is_filled = is_filled || (target->id && nan_fill_ask_helper(self));
 
     /* Pairs with the load in nan_fill_is_idle(). */
     atomic_store(&nan_fill->is_over, true);
@@ -190,9 +211,9 @@ void gpu_nan_fill_prepare(struct gpu_engine *self)
         nan_fill_start_helper(self, &ignored);
 }
 
-bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
-                  const struct gpu_record *record, _Atomic uint64_t *cancel)
+bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane, uint64_t seq, bool is_told)
 {
+    const struct gpu_record *record = gpu_own_record(lane, seq);
     struct gpu_nan_fill *nan_fill = &self->nan_fill;
     const size_t blocks = tutti_shapes[record->call.kind].join ? lane->members : 1;
     const size_t bytes = blocks * tutti_call_bytes(&record->call);
@@ -200,16 +221,19 @@ bool gpu_nan_fill(struct gpu_engine *self, const struct gpu_lane *lane,
     const bool is_idle = nan_fill_is_idle(nan_fill);
     tutti_error ignored;
 
-    if (!record->output || !bytes || nan_fill->finished == record)
+    if (!record->output || !bytes)
         return true;
     if (!is_idle)
         return false;
+    /* A target that was never exported is of a call that has returned the error. */
+    if (nan_fill->finished == record && (nan_fill->is_filled || is_told || !record->target.id))
+        return true;
 
     nan_fill->under_way = record;
     nan_fill->record = *record;
     nan_fill->bytes = bytes;
     nan_fill->staged_bytes = is_staged ? blocks * gpu_chunk_bytes(lane, &record->call) : 0;
-    nan_fill->cancel = cancel;
+    nan_fill->cancel = gpu_cancel_flag(lane, seq);
     atomic_store(&nan_fill->is_over, false);
 
     /* Holding up the service thread is better than leaving output that looks valid. */

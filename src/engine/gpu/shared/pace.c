@@ -34,7 +34,7 @@ static bool pace_hold(struct gpu_engine *self, const struct gpu_lane *lane)
     int64_t limit = tutti_now() + (int64_t)node->settings.value[TUTTI_SET_GPU_PACE_MS] * TUTTI_MS;
     struct tutti_backoff backoff = {0};
 
-    while (seq && !gpu_has_passed(lane, GPU_DONE, lane->member, seq, GPU_ALL_CHUNKS)) {
+    while (seq && !gpu_is_done(lane, seq)) {
         if (tutti_now() >= limit || tutti_node_failed(node))
             return false;
         tutti_backoff_pause(&backoff, node, false);

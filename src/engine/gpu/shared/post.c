@@ -8,9 +8,7 @@ static bool slot_is_free(const struct gpu_lane *lane, uint64_t seq)
     if (seq <= (uint64_t)lane->depth)
         return true;
     uint64_t previous = seq - lane->depth;
-    return gpu_is_launched(lane, previous) &&
-           (lane->in_process ||
-            gpu_has_passed(lane, GPU_DONE, lane->member, previous, GPU_ALL_CHUNKS));
+    return gpu_is_launched(lane, previous) && (lane->in_process || gpu_is_done(lane, previous));
 }
 
 static bool others_have_arrived(const struct gpu_lane *lane, uint64_t seq)
@@ -36,13 +34,39 @@ static bool should_linger(const struct gpu_engine *self, struct gpu_lane *lane,
     return now < lane->linger_until;
 }
 
+/* The record after the last that was posted may be in the making. */
+static bool lane_names_allocation(const struct gpu_lane *lane, uint64_t id)
+{
+    uint64_t seq = tutti_min(lane->posted + 1, lane->started);
+
+    for (int looked = 0; seq && looked < lane->depth && !gpu_is_done(lane, seq); looked++, seq--) {
+        const struct gpu_record *record = gpu_own_record(lane, seq);
+        if (record->source.id == id || record->target.id == id)
+            return true;
+    }
+    return false;
+}
+
+bool gpu_names_allocation(void *engine, uint64_t id)
+{
+    const struct gpu_engine *self = engine;
+
+    for (int i = 0; i < tutti_lane_count(self->size); i++) {
+        if (!self->lanes[i].in_process && lane_names_allocation(&self->lanes[i], id))
+            return true;
+    }
+    return false;
+}
+
 static tutti_status offer_buffer(struct gpu_engine *self, const struct gpu_lane *lane,
                                  struct gpu_record *record, bool target, tutti_error *err)
 {
     struct cuda_buffer *buffer = target ? &record->target : &record->source;
+    const size_t bytes = tutti_call_buffer_bytes(&record->call, lane->members, target);
+
     if (!buffer->address ||
         (self->base.node->settings.value[TUTTI_SET_ZERO_COPY] &&
-         cuda_export(&self->exports, buffer->address, self->base.launch.capture_id, buffer)))
+         cuda_export(&self->exports, buffer->address, bytes, self->base.launch.capture_id, buffer)))
         return TUTTI_OK;
     record->traits |= target ? TUTTI_MEMBER_TARGET_STAGED : TUTTI_MEMBER_SOURCE_STAGED;
     return gpu_staging_offer(self, lane, target, buffer, err);
@@ -70,7 +94,7 @@ static tutti_status post_offer(struct gpu_engine *self, struct tutti_op *op,
     if (offer_buffer(self, lane, record, false, err) ||
         offer_buffer(self, lane, record, true, err) ||
         (op->scalar_is_address && offer_scalar(self, op, err)))
-        return TUTTI_E_CUDA;
+        return err->status;
     if (self->base.launch.capture_id)
         return TUTTI_OK; /* nothing runs yet, so that can wait until it knows that it is early */
 
@@ -83,8 +107,7 @@ static void write_record(struct gpu_engine *self, struct gpu_record *record,
 {
     pthread_mutex_lock(&self->lock);
     record->replay = 0;
-    record->target.id = 0; /* until it is exported */
-    record->source.small_pages = record->target.small_pages = false;
+    record->source.id = record->target.id = 0; /* until they are exported */
     record->call = op->call;
     record->scalar = op->scalar;
     record->traits = op->scalar_is_address ? TUTTI_MEMBER_SCALAR_INDIRECT : 0;

@@ -1,7 +1,9 @@
 /* After a failure, each rank frees its own stream, one operation at a time as the stream reaches
  * them. An operation is either waited for or cancelled, so that no kernel writes into a buffer
  * that is the program's again. A cancelled one leaves NaNs, so that it never looks like a result.
- */
+ *
+ * The executor's stream writes the done flags even after a cancelled kernel. So whoever cancels an
+ * operation first holds them all, and each member opens its own once it has left the NaNs. */
 #include "engine/gpu/shared/capture.h"
 
 #include "runtime/timing.h"
@@ -35,6 +37,13 @@ static bool chunk_may_be_running(struct gpu_engine *self, const struct gpu_lane 
            atomic_load(gpu_chunk_flag(lane, seq)) < begun && is_present(self, lane, chunker);
 }
 
+/* Whether the executor's stream is past the last kernel, be the flag held or not. */
+static bool kernel_has_run(const struct gpu_lane *lane, uint64_t seq)
+{
+    return (atomic_load(gpu_flag_of(lane, seq, GPU_DONE, lane->member)) & GPU_LOW_HALF) >=
+           gpu_done_value(lane, seq);
+}
+
 static bool kernel_may_be_running(struct gpu_engine *self, const struct gpu_lane *lane,
                                   uint64_t seq)
 {
@@ -48,75 +57,139 @@ static bool kernel_may_be_running(struct gpu_engine *self, const struct gpu_lane
             return false;
     }
 
-    return executor >= 0 && is_present(self, lane, executor);
+    return executor >= 0 && !kernel_has_run(lane, seq) && is_present(self, lane, executor);
 }
 
-static void flag_force(const struct gpu_lane *lane, uint64_t seq, enum gpu_flag kind, int member)
+/* A forced value is the executor's, and says nothing of this rank's stream. */
+static bool stream_has_reached(const struct gpu_lane *lane, uint64_t seq)
 {
-    if (!gpu_has_passed(lane, kind, member, seq, GPU_ALL_CHUNKS))
-        atomic_store(gpu_flag_of(lane, seq, kind, member), gpu_flag_value(seq, GPU_FORCED));
+    const uint64_t ready = atomic_load(gpu_flag_of(lane, seq, GPU_READY, lane->member));
+
+    return ready >= gpu_flag_value(seq, 0) && ready != gpu_flag_value(seq, GPU_FORCED);
 }
 
-static void release_executor(struct gpu_engine *self, struct gpu_lane *lane, uint64_t seq)
+/* Replaces a flag that is below `value`, with `bits` and those of its own that `kept` has. */
+static void flag_replace_below(_Atomic uint64_t *flag, uint64_t value, uint64_t kept, uint64_t bits)
 {
-    if (!lane->grace_until)
-        lane->grace_until = tutti_now() + TUTTI_DELAY(EXECUTOR_GRACE);
+    uint64_t found = atomic_load(flag);
 
-    for (int member = 0; member < lane->members; member++) {
-        if (member != lane->member && is_present(self, lane, member) &&
-            !gpu_has_passed(lane, GPU_DONE, member, seq, GPU_ALL_CHUNKS) &&
-            tutti_now() < lane->grace_until)
-            return;
-    }
+    while (found < value && !atomic_compare_exchange_weak(flag, &found, (found & kept) | bits))
+        continue;
+}
 
+/* A kernel that starts after this does nothing. */
+static void op_cancel(const struct gpu_lane *lane, uint64_t seq)
+{
     for (int member = 0; member < lane->members; member++)
-        flag_force(lane, seq, GPU_READY, member);
+        flag_replace_below(gpu_flag_of(lane, seq, GPU_DONE, member), gpu_done_value(lane, seq),
+                           GPU_LOW_HALF, GPU_HELD);
+    atomic_store(gpu_cancel_flag(lane, seq), 1);
+}
+
+static void done_flag_open(const struct gpu_lane *lane, uint64_t seq)
+{
+    atomic_store(gpu_flag_of(lane, seq, GPU_DONE, lane->member), gpu_done_value(lane, seq));
+}
+
+/* Its own kernel leaves the NaNs. Returns whether that is over. */
+static bool executor_release(const struct gpu_lane *lane, uint64_t seq)
+{
+    for (int member = 0; member < lane->members; member++)
+        flag_replace_below(gpu_flag_of(lane, seq, GPU_READY, member),
+                           gpu_flag_value(seq, GPU_ALL_CHUNKS), 0, gpu_flag_value(seq, GPU_FORCED));
+    return kernel_has_run(lane, seq);
 }
 
 static uint64_t oldest_pending(const struct gpu_lane *lane)
 {
     uint64_t newest = atomic_load_explicit(&lane->queued, memory_order_acquire);
     uint64_t seq = newest > (uint64_t)lane->depth ? newest - lane->depth + 1 : 1;
-    while (seq <= newest && gpu_has_passed(lane, GPU_DONE, lane->member, seq, GPU_ALL_CHUNKS))
+    while (seq <= newest && gpu_is_done(lane, seq))
         seq++;
     return seq <= newest ? seq : 0;
 }
 
-void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due)
+/* An abort or a revoke does not wait for a stream that something else holds up, where the others
+ * are done with the operation. The stream then gets no NaNs, but its program knows. */
+static void lane_give_up_unreached(struct gpu_lane *lane, uint64_t seq)
 {
-    uint64_t seq = oldest_pending(lane);
-    if (!seq || !gpu_has_passed(lane, GPU_READY, lane->member, seq, 0) ||
-        !(due || atomic_load(gpu_cancel_flag(lane, seq))) || kernel_may_be_running(self, lane, seq))
+    if (!lane->unreached_since)
+        lane->unreached_since = tutti_now();
+    if (tutti_now() - lane->unreached_since >= TUTTI_DELAY(STREAM_RELEASE) &&
+        kernel_has_run(lane, seq))
+        done_flag_open(lane, seq);
+}
+
+void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due, bool is_told)
+{
+    const uint64_t seq = oldest_pending(lane);
+    if (!seq)
+        return;
+    if (!stream_has_reached(lane, seq)) {
+        if (is_told)
+            lane_give_up_unreached(lane, seq);
+        return;
+    }
+
+    lane->unreached_since = 0;
+    if (!(due || atomic_load(gpu_cancel_flag(lane, seq))) || kernel_may_be_running(self, lane, seq))
         return;
 
-    /* A kernel that starts after this store does nothing; one that did before is seen next. */
-    atomic_store(gpu_cancel_flag(lane, seq), 1);
-    if (kernel_may_be_running(self, lane, seq))
-        return;
-    if (lane->nan_filled != seq &&
-        !gpu_nan_fill(self, lane, gpu_own_record(lane, seq), gpu_cancel_flag(lane, seq)))
+    /* Once more, for a kernel that has started meanwhile. */
+    op_cancel(lane, seq);
+    if (kernel_may_be_running(self, lane, seq) || gpu_is_done(lane, seq))
         return;
 
-    lane->nan_filled = seq;
-    if (executor_of(lane, seq) == lane->member)
-        release_executor(self, lane, seq);
-    else
-        flag_force(lane, seq, GPU_DONE, lane->member);
+    if (executor_of(lane, seq) == lane->member ? executor_release(lane, seq)
+                                               : gpu_nan_fill(self, lane, seq, is_told))
+        done_flag_open(lane, seq);
+}
+
+/* As small as those that leave host memory without waiting for their receivers. */
+static bool record_is_small_send(const struct gpu_engine *self, const struct gpu_record *record)
+{
+    const struct tutti_call *call = &record->call;
+    const bool is_root = call->kind == TUTTI_BROADCAST && call->root == self->rank;
+    const bool leaves_output =
+        !record->output || (record->output == record->source.address && !gpu_is_staged(record));
+
+    return (call->kind == TUTTI_SEND || is_root) && leaves_output && !record->replay &&
+           tutti_call_bytes(call) <= self->base.node->agreed->value[TUTTI_SET_HOST_EAGER_BYTES];
+}
+
+/* No kernel will ever run for them, since a member never arrives. */
+bool gpu_drop_sends(struct gpu_engine *self, const struct gpu_lane *lane, uint32_t count)
+{
+    const uint64_t last = atomic_load_explicit(&lane->queued, memory_order_acquire);
+    bool may_drop =
+        count <= last && count < (uint32_t)lane->depth && !gpu_is_launched(lane, last - count + 1);
+
+    pthread_mutex_lock(&self->lock);
+    for (uint32_t i = 0; may_drop && i < count; i++)
+        may_drop = record_is_small_send(self, gpu_own_record(lane, last - i));
+    pthread_mutex_unlock(&self->lock);
+
+    /* Each in its turn, since a stream waits only for the last of a launch. */
+    for (uint64_t seq = last - count + 1; may_drop && seq <= last; seq++) {
+        if (seq == 1 || gpu_is_done(lane, seq - 1))
+            flag_replace_below(gpu_flag_of(lane, seq, GPU_DONE, lane->member),
+                               gpu_done_value(lane, seq), 0, gpu_done_value(lane, seq));
+    }
+    return may_drop;
 }
 
 static bool lane_find_stall(struct cuda_engine *engine, int index, struct tutti_stall *stall)
 {
     const struct gpu_lane *lane = &((struct gpu_engine *)engine)->lanes[index];
     uint64_t seq = gpu_lane_is_pending(lane) ? oldest_pending(lane) : 0;
-    if (!seq || !gpu_has_passed(lane, GPU_READY, lane->member, seq, 0))
+    if (!seq || !gpu_is_ready(lane, lane->member, seq, 0))
         return false;
 
     *stall =
         (struct tutti_stall){gpu_own_record(lane, seq)->call, .peer = lane->pair[!lane->member]};
 
     for (int member = 0; member < lane->members; member++)
-        stall->missing[gpu_rank_of(lane, member)] |=
-            !gpu_has_passed(lane, GPU_READY, member, seq, 0);
+        stall->missing[gpu_rank_of(lane, member)] |= !gpu_is_ready(lane, member, seq, 0);
     return true;
 }
 

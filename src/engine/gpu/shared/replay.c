@@ -2,26 +2,22 @@
  * which operation a stream is inside.
  *
  * After a failure, the first rank to give up holds every done flag, cancels the kernels and ends
- * the waits for ready. So each stream stops in each operation until its own watchdog has left NaNs
- * there. That operation then waits for nothing ever again. */
+ * the waits for ready. So each stream stops until its own watchdog lets it go. From then on it
+ * waits for nothing, and the kernels of every replay leave NaNs. */
 #include "engine/gpu/shared/capture.h"
 
-#include "base/clock.h"
+#include "runtime/timing.h"
 
 #include <stdlib.h>
 
-#define LOW_HALF UINT64_C(0xffffffff)
-/* High halves. A wait compares signed differences, so it sees HELD as below any value. */
+/* A high half that ends every wait. */
 #define FOR_GOOD (UINT64_C(1) << 32)
-#define HELD (UINT64_C(3) << 62)
 /* The watchdog adds it to a set `inside`. If it is still there next time, the stream has not moved.
  */
 #define SEEN 2
 
 /* For a kernel that started before the replays were cancelled. */
 static const int64_t kernel_allowance = 20 * TUTTI_MS;
-/* For a stream to reach its next operation, which gets no NaNs once the watchdog has gone. */
-static const int64_t stream_allowance = 40 * TUTTI_MS;
 
 void gpu_capture_drop(void *capture)
 {
@@ -41,7 +37,7 @@ static struct gpu_replay_flags *end_of(const struct gpu_resources *resources, in
 
 static bool is_waiting(const struct gpu_replay_flags *flags)
 {
-    return atomic_load(&flags->inside) & LOW_HALF && !(atomic_load(&flags->done) & FOR_GOOD);
+    return atomic_load(&flags->inside) & GPU_LOW_HALF && !(atomic_load(&flags->done) & FOR_GOOD);
 }
 
 bool gpu_replay_is_waiting(const struct gpu_resources *resources)
@@ -78,18 +74,27 @@ static bool reap_and_look(struct gpu_engine *self)
     return waiting;
 }
 
-/* A flag that an executor has set stands for a true result, and is left alone. */
-static void replay_hold(_Atomic uint64_t *done)
+/* Sets a flag's high half, unless it is open for good. A stream may be writing the low one. */
+static void flag_set_high_half(_Atomic uint64_t *flag, uint64_t half)
 {
-    uint64_t value = atomic_load(done);
-    if (value == 0 || value == GPU_ALWAYS_DONE)
-        atomic_compare_exchange_strong(done, &value, value | HELD);
+    uint64_t value = atomic_load(flag);
+
+    while (!(value & FOR_GOOD) &&
+           !atomic_compare_exchange_weak(flag, &value, (value & GPU_LOW_HALF) | half))
+        continue;
 }
 
-static void open_for_good(_Atomic uint64_t *done)
+/* Whether a stream has its result, and has yet to pass the guard. */
+static bool any_replay_is_ending(const struct gpu_resources *resources)
 {
-    atomic_fetch_or(done, FOR_GOOD);
-    atomic_fetch_and(done, ~HELD);
+    for (int rank = 0; rank < resources->size; rank++) {
+        for (const struct gpu_replay_flags *flags = flags_of(resources, rank);
+             flags < end_of(resources, rank); flags++) {
+            if (atomic_load(&flags->done) == 1)
+                return true;
+        }
+    }
+    return false;
 }
 
 /* In this order, so that a stream whose kernel did nothing finds its flag held. */
@@ -98,7 +103,7 @@ static void replay_cancel(struct gpu_resources *resources)
     for (int rank = 0; rank < resources->size; rank++) {
         for (struct gpu_replay_flags *flags = flags_of(resources, rank);
              flags < end_of(resources, rank); flags++)
-            replay_hold(&flags->done);
+            flag_set_high_half(&flags->done, GPU_HELD);
     }
 
     atomic_store(&atomic_load(&resources->replay_flags)[0].ready, 1);
@@ -109,36 +114,41 @@ static void replay_cancel(struct gpu_resources *resources)
     }
 }
 
-static void replay_release(struct gpu_engine *self)
+static void replays_open_own(const struct gpu_engine *self)
 {
+    for (const struct gpu_capture *capture = self->captures; capture; capture = capture->next)
+        flag_set_high_half(&gpu_replay_of(gpu_resources_of(self), &capture->record)->done,
+                           FOR_GOOD);
+}
+
+/* Returns whether that is over. A rank that aborts after its last replay must not spoil the same
+ * replay's result for a peer whose stream is a moment behind. */
+static bool replay_release(struct gpu_engine *self)
+{
+    const int64_t now = tutti_now();
+
+    if (!self->replays_due_since)
+        self->replays_due_since = now;
     if (!self->replays_cancelled) {
+        if (now - self->replays_due_since < TUTTI_DELAY(LAST_WORK) &&
+            any_replay_is_ending(gpu_resources_of(self)))
+            return false;
         replay_cancel(gpu_resources_of(self));
-        self->replay_released = self->replays_cancelled = tutti_now();
+        self->replays_cancelled = now;
     }
+    if (now - self->replays_cancelled < kernel_allowance)
+        return false;
 
-    if (tutti_now() - self->replays_cancelled < kernel_allowance)
-        return;
-
-    for (const struct gpu_capture *capture = self->captures; capture; capture = capture->next) {
-        struct gpu_replay_flags *flags = gpu_replay_of(gpu_resources_of(self), &capture->record);
-        replay_hold(&flags->done);
-        if (atomic_load(&flags->done) & HELD && atomic_load(&flags->inside) & LOW_HALF &&
-            gpu_nan_fill(self, &self->lanes[capture->lane], &capture->record,
-                         &atomic_load(&gpu_resources_of(self)->replay_flags)[0].ready)) {
-            open_for_good(&flags->done);
-            self->replay_released = tutti_now();
-        }
-    }
+    replays_open_own(self);
+    return true;
 }
 
 bool gpu_replays_poll(struct gpu_engine *self, bool due)
 {
     pthread_mutex_lock(&self->lock);
     bool waiting = reap_and_look(self);
-    if (self->captures && due) {
-        replay_release(self);
-        waiting |= tutti_now() - self->replay_released < stream_allowance;
-    }
+    if (self->captures && due)
+        waiting |= !replay_release(self);
 
     pthread_mutex_unlock(&self->lock);
     return waiting;
@@ -149,7 +159,7 @@ static bool is_inside(const struct gpu_resources *resources, int rank, uint64_t 
     for (struct gpu_replay_flags *flags = flags_of(resources, rank);
          flags < end_of(resources, rank); flags++) {
         uint64_t inside = atomic_load(&flags->inside);
-        if (inside >> 32 == operation && inside & LOW_HALF)
+        if (inside >> 32 == operation && inside & GPU_LOW_HALF)
             return true;
     }
     return false;
@@ -158,7 +168,7 @@ static bool is_inside(const struct gpu_resources *resources, int rank, uint64_t 
 static bool has_stood_still(struct gpu_replay_flags *flags)
 {
     uint64_t inside = atomic_load(&flags->inside);
-    if ((inside & LOW_HALF) == 1)
+    if ((inside & GPU_LOW_HALF) == 1)
         atomic_compare_exchange_strong(&flags->inside, &(uint64_t){inside}, inside | SEEN);
     return inside & SEEN && atomic_load(&flags->done) != 1;
 }
@@ -193,8 +203,6 @@ void gpu_replays_close(struct gpu_engine *self)
 {
     while (self->captures) {
         struct gpu_capture *capture = self->captures;
-        if (self->replays_cancelled)
-            open_for_good(&gpu_replay_of(gpu_resources_of(self), &capture->record)->done);
         self->captures = capture->next;
         atomic_fetch_sub(&gpu_resources_of(self)->base.captures, 1);
         gpu_capture_drop(capture);

@@ -1,6 +1,8 @@
 /* What the ranks of one communicator, process and GPU hold together. */
 #include "engine/gpu/shared/capture.h"
 
+#include "cuda/vmm.h"
+
 #include <stdlib.h>
 
 static void destroy_holdings(struct gpu_holdings *holdings, int ranks)
@@ -15,23 +17,24 @@ static void destroy_holdings(struct gpu_holdings *holdings, int ranks)
     cuda_event_destroy(holdings->ready);
     cuda_event_destroy(holdings->joint);
     if (holdings->staging)
-        tutti_cu.mem_free(holdings->staging);
+        tutti_vmm_unmap(&tutti_cu, holdings->staging, holdings->staging_bytes);
     free(lanes);
 }
 
 static void resources_release(struct cuda_resources *base)
 {
     struct gpu_resources *resources = (struct gpu_resources *)base;
-    for (int rank = 0; rank < resources->size; rank++)
-        destroy_holdings(&resources->ranks[rank], resources->size);
-
-    for (int route = 0; resources->done && route <= resources->size * resources->size; route++)
-        cuda_event_destroy(resources->done[route]);
 
     if (resources->flags)
         tutti_cu.host_unregister(resources->flags);
     if (atomic_load(&resources->replay_flags))
         tutti_cu.host_unregister(atomic_load(&resources->replay_flags));
+
+    for (int rank = 0; rank < resources->size; rank++)
+        destroy_holdings(&resources->ranks[rank], resources->size);
+
+    for (int route = 0; resources->done && route <= resources->size * resources->size; route++)
+        cuda_event_destroy(resources->done[route]);
     free(resources->done);
 }
 

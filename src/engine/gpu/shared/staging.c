@@ -1,6 +1,8 @@
-/* An early rank's side of an operation whose buffers can't be exported. Chunks depend only on the
+/* An early rank's side of an operation whose buffers are not shareable. Chunks depend only on the
  * call and the lane, so the executor finds the same ones. */
 #include "engine/gpu/shared/gpu.h"
+
+#include "cuda/vmm.h"
 
 /* A collective's area has a half for its source and a half for its target. */
 static size_t room_of(const struct gpu_lane *lane)
@@ -18,17 +20,17 @@ size_t gpu_chunk_bytes(const struct gpu_lane *lane, const struct tutti_call *cal
 tutti_status gpu_staging_offer(struct gpu_engine *self, const struct gpu_lane *lane, bool target,
                                struct cuda_buffer *buffer, tutti_error *err)
 {
-    cu_address *staging = &gpu_resources_of(self)->ranks[self->rank].staging;
-    size_t bytes = self->base.node->agreed->value[TUTTI_SET_GPU_STAGING_BYTES];
-    cu_result result = *staging ? 0 : tutti_cu.mem_alloc(staging, bytes);
-    if (result)
-        return tutti_cu_fail(result, "allocate the staging area", err);
+    struct gpu_holdings *holdings = &gpu_resources_of(self)->ranks[self->rank];
+    const size_t offset = lane->staging_offset + (target ? lane->staging_bytes - room_of(lane) : 0);
 
-    size_t offset = lane->staging_offset + (target ? lane->staging_bytes - room_of(lane) : 0);
-    if (!cuda_export(&self->exports, *staging + offset, self->base.launch.capture_id, buffer))
-        return tutti_fail(err, TUTTI_E_CUDA, 0,
-                          "the driver makes no IPC handles here, so processes can't share the GPU");
-    return TUTTI_OK;
+    if (!holdings->staging) {
+        holdings->staging_bytes = tutti_round_up(gpu_staging_bytes(self), TUTTI_VMM_GRANULE);
+        const cu_result result = tutti_vmm_alloc(&tutti_cu, self->base.ordinal,
+                                                 holdings->staging_bytes, &holdings->staging);
+        if (result)
+            return tutti_cu_fail(result, "allocate the staging area", err);
+    }
+    return cuda_export_own(&self->exports, holdings->staging + offset, buffer, err);
 }
 
 /* A graph's copies run on a few channels that all streams share, where a copy that waits for a peer
@@ -102,9 +104,7 @@ tutti_step gpu_feed(struct gpu_engine *self, struct tutti_op *op)
 
     /* The last chunk is left to the stream, unless the launch needs the area again. */
     if (!fed || op->seq != lane->started) {
-        _Atomic uint64_t *flag = fed ? gpu_flag_of(lane, op->seq, GPU_DONE, lane->member)
-                                     : gpu_chunk_flag(lane, op->seq);
-        if (atomic_load(flag) < gpu_flag_value(op->seq, op->cursor)) /* as in gpu_has_passed() */
+        if (!gpu_chunks_are_done(lane, op->seq, op->cursor))
             return TUTTI_STEP_POLLING;
         if ((fed ? gpu_staging_end : gpu_feed_chunk)(self, op, &err))
             return tutti_step_fail(self->base.node, &err);

@@ -22,11 +22,11 @@ void gpu_batch_write(struct gpu_batch *batch, _Atomic uint64_t *flag, uint64_t v
 
 void gpu_batch_wait(struct gpu_batch *batch, _Atomic uint64_t *flag, uint64_t value)
 {
-    if (atomic_load(flag) < value) /* as in gpu_has_passed() */
+    if (!gpu_flag_has_reached(flag, value))
         batch_add(batch, TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_64, flag, value);
 }
 
-void gpu_batch_set(struct gpu_batch *batch, _Atomic uint64_t *flag, bool value)
+void gpu_batch_set(struct gpu_batch *batch, _Atomic uint64_t *flag, uint32_t value)
 {
     batch_add(batch, TUTTI_CU_STREAM_MEM_OP_WRITE_VALUE_32, flag, value);
 }

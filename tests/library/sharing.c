@@ -1,0 +1,150 @@
+/* Device memory that peers have mapped: it comes back when it is freed, and letting go of it never
+ * waits for the program's streams. */
+#include "scenario.h"
+
+#include "harness/census.h"
+#include "harness/gpu.h"
+#include "harness/probe.h"
+
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+enum {
+    LARGE = 64 << 20
+};
+
+/* Rank 0 comes last, and so maps the others' buffers. */
+static void have_rank_0_map(struct tester *tester, const struct probe *probe)
+{
+    for (int round = 0; round < 2; round++) {
+        tester_barrier();
+        usleep(tester->index ? 0 : 20000);
+        require_success(probe_call(probe, (struct call){.type = TUTTI_uint64, .count = 1 << 17},
+                                   tester->comm[0]));
+        probe_require(probe, 0, 1 << 20, tester->ranks);
+    }
+    tester_barrier();
+}
+
+/* The double counts a process's mappings as its own memory. */
+static void freed_while_a_peer_waits(struct tester *tester)
+{
+    if (gpu_engine_is("relay"))
+        tester_end(SKIPPED, "the relay maps no device memory");
+    struct probe small = probe_open(tester, MEMORY_PLAIN, 64);
+    struct probe large = probe_open(tester, MEMORY_PLAIN, LARGE);
+
+    have_rank_0_map(tester, &large);
+    const size_t before = gpu_bytes_in_use();
+    if (tester->index == 0)
+        require_success(probe_sum(&small, tester->comm[0]));
+    tester_barrier();
+
+    if (tester->index == 1) {
+        buffer_free(&large.source);
+        buffer_free(&large.target);
+    } else {
+        require_within(TUTTI_SECOND, gpu_bytes_in_use() + LARGE < before,
+                       "the freed memory is still mapped");
+        require(!probe_is_idle(&small), "the stream did not wait");
+    }
+    tester_barrier();
+
+    if (tester->index == 1)
+        require_success(probe_sum(&small, tester->comm[0]));
+    probe_require(&small, 0, 64, tester->ranks);
+    probe_close(&large);
+    probe_close(&small);
+}
+
+/* Rank 0 has a stream that it lets go on only after its call. Meanwhile rank 1 frees what rank 0
+ * has mapped, and uses the same addresses again. */
+static void beside_a_blocked_stream(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 2 << 20);
+    struct gate gate = gate_create();
+    cu_stream blocked = stream_create();
+
+    have_rank_0_map(tester, &probe);
+    if (tester->index == 0)
+        gate_block(gate, blocked);
+    tester_barrier();
+    if (tester->index == 1) {
+        buffer_free(&probe.target);
+        probe.target = buffer_alloc(MEMORY_PLAIN, probe.image.size);
+    }
+    usleep(250000);
+    have_rank_0_map(tester, &probe);
+
+    gate_open(gate);
+    stream_wait(blocked);
+    stream_destroy(blocked);
+    gate_destroy(gate);
+    probe_close(&probe);
+}
+
+/* Each export holds a descriptor, and there are too few for all of these. */
+static void more_buffers_than_descriptors(struct tester *tester)
+{
+    enum {
+        PROBES = 40,
+        DESCRIPTORS = 200
+    };
+    static struct probe probes[PROBES];
+    struct rlimit limit;
+
+    for (int i = 0; i < PROBES; i++)
+        probes[i] = probe_open(tester, MEMORY_PLAIN, 64);
+    const int before = census_take().descriptors;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    require(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, limit.rlim_max}), "no limit");
+
+    for (int lap = 0; lap < 2; lap++) {
+        usleep(tester->index ? 0 : 20000);
+        for (int i = 0; i < PROBES; i++) {
+            struct probe on_one_stream = probes[i];
+            on_one_stream.stream = probes[0].stream;
+            require_success(probe_sum(&on_one_stream, tester->comm[0]));
+        }
+        stream_wait(probes[0].stream);
+        for (int i = 0; i < PROBES; i++)
+            probe_require(&probes[i], 0, 64, tester->ranks);
+    }
+
+    setrlimit(RLIMIT_NOFILE, &limit);
+    require(options.target != TARGET_GPU || census_take().descriptors <= before + DESCRIPTORS / 3,
+            "the exports hold %d descriptors", census_take().descriptors - before);
+    for (int i = 0; i < PROBES; i++)
+        probe_close(&probes[i]);
+}
+
+/* As a data loader's worker, which would otherwise keep what its parent frees. */
+static void child_keeps_no_export(struct tester *tester)
+{
+    if (!gpu_engine_is("shared_gpu") || TUTTI_SANITIZED)
+        tester_end(SKIPPED, "it needs the shared-GPU engine, and no sanitizer");
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 2 << 20);
+    const int before = census_descriptors_of("cuda-double-physical");
+    int status;
+
+    have_rank_0_map(tester, &probe);
+    if (tester->index == 1) {
+        const int exported = census_descriptors_of("cuda-double-physical");
+        require(exported >= before + 2, "nothing was exported");
+
+        const pid_t child = fork();
+        if (!child)
+            _exit(census_descriptors_of("cuda-double-physical") > exported - 2);
+        require(waitpid(child, &status, 0) == child && !status, "the child has the exports");
+    }
+    probe_close(&probe);
+}
+
+const struct scenario sharing_scenarios[] = {
+    {"freed_while_a_peer_waits", freed_while_a_peer_waits, ON_DOUBLE, "2p", .flags = JOB_FRESH},
+    {"beside_a_blocked_stream", beside_a_blocked_stream, ON_CUDA, "2p", .flags = JOB_FRESH},
+    {"more_buffers_than_descriptors", more_buffers_than_descriptors, ON_CUDA, "2p",
+     .flags = JOB_FRESH},
+    {"child_keeps_no_export", child_keeps_no_export, ON_DOUBLE, "2p", .flags = JOB_FRESH},
+    {0},
+};
