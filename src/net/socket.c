@@ -15,6 +15,9 @@
 enum {
     SOCKET_FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK,
     MOST_PROBES = 127, /* that Linux takes */
+    /* It fits the smallest MTU of IPv6. So where a path drops large packets, ranks still meet, and
+     * can tell each other which data connection fails. */
+    SEGMENT_BYTES = 1200,
 };
 
 union passed_descriptor {
@@ -124,6 +127,7 @@ static void socket_set(int fd, int level, int option, int value)
 static void socket_configure_tcp(int fd, int silence)
 {
     socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    socket_set(fd, IPPROTO_TCP, TCP_MAXSEG, SEGMENT_BYTES);
     if (!silence)
         return;
 
@@ -154,6 +158,8 @@ int tutti_socket_listen(const struct tutti_socket_address *address, int *fd)
 
     if (tutti_endpoint_pack(name).port)
         socket_set(listener, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (name->sa_family != AF_UNIX)
+        socket_set(listener, IPPROTO_TCP, TCP_MAXSEG, SEGMENT_BYTES);
     if (name->sa_family == AF_INET6)
         socket_set(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (bind(listener, name, address->size) || listen(listener, SOMAXCONN)) {

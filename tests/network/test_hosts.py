@@ -283,27 +283,29 @@ class Failures(HostsTest):
             self.addCleanup(ip, f"-n host{host} link set eth0 mtu 1500 gso_max_segs 65535")
 
     @needs_namespaces
-    def test_large_packets_are_dropped_in_init(self):
+    def test_large_packets_are_dropped_before_init(self):
         self.outgrow_the_switch()
         ranks = [self.rank(host, **BRIEF) for host in (0, 1)]
-        begin_init(ranks)
-        self.assert_fail(ranks[:1], "rank 1 was cut off during init.*MTU")
-        self.assert_fail(ranks[1:], "error 6")
+        connect(ranks)
+        self.assert_mtu_is_named(ranks)
 
     @needs_namespaces
     def test_large_packets_are_dropped(self):
-        self.assert_mtu_is_named(after="sum 8 1")
+        self.assert_mtu_is_named(self.outgrown_job(after="sum 8 1"))
 
     @needs_namespaces
     def test_large_packets_are_dropped_from_the_first(self):
         """TCP then tries again without ever doubling its timeout."""
-        self.assert_mtu_is_named(after="state")
+        self.assert_mtu_is_named(self.outgrown_job(after="state"))
 
-    def assert_mtu_is_named(self, after):
+    def outgrown_job(self, after):
         ranks = [self.rank(host, **BRIEF) for host in (0, 1)]
         connect(ranks)
         self.outgrow_the_switch()
         all_do(ranks, after)
+        return ranks
+
+    def assert_mtu_is_named(self, ranks):
         for rank in ranks:
             rank.tell("sum 1000 1")
         self.assert_fail(
