@@ -24,8 +24,6 @@ struct tutti_virtual_gpus {
     void *(*find_entry)(const char *name);
     /* An allocation that finds the GPU full tries again for as long as `is_coming` returns true. */
     void (*await_memory)(bool (*is_coming)(void));
-    /* TUTTI_QUEUES_VARIABLE as the driver sees it, or NULL. */
-    char *(*queues_variable)(void);
     /* Whether the process has virtual GPUs and has started the driver. The rest need that. */
     bool (*are_in_use)(void);
 

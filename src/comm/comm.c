@@ -58,7 +58,8 @@ static tutti_status comm_join(struct tutti_comm *comm, tutti_error *err)
     tutti_status status =
         tutti_node_join(&comm->node, &comm->id, comm->options.job_rank, &hooks, &limit, err);
     if (!status)
-        tutti_engines_open_cuda(&comm->engines, &comm->node, comm_engines_area(comm), &limit);
+        status = tutti_engines_open_cuda(&comm->engines, &comm->node, comm_engines_area(comm),
+                                         &limit, err);
     tutti_wait_end(&waiter);
     return status;
 }

@@ -23,7 +23,7 @@ void tutti_op_counts_open(struct tutti_op_counts *op_counts, struct tutti_node *
 struct lead {
     int lane;
     int32_t host, cuda;
-    uint32_t their_count;
+    uint32_t their_count, their_cuda_count;
 };
 
 enum {
@@ -38,7 +38,8 @@ static struct lead op_counts_lead(const struct tutti_op_counts *op_counts, int l
     return (struct lead){.lane = lane,
                          .host = (int32_t)(mine - theirs),
                          .cuda = (int32_t)((mine >> 32) - (theirs >> 32)),
-                         .their_count = (uint32_t)theirs + (uint32_t)(theirs >> 32)};
+                         .their_count = (uint32_t)theirs + (uint32_t)(theirs >> 32),
+                         .their_cuda_count = (uint32_t)(theirs >> 32)};
 }
 
 static void op_counts_compare(const struct tutti_op_counts *op_counts, int peer,
@@ -85,7 +86,7 @@ static bool lead_needs_peer(const struct lead *lead, int waiting_lane)
 static bool lead_is_dropped(const struct lead *lead, struct tutti_engine *for_cuda)
 {
     return lead->host <= 0 && for_cuda && for_cuda->ops->drop_sends &&
-           for_cuda->ops->drop_sends(for_cuda, lead->lane, lead->cuda);
+           for_cuda->ops->drop_sends(for_cuda, lead->lane, lead->their_cuda_count, lead->cuda);
 }
 
 void tutti_op_counts_check_departed(const struct tutti_op_counts *op_counts, int peer,

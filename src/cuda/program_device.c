@@ -102,16 +102,6 @@ void tutti_program_await_memory(bool (*is_coming)(void))
         tutti_virtual_gpus->await_memory(is_coming);
 }
 
-int tutti_program_queue_count(void)
-{
-    const long usual = 8, most = 32;
-    const char *text =
-        tutti_virtual_gpus ? tutti_virtual_gpus->queues_variable() : getenv(TUTTI_QUEUES_VARIABLE);
-    const long count = text ? strtol(text, NULL, 10) : 0;
-
-    return (int)(count < 1 ? usual : tutti_min(count, most));
-}
-
 void tutti_program_device_use(int device)
 {
     const int physical = gpus_are_virtual() ? tutti_virtual_gpus->card_of(device) : -1;

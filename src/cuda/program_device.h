@@ -27,9 +27,6 @@ cu_result tutti_program_synchronize(int physical, cu_address address);
  * that memory is on its way back. That works only under `tutti run`. */
 void tutti_program_await_memory(bool (*is_coming)(void));
 
-/* The hardware queues that the streams of this process share on a GPU. */
-int tutti_program_queue_count(void);
-
 /* Notes that the process has a communicator on a device. */
 void tutti_program_device_use(int device);
 

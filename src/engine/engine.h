@@ -78,9 +78,10 @@ struct tutti_engine_ops {
     /* Finds queued work that waits for a peer, the same as last time if it still does. Only for
      * CUDA memory. */
     bool (*find_stall)(struct tutti_engine *engine, struct tutti_stall *stall);
-    /* The watchdog's too, and optional. A rank has left without the lane's last `count` operations.
-     * If those are all small and give this rank nothing, it lets them end and returns true. */
-    bool (*drop_sends)(struct tutti_engine *engine, int lane, uint32_t count);
+    /* The watchdog's too, and optional. A rank has left after `matched` operations of this
+     * engine in the lane, and this rank has called `count` more. If those are all small and give it
+     * nothing, it lets them end. It returns false once it knows that they are not. */
+    bool (*drop_sends)(struct tutti_engine *engine, int lane, uint32_t matched, uint32_t count);
     void (*close)(struct tutti_engine *engine);
 };
 

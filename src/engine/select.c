@@ -147,8 +147,9 @@ static const struct tutti_engine_ops *select_without_sharing(const struct tutti_
     return NULL;
 }
 
-void tutti_engines_open_cuda(struct tutti_engines *engines, struct tutti_node *node, char *shared,
-                             const struct tutti_wait_limit *limit)
+tutti_status tutti_engines_open_cuda(struct tutti_engines *engines, struct tutti_node *node,
+                                     char *shared, const struct tutti_wait_limit *limit,
+                                     tutti_error *err)
 {
     const struct tutti_engine_ops *for_host = select_for_host(tutti_node_spans_hosts(node));
     const struct cuda_gpu_info *topology =
@@ -164,20 +165,24 @@ void tutti_engines_open_cuda(struct tutti_engines *engines, struct tutti_node *n
     };
     const struct tutti_engine_ops *for_cuda = select_for_cuda(node, topology);
     struct tutti_device *device = NULL;
+    tutti_status status = TUTTI_OK;
 
-    if (engine_needs_probe(for_cuda, &setup) &&
-        cuda_probe_sharing(node, entries, setup.device, limit, &device, &engines->refusal)) {
+    if (engine_needs_probe(for_cuda, &setup))
+        status =
+            cuda_probe_sharing(node, entries, setup.device, limit, &device, &engines->refusal, err);
+    if (engines->refusal.status) {
         tutti_log_info("%s", engines->refusal.text);
         for_cuda = select_without_sharing(node, &engines->refusal);
     }
 
-    if (for_cuda) {
+    if (for_cuda && !status) {
         tutti_segment_trim(node->segment, setup.shared + for_cuda->shared_bytes(node->size) +
                                               TUTTI_PAGE * for_cuda->has_inner_engine);
         for_cuda->open(&setup, &engines->for_memory[TUTTI_MEMORY_CUDA], &engines->refusal);
     }
     if (device)
         tutti_device_close(device);
+    return status;
 }
 
 void tutti_engines_close(struct tutti_engines *engines)

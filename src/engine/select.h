@@ -18,10 +18,12 @@ size_t tutti_engines_shared_bytes(int ranks, bool spans_hosts);
 tutti_status tutti_engines_open_host(struct tutti_engines *engines, struct tutti_node *node,
                                      char *shared, int device, tutti_error *err);
 
-/* Once the ranks have met. It may wait for them again, until `limit`. A refusal is left for the
+/* Once the ranks have met. It may wait for them again, until `limit`, and fails only in that.
+ * A refusal is left for the
  * first operation on CUDA memory, since a program may use host memory only. */
-void tutti_engines_open_cuda(struct tutti_engines *engines, struct tutti_node *node, char *shared,
-                             const struct tutti_wait_limit *limit);
+tutti_status tutti_engines_open_cuda(struct tutti_engines *engines, struct tutti_node *node,
+                                     char *shared, const struct tutti_wait_limit *limit,
+                                     tutti_error *err);
 
 void tutti_engines_close(struct tutti_engines *engines);
 

@@ -11,8 +11,7 @@ static struct tutti_rma_gpu *const gpu = &tutti_shmem_job.rma.gpu;
 static cu_address directory; /* the GPU's copy of the job's */
 
 /* The host's calls need a hardware queue that no waiting stream holds up, and by default a process
- * has only eight. The driver reads this as it starts, which
- * may be before nvshmem_init. */
+ * has only eight. The driver reads this as it starts, which may be before nvshmem_init. */
 __attribute__((constructor)) static void gpu_ask_for_all_queues(void)
 {
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);

@@ -51,7 +51,6 @@ __attribute__((visibility("default"))) const struct tutti_virtual_gpus tuttiVirt
     .find_real = find_real,
     .find_entry = find_entry,
     .await_memory = virtual_retries_add,
-    .queues_variable = virtual_job_queues_variable,
     .are_in_use = are_in_use,
     .count = count_devices,
     .current = virtual_device_current,

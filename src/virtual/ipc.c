@@ -41,6 +41,19 @@ static struct {
     int socket;
 } server;
 
+/* If a child kept the socket, those who ask its dead parent would wait for an answer. */
+static void server_forget_in_child(void)
+{
+    if (server.socket_name)
+        close(server.socket);
+    server.socket_name = 0;
+}
+
+__attribute__((constructor)) static void ipc_prepare_for_fork(void)
+{
+    pthread_atfork(NULL, NULL, server_forget_in_child);
+}
+
 static struct sockaddr_un socket_address(uint64_t name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -267,6 +280,8 @@ int virtual_ipc_close(const struct virtual_call *call, const union virtual_argum
     const int opens = block && block->base == arguments[0].word ? block->opens : 0;
     if (opens > 1)
         block->opens--;
+    else if (opens)
+        block->key[0] = block->key[1] = 0; /* an open during the free must make its own mapping */
     virtual_blocks_unlock();
 
     if (!opens)

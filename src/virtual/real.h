@@ -55,6 +55,7 @@ int virtual_call_sibling(const struct virtual_call *call, const char *name,
     X(stream_flags, cuStreamGetFlags, (void *stream, unsigned *flags))                             \
     X(stream_query, cuStreamQuery, (void *stream))                                                 \
     X(stream_destroy, cuStreamDestroy_v2, (void *stream))                                          \
+    X(launch_on_host, cuLaunchHostFunc, (void *stream, void (*function)(void *), void *arg))       \
     X(event_create, cuEventCreate, (void **event, unsigned flags))                                 \
     X(event_record, cuEventRecord, (void *event, void *stream))                                    \
     X(event_synchronize, cuEventSynchronize, (void *event))                                        \

@@ -20,7 +20,7 @@
     X(cudaInitDevice, virtual_init_device, DEVICE(0))                                              \
     X(cudaSetValidDevices, virtual_set_valid_devices)                                              \
     X(cudaDeviceReset, virtual_reset_device, SUBSTITUTE(shareable_end_context))                    \
-    X(cudaThreadExit, virtual_reset_device)                                                        \
+    X(cudaThreadExit, virtual_reset_device, SUBSTITUTE(shareable_end_context))                     \
     X(cudaGetDeviceCount, virtual_get_count)                                                       \
     X(cudaGetDeviceProperties, virtual_get_properties, DEVICE(1))                                  \
     X(cudaGetDeviceProperties_v2, virtual_get_properties, DEVICE(1))                               \

@@ -6,8 +6,11 @@
 #include "virtual/real.h"
 #include "virtual/retries.h"
 
+#include <errno.h>
 #include <search.h>
+#include <semaphore.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     GRANULE = 2 << 20,
@@ -28,6 +31,19 @@ void virtual_blocks_lock(void)
 void virtual_blocks_unlock(void)
 {
     pthread_mutex_unlock(&lock);
+}
+
+/* A child of fork() can't use the blocks, but must get CUDA's error and not a lock that is held. */
+static void blocks_forget_in_child(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    tree = NULL;
+    blocks = NULL;
+}
+
+__attribute__((constructor)) static void blocks_prepare_for_fork(void)
+{
+    pthread_atfork(NULL, NULL, blocks_forget_in_child);
 }
 
 /* Blocks that overlap are equal. */
@@ -88,13 +104,18 @@ static void block_unmap(const struct virtual_block *block)
 }
 
 /* Needs the lock. */
-static void block_destroy(struct virtual_block *block)
+static void blocks_remove(struct virtual_block *block)
 {
     tdelete(block, &tree, by_range);
     *(block->previous ? &block->previous->next : &blocks) = block->next;
     if (block->next)
         block->next->previous = block->previous;
+}
 
+/* Needs the lock. */
+static void block_destroy(struct virtual_block *block)
+{
+    blocks_remove(block);
     block_unmap(block);
     free(block);
 }
@@ -246,12 +267,58 @@ int virtual_shareable_free(const struct virtual_call *call, const union virtual_
     return block_end(arguments[0].word, virtual_invoke(call->real, anchor));
 }
 
-/* (address, stream). A block is not of a pool, so its free waits as any other of such memory. */
+/* A stream's callback must not call the driver, so a thread does that once it has been called. */
+static void block_reached(void *block)
+{
+    sem_post(&((struct virtual_block *)block)->is_reached);
+}
+
+static void *block_end_once_reached(void *arg)
+{
+    struct virtual_block *block = arg;
+
+    TEMP_FAILURE_RETRY(sem_wait(&block->is_reached));
+    block_unmap(block);
+    free(block);
+    return NULL;
+}
+
+static int block_end_in_stream(uint64_t base, void *stream)
+{
+    tutti_error ignored;
+
+    virtual_blocks_lock();
+    struct virtual_block *block = virtual_block_holding(base);
+    if (block)
+        blocks_remove(block);
+    virtual_blocks_unlock();
+    if (!block)
+        return 0;
+
+    sem_init(&block->is_reached, 0, 0);
+    const int result = virtual_driver.launch_on_host(stream, block_reached, block);
+    if (result)
+        block_reached(block);
+    if (tutti_sys_thread(NULL, "tutti-free", block_end_once_reached, block, &ignored))
+        block_end_once_reached(block);
+    return result;
+}
+
+/* (address, stream) */
 int virtual_shareable_free_async(const struct virtual_call *call,
                                  const union virtual_argument *arguments)
 {
-    return anchor_of(arguments[0].word, true) ? virtual_memory_free(arguments[0].word)
-                                              : virtual_invoke(call->real, arguments);
+    const union virtual_argument anchor[VIRTUAL_ARGUMENTS] = {{anchor_of(arguments[0].word, true)},
+                                                              arguments[1]};
+    void *stream = arguments[1].pointer;
+
+    if (!anchor->word)
+        return virtual_invoke(call->real, arguments);
+    if (!stream && virtual_call_is_per_thread(call))
+        stream = VIRTUAL_STREAM_PER_THREAD;
+
+    const int result = virtual_invoke(call->real, anchor);
+    return result ? result : block_end_in_stream(arguments[0].word, stream);
 }
 
 /* Any call that may end a context. */

@@ -7,6 +7,7 @@
 #ifndef TUTTI_VIRTUAL_SHAREABLE_H
 #define TUTTI_VIRTUAL_SHAREABLE_H
 
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -16,8 +17,9 @@ struct virtual_block {
     size_t size;
     uint64_t physical;
     uint64_t anchor, anchor_id;
-    uint64_t key[2]; /* of its IPC handle; zero until it has one */
-    int opens;       /* if it is another process's, the times that its handle has been opened */
+    uint64_t key[2];  /* of its IPC handle; zero until it has one */
+    int opens;        /* if it is another process's, the times that its handle has been opened */
+    sem_t is_reached; /* by the stream that frees it */
     struct virtual_block *next, *previous;
 };
 

@@ -318,8 +318,8 @@ struct pool_free {
 
 static bool attempt_pool_free(struct work *work)
 {
-    if (release_now(((struct pool_free *)work)->address, BIT(POOL)))
-        double_abort("cuMemFreeAsync of memory that is not from a pool");
+    if (release_now(((struct pool_free *)work)->address, BIT(POOL) | BIT(PLAIN)))
+        double_abort("cuMemFreeAsync of what is neither a pool's nor cuMemAlloc's");
     return true;
 }
 

@@ -113,13 +113,14 @@ static void only_sent_to(struct tester *tester)
 {
     if (options.target != TARGET_HOST && !gpu_engine_is("shared_gpu"))
         tester_end(SKIPPED, "on this engine, every call needs its peers");
-    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES), in_place = probe;
+    const size_t bytes = options.target == TARGET_HOST ? BYTES : 100000;
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, bytes), in_place = probe;
 
     in_place.target = probe.source;
     tester_connect(tester, tester->comm);
     if (tester->index == 0) {
         require_success(probe_call(&probe, transfer(0, 1), *tester->comm));
-        require_success(probe_call(&in_place, (struct call){BROADCAST, TUTTI_uint8, .count = BYTES},
+        require_success(probe_call(&in_place, (struct call){BROADCAST, TUTTI_uint8, .count = bytes},
                                    *tester->comm));
     }
 

@@ -250,6 +250,39 @@ static void late_stream(struct tester *tester)
     scene_close(&scene);
 }
 
+/* Rank 0 cancels operations that rank 1 has not called, in slots that rank 1's old ones have had.
+ */
+static void old_results_are_kept(struct tester *tester)
+{
+    struct scene scene = scene_open(tester);
+    struct probe old = probe_open(tester, MEMORY_PLAIN, 64);
+    struct gate gate = gate_create();
+
+    for (int i = 0; i < 300; i++)
+        require_success(probe_sum(&old, scene.comm));
+    probe_require(&old, 0, 64, tester->ranks);
+    tester_barrier();
+
+    if (tester->index == 1)
+        gate_block(gate, scene.probe.stream);
+    for (int i = 0; i < (int[]){3, 1, 0}[tester->index]; i++)
+        scene_call(&scene);
+    tester_barrier();
+    if (tester->index == 0)
+        require_success(ncclCommAbort(scene.comm));
+    tester_barrier();
+
+    usleep(300000); /* for the watchdog to look */
+    gate_open(gate);
+    if (tester->index != 0)
+        require_success(ncclCommAbort(scene.comm));
+    require_within(3 * TUTTI_SECOND, probe_is_idle(&scene.probe), "the stream is still held");
+    probe_require(&old, 0, 64, tester->ranks);
+    gate_destroy(gate);
+    probe_close(&old);
+    scene_close(&scene);
+}
+
 /* Each of the operations behind the first must end too, and the work behind them must run. */
 static void abort_with_a_backlog(struct tester *tester)
 {
@@ -358,6 +391,7 @@ const struct scenario failures_scenarios[] = {
     {"later_staged_replays", later_replays, ON_CUDA, "3p", FAULT, REPLAYED | LARGE | STAGED},
     {"late_stream", late_stream, ON_CUDA, "3p", FAULT, 0},
     {"late_staged_stream", late_stream, ON_CUDA, "3p", FAULT, STAGED},
+    {"old_results_are_kept", old_results_are_kept, ON_CUDA, "3p", FAULT, 0},
     {"abort_with_a_backlog", abort_with_a_backlog, ON_CUDA, "3p", FAULT, 0},
     {"abort_with_staged_backlog", abort_with_a_backlog, ON_CUDA, "3p", FAULT, STAGED},
     {"abort_with_replays_queued", abort_with_a_backlog, ON_CUDA, "3p", FAULT, REPLAYED},

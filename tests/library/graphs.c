@@ -238,7 +238,7 @@ static void too_many_in_a_process(struct tester *tester)
 
     graph_begin(probe.stream);
     require_error(probe_sum(&probe, tester->comm[0]), ncclInvalidUsage,
-                  "9 ranks of one process capture graphs on a GPU with 8 hardware queues");
+                  "ranks of one process capture graphs on one GPU, whose hardware queues serve");
     if (!test_cu.capture_end(probe.stream, &graph))
         require_cu(test_cu.graph_destroy(graph));
     tester_barrier();
@@ -356,7 +356,10 @@ const struct scenario graphs_scenarios[] = {
     {"back_to_back_pool", back_to_back, ON_CUDA, .layouts = "3p", MEMORY(POOL)},
     {"late_upload", late_upload, ON_CUDA, .layouts = "5t"},
     {"first_replays", first_replays, ON_CUDA, .layouts = "3t"},
-    {"too_many_in_a_process", too_many_in_a_process, ON_DOUBLE, "9t", .flags = JOB_UNCONNECTED},
+    {"too_many_in_a_process", too_many_in_a_process, ON_DOUBLE, "9t",
+     "CUDA_DEVICE_MAX_CONNECTIONS=32", .flags = JOB_UNCONNECTED},
+    {"too_many_for_one_queue", too_many_in_a_process, ON_DOUBLE, "2t",
+     "CUDA_DEVICE_MAX_CONNECTIONS=1", .flags = JOB_UNCONNECTED},
     {"many_captures", many_captures, ON_DOUBLE, .layouts = "2p"},
     {"graph_destroyed_first", all_given_back, ON_DOUBLE, .layouts = "2p", .flags = JOB_FRESH},
     {"graph_destroyed_last", all_given_back, ON_DOUBLE, .layouts = "2p", .flags = JOB_FRESH, true},

@@ -6,6 +6,7 @@
 #include "harness/gpu.h"
 #include "harness/probe.h"
 
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -140,11 +141,71 @@ static void child_keeps_no_export(struct tester *tester)
     probe_close(&probe);
 }
 
+/* The copy keeps rank 0's CUDA worker out of the driver just as that has a mapping to close. */
+static void owner_leaves_during_a_copy(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 1 << 20);
+    unsigned char byte = 0;
+
+    tester_connect(tester, tester->comm);
+    have_rank_0_map(tester, &probe);
+    if (tester->index == 0)
+        require_success(probe_sum(&probe, tester->comm[0]));
+    tester_barrier();
+
+    if (tester->index == 0) {
+        buffer_copy(&probe.target, &byte, probe.target.base, 1, probe.stream);
+        require(byte == PROBE_NAN, "the output is %#x", byte);
+    } else {
+        usleep(10000);
+    }
+    require_success(ncclCommDestroy(tester->comm[0]));
+    probe_close(&probe);
+}
+
+static void *open_soon(void *gate)
+{
+    usleep(500000);
+    gate_open(*(struct gate *)gate);
+    return NULL;
+}
+
+/* Rank 0's kernel uses the buffers of rank 1, which destroys before its replay has begun. */
+static void owner_leaves_before_its_replay(struct tester *tester)
+{
+    if (!gpu_engine_is("shared_gpu"))
+        tester_end(SKIPPED, "on this engine, a rank's replay needs its communicator");
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 1 << 20);
+    struct gate gate = gate_create();
+    pthread_t thread;
+
+    tester_connect(tester, tester->comm);
+    usleep(tester->index ? 0 : 100000);
+    cu_graph_exec graph = probe_capture_sum(&probe, tester->comm[0]);
+    if (tester->index == 1)
+        gate_block(gate, probe.stream);
+    require(!pthread_create(&thread, NULL, open_soon, &gate), "can't start a thread");
+    graph_launch(graph, probe.stream);
+    graph_destroy(graph);
+
+    if (tester->index == 0)
+        require_within(5 * TUTTI_SECOND, probe_is_idle(&probe), "the replay has not ended");
+    require_success(ncclCommDestroy(tester->comm[0]));
+    pthread_join(thread, NULL);
+    probe_require(&probe, 0, 1 << 20, tester->ranks);
+    gate_destroy(gate);
+    probe_close(&probe);
+}
+
 const struct scenario sharing_scenarios[] = {
     {"freed_while_a_peer_waits", freed_while_a_peer_waits, ON_DOUBLE, "2p", .flags = JOB_FRESH},
     {"beside_a_blocked_stream", beside_a_blocked_stream, ON_CUDA, "2p", .flags = JOB_FRESH},
     {"more_buffers_than_descriptors", more_buffers_than_descriptors, ON_CUDA, "2p",
      .flags = JOB_FRESH},
     {"child_keeps_no_export", child_keeps_no_export, ON_DOUBLE, "2p", .flags = JOB_FRESH},
+    {"owner_leaves_during_a_copy", owner_leaves_during_a_copy, ON_DOUBLE, "2p",
+     .flags = JOB_UNCONNECTED},
+    {"owner_leaves_before_its_replay", owner_leaves_before_its_replay, ON_DOUBLE, "2p",
+     .flags = JOB_UNCONNECTED | JOB_ONE_HOST},
     {0},
 };

@@ -128,24 +128,6 @@ static void timeout(struct tester *tester)
     probe_close(&probe);
 }
 
-/* Whichever graph is first in the queue waits for the one behind it. The library can't prevent
- * that, but must name it and let the streams go. */
-static void replays_in_one_queue(struct tester *tester)
-{
-    tester_connect(tester, tester->comm);
-    struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
-    cu_graph_exec graph = probe_capture_sum(&probe, tester->comm[0]);
-    tester_barrier();
-    graph_launch(graph, probe.stream);
-    await_timeout(&probe, tester->comm[0], ncclSuccess,
-                  "(TUTTI_TIMEOUT) in a replay of operation 1");
-    tester_barrier();
-    require_success(ncclCommAbort(tester->comm[0]));
-    stream_wait(probe.stream);
-    graph_destroy(graph);
-    probe_close(&probe);
-}
-
 /* Its peer has not yet got its heap from it. The variant says that the call is a send. */
 static void stopped_in_a_call(struct tester *tester)
 {
@@ -277,8 +259,6 @@ const struct scenario stalls_scenarios[] = {
     {"deadlock", deadlock, ON_ALL, "2p", STALL "TUTTI_TIMEOUT=2", .flags = JOB_UNCONNECTED},
     {"timeout", timeout, ON_ALL, "3p", "TUTTI_TIMEOUT=1", .flags = JOB_UNCONNECTED},
     {"timeout_in_a_replay", timeout, ON_CUDA, "3p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, true},
-    {"replays_in_one_queue", replays_in_one_queue, ON_DOUBLE, "2t",
-     "TEST_GPUS=first CUDA_DEVICE_MAX_CONNECTIONS=1 TUTTI_TIMEOUT=1", .flags = JOB_ALONE},
     {"stopped_in_a_collective", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",
      .flags = JOB_UNCONNECTED | JOB_ONE_HOST},
     {"stopped_in_a_send", stopped_in_a_call, ON_HOST, "2p", "TUTTI_TIMEOUT=1",

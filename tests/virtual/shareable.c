@@ -1,10 +1,12 @@
 /* Scenarios of cudaMalloc()'s memory being shareable. They need no virtual GPUs. */
 #include "virtual/program.h"
 
+#include <nccl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static bool is_shareable(const void *memory)
@@ -32,18 +34,37 @@ static void *set_soon(void *flag)
     return NULL;
 }
 
-static void free_waits_for_streams(void *memory)
+/* The stream writes to the memory once the flag that this returns is set. */
+static _Atomic uint64_t *write_later(void *memory, cu_stream stream)
 {
     cu_mem_op wait = {.operation = TUTTI_CU_STREAM_MEM_OP_WAIT_VALUE_64, .value = 1};
-    cu_stream stream = stream_on(0, TUTTI_CU_STREAM_NON_BLOCKING);
     _Atomic uint64_t *flag;
-    pthread_t thread;
 
     SUCCEED(cuMemHostAlloc((void **)&flag, sizeof(*flag), TEST_CU_MEMHOSTALLOC_DEVICEMAP));
     atomic_store(flag, 0);
     SUCCEED(cuMemHostGetDevicePointer_v2(&wait.address, flag, 0));
     SUCCEED(cuStreamBatchMemOp_v2(stream, 1, &wait, 0));
     SUCCEED(cuMemsetD8Async((cu_address)memory, 1, MIB, stream));
+    return flag;
+}
+
+static void free_follows_its_stream(void *memory)
+{
+    cu_stream stream = stream_on(0, TUTTI_CU_STREAM_NON_BLOCKING);
+    _Atomic uint64_t *flag = write_later(memory, stream);
+
+    SUCCEED(cudaFreeAsync(memory, stream));
+    atomic_store(flag, 1);
+    SUCCEED(cuStreamSynchronize(stream));
+    for (int ms = 0; ms < 10000 && is_known(memory); ms++)
+        usleep(1000);
+    EXPECT(!is_known(memory));
+}
+
+static void free_waits_for_streams(void *memory)
+{
+    _Atomic uint64_t *flag = write_later(memory, stream_on(0, TUTTI_CU_STREAM_NON_BLOCKING));
+    pthread_t thread;
 
     SUCCEED(pthread_create(&thread, NULL, set_soon, flag));
     SUCCEED(cudaFree(memory));
@@ -69,9 +90,32 @@ void scenario_shareable(char **arguments)
     EXPECT_EQUAL(cudaGetLastError(), TUTTI_CUDA_ERROR_INVALID_VALUE);
     free_waits_for_streams(large);
     EXPECT(!is_known(large));
+    free_follows_its_stream(allocate_on(0, 3 * MIB));
 
     EXPECT_EQUAL(cudaMalloc((void **)&large, MIB * MIB), TUTTI_CUDA_ERROR_OUT_OF_MEMORY);
     EXPECT_EQUAL(cudaGetLastError(), TUTTI_CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+/* The parent has communicators, and has not started CUDA. */
+void scenario_child_frees(char **arguments)
+{
+    ncclComm_t comms[3];
+    ncclUniqueId id;
+    int status;
+
+    (void)arguments;
+    for (int i = 0; i < 3; i++) {
+        SUCCEED(ncclGetUniqueId(&id));
+        SUCCEED(ncclCommInitRank(&comms[i], 1, id, 0));
+    }
+
+    const pid_t child = fork();
+    if (!child)
+        _exit(cudaFree(allocate_on(0, 4 * MIB)));
+    EXPECT_EQUAL(waitpid(child, &status, 0), child);
+    EXPECT_EQUAL(status, 0);
+    for (int i = 0; i < 3; i++)
+        SUCCEED(ncclCommDestroy(comms[i]));
 }
 
 static void fifo_pass(const char *path, bool writes, void *bytes, size_t size)

@@ -49,6 +49,9 @@ class Shareable(JobTest):
     def test_not_with_several_gpus(self):
         self.assertEqual(self.scenario("", "shareable", gpus=2).stdout, "0\n")
 
+    def test_a_child_of_fork_can_free(self):
+        self.scenario("", "child_frees")
+
     def test_ipc_handles_work_as_before(self):
         os.mkfifo(self.folder / "there")
         os.mkfifo(self.folder / "back")

@@ -49,6 +49,7 @@ static void worker_run(void *arg)
     struct cuda_worker *worker = arg;
 
     while (tutti_worker_sleep(&worker->thread, TUTTI_DELAY(WATCHDOG))) {
+        atomic_store(&worker->busy_since, tutti_now());
         cuda_unmap_stale();
 
         pthread_mutex_lock(&lock);

@@ -21,6 +21,19 @@ static struct cuda_exports *all_exports;
 static atomic_uint descriptors;   /* one for each export of the process */
 static _Atomic int64_t closed_at; /* when exports were last withdrawn while they were mapped */
 
+/* The tables lie in segments, which a child does not inherit. */
+static void exports_forget_in_child(void)
+{
+    all_exports_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    all_exports = NULL;
+    atomic_store(&descriptors, 0);
+}
+
+__attribute__((constructor)) static void exports_prepare_for_fork(void)
+{
+    pthread_atfork(NULL, NULL, exports_forget_in_child);
+}
+
 static struct cuda_export_table *exports_table(const struct cuda_exports *exports)
 {
     return &exports->tables[exports->rank];
@@ -38,7 +51,9 @@ static void exports_retire(struct cuda_exports *exports, unsigned index)
     struct cuda_export_table *table = exports_table(exports);
 
     atomic_store(&table->retired_at, tutti_now());
+    pthread_mutex_lock(&exports->retire_lock);
     atomic_store(&table->ids[index], 0);
+    pthread_mutex_unlock(&exports->retire_lock);
     atomic_fetch_add(&table->retirements, 1);
 
     tutti_mem_export_close(&exports->entries[index]->export);
@@ -94,6 +109,7 @@ static bool exports_memory_is_coming(void)
 void cuda_exports_open(struct cuda_exports *exports)
 {
     pthread_mutex_init(&exports->lock, NULL);
+    pthread_mutex_init(&exports->retire_lock, NULL);
     exports->used = CUDA_OWN_EXPORT + 1;
 
     pthread_mutex_lock(&all_exports_lock);
@@ -113,12 +129,14 @@ void cuda_exports_close(struct cuda_exports *exports)
     *link = exports->next;
     pthread_mutex_unlock(&all_exports_lock);
 
+    atomic_store(&exports_table(exports)->is_closed, true);
     for (unsigned i = 0; i < exports->used; i++) {
         if (exports->entries[i])
             exports_retire(exports, i);
     }
     if (table_awaits_unmapping(exports_table(exports)))
         atomic_store(&closed_at, tutti_now());
+    pthread_mutex_destroy(&exports->retire_lock);
     pthread_mutex_destroy(&exports->lock);
 }
 
@@ -240,9 +258,9 @@ int cuda_export_file(struct cuda_exports *exports, const struct cuda_buffer *buf
 {
     int file = -1;
 
-    pthread_mutex_lock(&exports->lock);
+    pthread_mutex_lock(&exports->retire_lock);
     if (exports_id(exports, buffer->export_index) == buffer->id)
         file = fcntl(exports->entries[buffer->export_index]->export.offer.file, F_DUPFD_CLOEXEC, 0);
-    pthread_mutex_unlock(&exports->lock);
+    pthread_mutex_unlock(&exports->retire_lock);
     return file;
 }

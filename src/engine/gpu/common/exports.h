@@ -20,6 +20,7 @@ enum {
 struct cuda_export_table {
     alignas(TUTTI_LINE) _Atomic uint64_t retirements; /* grows after an id has gone */
     _Atomic int64_t retired_at;                       /* the time of the latest */
+    atomic_bool is_closed;                            /* set before the last ids go */
     _Atomic uint64_t ids[CUDA_EXPORTS];
     _Atomic uint32_t mappings[CUDA_EXPORTS]; /* counted by the peers */
 };
@@ -41,7 +42,8 @@ struct cuda_exports {
     bool (*is_in_use)(void *engine, uint64_t id);
     void *engine;
     /* The rest belongs to exports.c. */
-    pthread_mutex_t lock; /* held over driver calls, so the watchdog never takes it */
+    pthread_mutex_t lock;        /* held over driver calls, so the watchdog never takes it */
+    pthread_mutex_t retire_lock; /* keeps an entry's descriptor open; never held over such a call */
     unsigned used, next_eviction;
     struct cuda_export *entries[CUDA_EXPORTS];
     struct cuda_exports *next;
@@ -60,7 +62,8 @@ bool cuda_export(struct cuda_exports *exports, cu_address address, size_t bytes,
 tutti_status cuda_export_own(struct cuda_exports *exports, cu_address address,
                              struct cuda_buffer *buffer, tutti_error *err);
 
-/* A new descriptor of an exported buffer, which the caller owns, or -1. */
+/* A new descriptor of an exported buffer, which the caller owns, or -1. It never waits for the
+ * driver. */
 int cuda_export_file(struct cuda_exports *exports, const struct cuda_buffer *buffer);
 
 void cuda_exports_retire_freed(struct cuda_exports *exports);

@@ -94,7 +94,7 @@ static void imports_close_one(struct cuda_imports *imports, struct cuda_import *
 }
 
 void cuda_imports_close_stale(struct cuda_imports *imports, const _Atomic uint32_t *failed_by,
-                              bool is_idle)
+                              bool is_idle, bool has_graphs)
 {
     struct cuda_import **link = &imports->all;
 
@@ -109,11 +109,12 @@ void cuda_imports_close_stale(struct cuda_imports *imports, const _Atomic uint32
         const bool is_stale =
             !import->kept && atomic_load(&table->ids[import->export_index]) != import->id;
 
-        /* Looked at after the id, since an owner fails first and then retires. */
+        /* Looked at after the id, since an owner fails or closes first, and then retires. */
         const bool may_be_in_use =
             import->export_index == CUDA_OWN_EXPORT || atomic_load(failed_by);
+        const bool may_be_replayed = has_graphs && atomic_load(&table->is_closed);
 
-        if (is_stale && (is_idle || !may_be_in_use)) {
+        if (is_stale && !may_be_replayed && (is_idle || !may_be_in_use)) {
             imports_close_one(imports, link);
         } else {
             imports->has_stale |= is_stale;

@@ -32,9 +32,10 @@ bool cuda_imports_have_changed(const struct cuda_imports *imports);
 /* Closes the mappings that their owners have retired. That does not wait for kernels. An owner
  * retires a buffer only after its operations on it, so unless the node has been `failed_by` a rank,
  * no kernel uses it any more. The owner's own memory, and any after a failure, goes only when this
- * process's work for the communicator `is_idle`. */
+ * process's work for the communicator `is_idle`. A graph's replay may be yet to start when its
+ * owner closes, so such memory stays while this process `has_graphs`. */
 void cuda_imports_close_stale(struct cuda_imports *imports, const _Atomic uint32_t *failed_by,
-                              bool is_idle);
+                              bool is_idle, bool has_graphs);
 
 void cuda_imports_destroy(struct cuda_imports *imports);
 

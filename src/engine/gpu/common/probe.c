@@ -85,19 +85,18 @@ static tutti_status probe_check_next_process(struct probe *probe, tutti_error *e
     return status;
 }
 
-static tutti_status probe_collect(struct probe *probe, tutti_error *err)
+static tutti_status probe_collect(struct probe *probe, tutti_error *flaw, tutti_error *err)
 {
     for (int rank = 0; rank < probe->node->size; rank++) {
         if (probe_await(probe, rank, PROBE_CHECKED, err))
             return err->status;
     }
 
-    for (int rank = 0; rank < probe->node->size; rank++) {
+    for (int rank = 0; rank < probe->node->size && !flaw->status; rank++) {
         const struct cuda_probe_entry *entry = &probe->entries[rank];
-        *err = entry->offer_failure.status ? entry->offer_failure : entry->check_failure;
-        if (err->status)
-            return tutti_error_prefix(err, "%s can't share device memory",
-                                      tutti_rank_name(rank).text);
+        *flaw = entry->offer_failure.status ? entry->offer_failure : entry->check_failure;
+        if (flaw->status)
+            tutti_error_prefix(flaw, "%s can't share device memory", tutti_rank_name(rank).text);
     }
     return TUTTI_OK;
 }
@@ -113,11 +112,12 @@ static bool all_have_worked(const struct cuda_probe_entry *entries, int ranks)
 
 tutti_status cuda_probe_sharing(struct tutti_node *node, struct cuda_probe_entry *entries,
                                 int ordinal, const struct tutti_wait_limit *limit,
-                                struct tutti_device **device, tutti_error *err)
+                                struct tutti_device **device, tutti_error *flaw, tutti_error *err)
 {
     struct probe probe = {.node = node, .entries = entries, .limit = limit};
     struct cuda_probe_entry *own = &entries[node->rank];
 
+    flaw->status = TUTTI_OK;
     if (all_have_worked(entries, node->size))
         return TUTTI_OK;
 
@@ -130,9 +130,9 @@ tutti_status cuda_probe_sharing(struct tutti_node *node, struct cuda_probe_entry
         probe_check_next_process(&probe, &own->check_failure);
     probe_reach(&probe, PROBE_CHECKED);
 
-    const tutti_status status = probe_collect(&probe, err);
+    const tutti_status status = probe_collect(&probe, flaw, err);
     tutti_mem_probe_close(&probe.memory);
-    if (!status)
+    if (!status && !flaw->status)
         atomic_fetch_or(&working_gpus, gpu_bit(ordinal));
     return status;
 }

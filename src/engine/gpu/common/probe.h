@@ -19,13 +19,14 @@ struct cuda_probe_entry {
 /* In mid-join. `ordinal` may be -1. */
 void cuda_probe_prepare(struct cuda_probe_entry *own, int ordinal);
 
-/* All ranks call it once they have met, each with a GPU, and `entries` is by rank. They come to the
- * same result, except where the node fails or `limit` stops the caller.
+/* All ranks call it once they have met, each with a GPU, and `entries` is by rank. It fails if a
+ * rank goes, or `limit` stops the caller. Otherwise all get the same `flaw`, whose status is
+ * TUTTI_OK if sharing works.
  *
  * If it opens the GPU, it sets *device. The caller closes that after it has opened its engine, so
  * that the kernels are loaded once. */
 tutti_status cuda_probe_sharing(struct tutti_node *node, struct cuda_probe_entry *entries,
                                 int ordinal, const struct tutti_wait_limit *limit,
-                                struct tutti_device **device, tutti_error *err);
+                                struct tutti_device **device, tutti_error *flaw, tutti_error *err);
 
 #endif

@@ -176,7 +176,8 @@ static void resources_unmap_stale(struct cuda_resources *resources)
 
     const struct tutti_saved_context before = tutti_device_enter(resources->device);
     cuda_imports_close_stale(&resources->imports, &resources->node_shared->failed_by,
-                             !resources->ops->is_waiting(resources));
+                             !resources->ops->is_waiting(resources),
+                             atomic_load(&resources->captures));
     tutti_device_leave(resources->device, before);
 }
 

@@ -1,6 +1,8 @@
 #include "engine/gpu/shared/capture.h"
 
-#include "cuda/program_device.h"
+#include "base/virtual_gpus.h"
+
+#include <stdlib.h>
 
 static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *err)
 {
@@ -50,7 +52,17 @@ static int resources_count_graphs(const struct gpu_resources *resources)
     return count;
 }
 
-/* A graph that waits holds up a hardware queue, so those of one process each need their own. */
+/* A graph that waits holds up a hardware queue, so those of one process each need their own. The
+ * driver has eight, unless it is told otherwise. More do not help: with 32, the first replays of 16
+ * ranks still deadlock. */
+static int most_graphs_in_a_process(void)
+{
+    const char *text = getenv(TUTTI_QUEUES_VARIABLE);
+    const long usual = 8, asked = text ? strtol(text, NULL, 10) : 0;
+
+    return (int)(asked > 0 && asked < usual ? asked : usual);
+}
+
 static tutti_status capture_check_queues(struct gpu_engine *self, tutti_error *err)
 {
     struct gpu_resources *resources = gpu_resources_of(self);
@@ -64,13 +76,12 @@ static tutti_status capture_check_queues(struct gpu_engine *self, tutti_error *e
     }
     pthread_mutex_unlock(&resources->base.lock);
 
-    if (graphs < 2 || graphs <= tutti_program_queue_count())
+    if (graphs < 2 || graphs <= most_graphs_in_a_process())
         return TUTTI_OK;
     return tutti_fail(err, TUTTI_E_USAGE, 0,
-                      "%d ranks of one process capture graphs on a GPU with %d hardware queues, so "
-                      "their replays would deadlock: set CUDA_DEVICE_MAX_CONNECTIONS to 32, or use "
-                      "more processes",
-                      graphs, tutti_program_queue_count());
+                      "%d ranks of one process capture graphs on one GPU, whose hardware queues "
+                      "serve %d, so their replays could deadlock: use more processes",
+                      graphs, most_graphs_in_a_process());
 }
 
 tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,

@@ -215,11 +215,13 @@ static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *s
     return cuda_engine_is_bound(&self->base) && gpu_find_stall(self, stall);
 }
 
-static bool engine_drop_sends(struct tutti_engine *engine, int lane, uint32_t count)
+static bool engine_drop_sends(struct tutti_engine *engine, int lane, uint32_t matched,
+                              uint32_t count)
 {
     struct gpu_engine *self = engine_of(engine);
 
-    return cuda_engine_is_bound(&self->base) && gpu_drop_sends(self, &self->lanes[lane], count);
+    return cuda_engine_is_bound(&self->base) &&
+           gpu_drop_sends(self, &self->lanes[lane], matched, count);
 }
 
 static void engine_close(struct tutti_engine *engine)

@@ -53,6 +53,7 @@ static inline uint64_t gpu_flag_value(uint64_t seq, uint64_t chunks)
 /* Written by one member, and published by its increment of the slot's `arrived`. */
 struct gpu_record {
     alignas(TUTTI_LINE) struct tutti_call call;
+    _Atomic uint64_t seq; /* tells op_cancel() whose the member's done flag is by now */
     uint64_t scalar;
     uint8_t traits;    /* TUTTI_MEMBER_ bits */
     cu_address output; /* the program's, which gets NaNs after a failure */
@@ -142,7 +143,8 @@ struct gpu_lane {
     bool staging_busy;
     struct cuda_order_event staging;
     struct gpu_capture *unawaited; /* the launch's latest, if it was early and did not stage */
-    int64_t unreached_since;       /* the watchdog's, after a failure */
+    /* The watchdog's: after a failure, and after a member has left. */
+    int64_t unreached_since, unqueued_since;
 };
 
 struct gpu_fill {
@@ -364,7 +366,8 @@ tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op);
 /* After a failure, lets this rank's stream past the operation that it has reached, if that is `due`
  * or a peer has cancelled it. `is_told` says that the program knows of the failure. */
 void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due, bool is_told);
-bool gpu_drop_sends(struct gpu_engine *self, const struct gpu_lane *lane, uint32_t count);
+bool gpu_drop_sends(struct gpu_engine *self, struct gpu_lane *lane, uint32_t matched,
+                    uint32_t count);
 bool gpu_find_stall(struct gpu_engine *self, struct tutti_stall *stall);
 
 /* nan_fill.c */

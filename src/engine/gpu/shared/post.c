@@ -34,14 +34,15 @@ static bool should_linger(const struct gpu_engine *self, struct gpu_lane *lane,
     return now < lane->linger_until;
 }
 
-/* The record after the last that was posted may be in the making. */
+/* The record after the last that was posted may be in the making. A captured operation is done
+ * before the plain ones ahead of it. */
 static bool lane_names_allocation(const struct gpu_lane *lane, uint64_t id)
 {
     uint64_t seq = tutti_min(lane->posted + 1, lane->started);
 
-    for (int looked = 0; seq && looked < lane->depth && !gpu_is_done(lane, seq); looked++, seq--) {
+    for (int looked = 0; seq && looked < lane->depth; looked++, seq--) {
         const struct gpu_record *record = gpu_own_record(lane, seq);
-        if (record->source.id == id || record->target.id == id)
+        if ((record->source.id == id || record->target.id == id) && !gpu_is_done(lane, seq))
             return true;
     }
     return false;
@@ -106,6 +107,7 @@ static void write_record(struct gpu_engine *self, struct gpu_record *record,
                          const struct tutti_op *op)
 {
     pthread_mutex_lock(&self->lock);
+    atomic_store(&record->seq, op->seq);
     record->replay = 0;
     record->source.id = record->target.id = 0; /* until they are exported */
     record->call = op->call;

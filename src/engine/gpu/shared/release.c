@@ -77,12 +77,16 @@ static void flag_replace_below(_Atomic uint64_t *flag, uint64_t value, uint64_t 
         continue;
 }
 
-/* A kernel that starts after this does nothing. */
+/* A kernel that starts after this does nothing. The flag of a member that has not posted is still
+ * that of an earlier operation. If it posts later, its call returns the error. */
 static void op_cancel(const struct gpu_lane *lane, uint64_t seq)
 {
-    for (int member = 0; member < lane->members; member++)
-        flag_replace_below(gpu_flag_of(lane, seq, GPU_DONE, member), gpu_done_value(lane, seq),
-                           GPU_LOW_HALF, GPU_HELD);
+    for (int member = 0; member < lane->members; member++) {
+        /* Pairs with the store in write_record(). */
+        if (atomic_load(&gpu_slot_of(lane, seq)->records[member].seq) == seq)
+            flag_replace_below(gpu_flag_of(lane, seq, GPU_DONE, member), gpu_done_value(lane, seq),
+                               GPU_LOW_HALF, GPU_HELD);
+    }
     atomic_store(gpu_cancel_flag(lane, seq), 1);
 }
 
@@ -145,32 +149,50 @@ void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due, bool 
         done_flag_open(lane, seq);
 }
 
-/* As small as those that leave host memory without waiting for their receivers. */
+/* One that fits NCCL's buffers ends there without its receivers, and programs count on that. */
 static bool record_is_small_send(const struct gpu_engine *self, const struct gpu_record *record)
 {
+    const size_t nccl_buffer_bytes = 4 << 20;
     const struct tutti_call *call = &record->call;
     const bool is_root = call->kind == TUTTI_BROADCAST && call->root == self->rank;
     const bool leaves_output =
         !record->output || (record->output == record->source.address && !gpu_is_staged(record));
 
     return (call->kind == TUTTI_SEND || is_root) && leaves_output && !record->replay &&
-           tutti_call_bytes(call) <= self->base.node->agreed->value[TUTTI_SET_HOST_EAGER_BYTES];
+           tutti_call_bytes(call) <= nccl_buffer_bytes;
+}
+
+/* A call is counted a moment before it is queued. One that takes longer waits on the host. */
+static bool lane_may_yet_queue(struct gpu_lane *lane)
+{
+    if (!lane->unqueued_since)
+        lane->unqueued_since = tutti_now();
+    return !lane->in_process && tutti_now() - lane->unqueued_since < 2 * TUTTI_DELAY(WATCHDOG);
 }
 
 /* No kernel will ever run for them, since a member never arrives. */
-bool gpu_drop_sends(struct gpu_engine *self, const struct gpu_lane *lane, uint32_t count)
+bool gpu_drop_sends(struct gpu_engine *self, struct gpu_lane *lane, uint32_t matched,
+                    uint32_t count)
 {
     const uint64_t last = atomic_load_explicit(&lane->queued, memory_order_acquire);
-    bool may_drop =
-        count <= last && count < (uint32_t)lane->depth && !gpu_is_launched(lane, last - count + 1);
+    const int32_t queued = (int32_t)((uint32_t)last - matched);
+
+    if (queued >= (int32_t)count)
+        lane->unqueued_since = 0;
+    else if (!lane_may_yet_queue(lane))
+        return false;
+    if (queued <= 0)
+        return true;
+
+    bool may_drop = queued < lane->depth && !gpu_is_launched(lane, last - queued + 1);
 
     pthread_mutex_lock(&self->lock);
-    for (uint32_t i = 0; may_drop && i < count; i++)
+    for (int32_t i = 0; may_drop && i < queued; i++)
         may_drop = record_is_small_send(self, gpu_own_record(lane, last - i));
     pthread_mutex_unlock(&self->lock);
 
     /* Each in its turn, since a stream waits only for the last of a launch. */
-    for (uint64_t seq = last - count + 1; may_drop && seq <= last; seq++) {
+    for (uint64_t seq = last - queued + 1; may_drop && seq <= last; seq++) {
         if (seq == 1 || gpu_is_done(lane, seq - 1))
             flag_replace_below(gpu_flag_of(lane, seq, GPU_DONE, lane->member),
                                gpu_done_value(lane, seq), 0, gpu_done_value(lane, seq));
