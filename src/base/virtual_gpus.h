@@ -11,8 +11,6 @@
 /* The name under which the structure below is exported. */
 #define TUTTI_VIRTUAL_GPUS_SYMBOL "tuttiVirtualGpus"
 
-#define TUTTI_QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
-
 enum {
     TUTTI_MAX_VIRTUAL_GPUS = 64
 };

@@ -1,7 +1,5 @@
 #include "virtual/job.h"
 
-#include "base/virtual_gpus.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,18 +39,6 @@ struct virtual_table *virtual_job_table(void)
     if (virtual_job_exists() && !job.table && !atomic_flag_test_and_set(&has_said))
         virtual_job_say("%s", job.failure.text);
     return job.table;
-}
-
-char *virtual_job_queues_variable(void)
-{
-    static char most[] = "32";
-    char *theirs = secure_getenv(TUTTI_QUEUES_VARIABLE);
-    const struct virtual_table *table = virtual_job_table_quietly();
-
-    /* A launcher's rank keeps to one GPU. */
-    if (theirs || !table || table->layout.gpu_count == 1 || secure_getenv("LOCAL_RANK"))
-        return theirs;
-    return most;
 }
 
 void virtual_job_say(const char *format, ...)

@@ -5,9 +5,7 @@
  * gets the real one untouched.
  *
  * getenv(): the driver reads CUDA_VISIBLE_DEVICES, and must find cards there. The environment
- * itself keeps the virtual GPUs, for the program and for its children. The number of hardware
- * queues is for the driver alone in the same way. */
-#include "base/virtual_gpus.h"
+ * itself keeps the virtual GPUs, for the program and for its children. */
 #include "virtual/devices.h"
 #include "virtual/exports.h"
 #include "virtual/modules.h"
@@ -131,13 +129,8 @@ static bool is_driver(const void *caller)
  * privileged program, into which nothing is preloaded. */
 BEFORE_SANITIZERS __attribute__((visibility("default"))) char *getenv(const char *name)
 {
-    if (!text_starts_with(name, "CUDA_") || !is_driver(__builtin_return_address(0)) ||
-        !virtual_job_exists())
-        return secure_getenv(name);
-
-    if (!strcmp(name, VIRTUAL_VISIBLE_DEVICES))
+    if (text_starts_with(name, VIRTUAL_VISIBLE_DEVICES) && !name[strlen(VIRTUAL_VISIBLE_DEVICES)] &&
+        is_driver(__builtin_return_address(0)) && virtual_job_exists())
         return virtual_devices_select();
-    if (!strcmp(name, TUTTI_QUEUES_VARIABLE))
-        return virtual_job_queues_variable();
     return secure_getenv(name);
 }

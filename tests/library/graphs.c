@@ -231,8 +231,8 @@ static void too_many_in_a_process(struct tester *tester)
 {
     cu_graph graph;
 
-    if (!gpu_engine_is("shared_gpu"))
-        tester_end(SKIPPED, "only the shared-GPU engine sees all ranks' captures");
+    if (getenv("TEST_GPUS"))
+        tester_end(SKIPPED, "the ranks may be on several GPUs");
     tester_connect(tester, tester->comm);
     struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
 
@@ -332,6 +332,7 @@ static void some_ranks_only(struct tester *tester)
     probe_close(&probe);
 }
 
+#define MOST_COPY_QUEUES "CUDA_DEVICE_MAX_COPY_CONNECTIONS=32"
 #define MEMORY(kind) .variant = MEMORY_##kind
 
 const struct scenario graphs_scenarios[] = {
@@ -354,10 +355,11 @@ const struct scenario graphs_scenarios[] = {
     {"several_pool", several, ON_CUDA, .layouts = "3p", MEMORY(POOL)},
     {"back_to_back", back_to_back, ON_CUDA, .layouts = "3p 3t"},
     {"back_to_back_pool", back_to_back, ON_CUDA, .layouts = "3p", MEMORY(POOL)},
-    {"late_upload", late_upload, ON_CUDA, .layouts = "5t"},
-    {"first_replays", first_replays, ON_CUDA, .layouts = "3t"},
-    {"too_many_in_a_process", too_many_in_a_process, ON_DOUBLE, "9t",
-     "CUDA_DEVICE_MAX_CONNECTIONS=32", .flags = JOB_UNCONNECTED},
+    {"late_upload", late_upload, ON_CUDA, "5t", MOST_COPY_QUEUES, .flags = JOB_FRESH},
+    {"first_replays", first_replays, ON_CUDA, .layouts = "3t 4t"},
+    {"too_many_in_a_process", too_many_in_a_process, ON_DOUBLE, "5t", .flags = JOB_UNCONNECTED},
+    {"too_many_for_all_queues", too_many_in_a_process, ON_DOUBLE, "9t", MOST_COPY_QUEUES,
+     .flags = JOB_UNCONNECTED},
     {"too_many_for_one_queue", too_many_in_a_process, ON_DOUBLE, "2t",
      "CUDA_DEVICE_MAX_CONNECTIONS=1", .flags = JOB_UNCONNECTED},
     {"many_captures", many_captures, ON_DOUBLE, .layouts = "2p"},

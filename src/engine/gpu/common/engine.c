@@ -5,17 +5,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool rank_has_neighbours(const struct tutti_node *node, const struct cuda_gpu_info *topology)
+static void launch_find_neighbours(struct cuda_launch *launch, const struct tutti_node *node,
+                                   const struct cuda_gpu_info *topology)
 {
     const struct cuda_gpu_info *own = &topology[node->rank];
 
+    launch->ranks_on_gpu = 1;
     for (int rank = 0; rank < node->size; rank++) {
-        if (rank != node->rank && tutti_node_is_same_process(node, rank) &&
-            (!cuda_gpu_is_known(own) || !cuda_gpu_is_known(&topology[rank]) ||
-             cuda_same_gpu(own, &topology[rank])))
-            return true;
+        if (rank == node->rank || !tutti_node_is_same_process(node, rank))
+            continue;
+
+        const bool are_known = cuda_gpu_is_known(own) && cuda_gpu_is_known(&topology[rank]);
+        const bool is_same = are_known && cuda_same_gpu(own, &topology[rank]);
+        launch->has_neighbours |= is_same || !are_known;
+        launch->ranks_on_gpu += is_same;
     }
-    return false;
 }
 
 void *cuda_engine_create(const struct tutti_engine_ops *ops, const char *name, size_t bytes,
@@ -31,7 +35,7 @@ void *cuda_engine_create(const struct tutti_engine_ops *ops, const char *name, s
     self->shared = setup->shared;
     self->topology = setup->topology;
     self->ordinal = setup->device;
-    self->launch.has_neighbours = rank_has_neighbours(setup->node, setup->topology);
+    launch_find_neighbours(&self->launch, setup->node, setup->topology);
     if (setup->device >= 0)
         cuda_resources_reclaim(true);
     return self;

@@ -55,12 +55,33 @@ static tutti_status read_capture(cu_stream stream, uint64_t *id, cu_graph *graph
     return tutti_cu_check(result, "look at the stream", err);
 }
 
-/* A copy behind a replay holds up its hardware queue until the replay ends. By default there are
- * four in each direction, so the input of a fifth rank in the process might never arrive. The
- * driver reads this as it starts, which is before any call of ours. */
-__attribute__((constructor)) static void launch_ask_for_copy_queues(void)
+static long queues_asked_for(const char *variable, long usual)
 {
-    setenv("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "32", 0);
+    const char *text = getenv(variable);
+    const long count = text ? strtol(text, NULL, 10) : 0;
+
+    return count > 0 ? count : usual;
+}
+
+/* A graph that waits holds up a hardware queue, and so does a copy behind it. Copies have half of
+ * their queues in each direction, and another rank's input must find one free. Asking for more
+ * unbidden would triple the time that each context of the process takes to start. With the most
+ * that there can be, eight ranks are safe, and sixteen deadlock. */
+tutti_status cuda_check_graph_count(int graphs, tutti_error *err)
+{
+    const bool has_most = queues_asked_for("CUDA_DEVICE_MAX_COPY_CONNECTIONS", 8) >= 32;
+    const long queues = queues_asked_for("CUDA_DEVICE_MAX_CONNECTIONS", 8);
+    const long for_copies = has_most ? 8 : 4, most = queues < for_copies ? queues : for_copies;
+
+    if (graphs <= most)
+        return TUTTI_OK;
+    return tutti_fail(err, TUTTI_E_USAGE, 0,
+                      "%d ranks of one process capture graphs on one GPU, whose hardware queues "
+                      "serve %ld, so their replays could deadlock: use more processes%s",
+                      graphs, most,
+                      has_most || most < for_copies
+                          ? ""
+                          : ", or set CUDA_DEVICE_MAX_COPY_CONNECTIONS=32 for up to 8");
 }
 
 static void do_nothing(void *unused)
@@ -150,6 +171,8 @@ tutti_status cuda_launch_start(struct cuda_launch *launch, struct tutti_op *op,
 
     struct tutti_saved_context before = tutti_device_enter(device);
     tutti_status status = cuda_launch_add(launch, op, err);
+    if (!status && launch->capture_id)
+        status = cuda_check_graph_count(launch->ranks_on_gpu, err);
     tutti_device_leave(device, before);
     return status;
 }

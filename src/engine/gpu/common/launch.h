@@ -9,14 +9,19 @@
 /* The GPU of a rank that had none at init. */
 int cuda_ordinal_for(const struct tutti_op *op);
 
+/* Refuses a capture if so many graphs of one process, on one GPU, could deadlock in a replay. */
+tutti_status cuda_check_graph_count(int graphs, tutti_error *err);
+
 struct cuda_launch {
     struct tutti_op *first, *last; /* NULL between launches */
     cu_stream stream;
     uint64_t capture_id;   /* 0 unless the stream is being captured, */
     cu_graph graph;        /* into this */
-    bool has_neighbours;   /* other ranks of this process may be on its GPU; set by the engine */
     uint64_t host_node_in; /* the latest capture that has got one */
-    cu_event *joint;       /* the resource set's; it orders the streams */
+    /* Set by the engine. */
+    bool has_neighbours; /* other ranks of this process may be on its GPU, */
+    int ranks_on_gpu;    /* and so many are known to be, with this one */
+    cu_event *joint;     /* the resource set's; it orders the streams */
     /* For cuda_launch_start() and its kin. */
     const struct tutti_device *device;
     const struct cuda_launch *before; /* another communicator's, in the same group */

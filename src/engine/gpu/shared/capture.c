@@ -1,9 +1,5 @@
 #include "engine/gpu/shared/capture.h"
 
-#include "base/virtual_gpus.h"
-
-#include <stdlib.h>
-
 static struct gpu_capture *take_capture(struct gpu_engine *self, tutti_error *err)
 {
     const uint32_t most = gpu_replays_per_rank(self->size);
@@ -52,17 +48,6 @@ static int resources_count_graphs(const struct gpu_resources *resources)
     return count;
 }
 
-/* A graph that waits holds up a hardware queue, so those of one process each need their own. The
- * driver has eight, unless it is told otherwise. More do not help: with 32, the first replays of 16
- * ranks still deadlock. */
-static int most_graphs_in_a_process(void)
-{
-    const char *text = getenv(TUTTI_QUEUES_VARIABLE);
-    const long usual = 8, asked = text ? strtol(text, NULL, 10) : 0;
-
-    return (int)(asked > 0 && asked < usual ? asked : usual);
-}
-
 static tutti_status capture_check_queues(struct gpu_engine *self, tutti_error *err)
 {
     struct gpu_resources *resources = gpu_resources_of(self);
@@ -76,12 +61,7 @@ static tutti_status capture_check_queues(struct gpu_engine *self, tutti_error *e
     }
     pthread_mutex_unlock(&resources->base.lock);
 
-    if (graphs < 2 || graphs <= most_graphs_in_a_process())
-        return TUTTI_OK;
-    return tutti_fail(err, TUTTI_E_USAGE, 0,
-                      "%d ranks of one process capture graphs on one GPU, whose hardware queues "
-                      "serve %d, so their replays could deadlock: use more processes",
-                      graphs, most_graphs_in_a_process());
+    return cuda_check_graph_count(graphs, err);
 }
 
 tutti_status gpu_capture_begin(struct gpu_engine *self, struct tutti_op *op,
