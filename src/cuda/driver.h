@@ -196,7 +196,6 @@ enum {
     X(module_function, cuModuleGetFunction,                                                       \
       (cu_function * function, cu_module module, const char *name))                               \
     X(function_attribute, cuFuncGetAttribute, (int *value, int attribute, cu_function function))  \
-    X(launch_on_host, cuLaunchHostFunc, (cu_stream stream, void (*function)(void *), void *arg))  \
     X(launch, cuLaunchKernel,                                                                     \
       (cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
        unsigned block_y, unsigned block_z, unsigned shared_bytes, cu_stream stream,               \

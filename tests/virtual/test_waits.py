@@ -30,7 +30,7 @@ class Collectives(JobTest):
     def test_a_wait_does_not_follow_another_devices_replay(self):
         self.scenario("--gpus 3", "graphs", **QUEUES)
 
-    def test_first_replays_need_no_precaution(self):
+    def test_copies_before_and_behind_replays(self):
         self.scenario("--gpus 3", "first_replays", 5)
 
     def test_processes_that_use_their_devices_in_opposite_order(self):

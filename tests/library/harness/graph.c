@@ -5,6 +5,14 @@ void graph_begin(cu_stream stream)
     require_cu(test_cu.capture_begin(stream, TEST_CU_STREAM_CAPTURE_MODE_GLOBAL));
 }
 
+/* Otherwise the first launch uploads it, and meanwhile a neighbour's work can get behind its wait.
+ */
+static void upload(cu_graph_exec exec, cu_stream stream)
+{
+    require_cu(test_cu.graph_upload(exec, stream));
+    require_cu(tutti_cu.stream_synchronize(stream));
+}
+
 cu_graph_exec graph_end(cu_stream stream)
 {
     cu_graph graph;
@@ -15,6 +23,8 @@ cu_graph_exec graph_end(cu_stream stream)
     require_cu(tutti_cu.capture_mode(&mode));
     require_cu(test_cu.graph_instantiate(&exec, graph, 0));
     require_cu(test_cu.graph_destroy(graph));
+    if (gpu_has_neighbours())
+        upload(exec, stream);
     require_cu(tutti_cu.capture_mode(&mode));
     return exec;
 }

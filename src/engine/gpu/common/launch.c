@@ -84,19 +84,6 @@ tutti_status cuda_check_graph_count(int graphs, tutti_error *err)
                           : ", or set CUDA_DEVICE_MAX_COPY_CONNECTIONS=32 for up to 8");
 }
 
-static void do_nothing(void *unused)
-{
-    (void)unused;
-}
-
-/* While one thread launches a graph, another's work can get the same hardware queue, and so end up
- * behind the very wait that it has to end. That does not happen to a graph with a host node. */
-static tutti_status launch_add_host_node(const struct cuda_launch *launch, tutti_error *err)
-{
-    return tutti_cu_check(tutti_cu.launch_on_host(launch->stream, do_nothing, NULL),
-                          "add a host node to the graph", err);
-}
-
 static tutti_status launch_begin(struct cuda_launch *launch, struct tutti_op *op, tutti_error *err)
 {
     launch->first = op;
@@ -106,12 +93,7 @@ static tutti_status launch_begin(struct cuda_launch *launch, struct tutti_op *op
 
     if (!launch->capture_id)
         cuda_unmap_stale();
-    if (!launch->capture_id || !launch->has_neighbours ||
-        launch->capture_id == launch->host_node_in)
-        return TUTTI_OK;
-
-    launch->host_node_in = launch->capture_id;
-    return launch_add_host_node(launch, err);
+    return TUTTI_OK;
 }
 
 static tutti_status join_stream(const struct cuda_launch *launch, cu_stream stream,

@@ -15,9 +15,8 @@ tutti_status cuda_check_graph_count(int graphs, tutti_error *err);
 struct cuda_launch {
     struct tutti_op *first, *last; /* NULL between launches */
     cu_stream stream;
-    uint64_t capture_id;   /* 0 unless the stream is being captured, */
-    cu_graph graph;        /* into this */
-    uint64_t host_node_in; /* the latest capture that has got one */
+    uint64_t capture_id; /* 0 unless the stream is being captured, */
+    cu_graph graph;      /* into this */
     /* Set by the engine. */
     bool has_neighbours; /* other ranks of this process may be on its GPU, */
     int ranks_on_gpu;    /* and so many are known to be, with this one */
