@@ -159,8 +159,9 @@ const char *ncclGetErrorString(ncclResult_t result);
 /* The cause of this thread's latest failure, or else of the process's. `comm` is ignored. */
 const char *ncclGetLastError(ncclComm_t comm);
 
-/* Device memory if the process has initialised CUDA; otherwise host memory that the other ranks
- * can reach without a copy. The writes of a child of fork() to it stay in the child. */
+/* Memory that the other ranks can reach without a copy. If the process has initialised CUDA, it is
+ * device memory, in multiples of 2 MiB. Otherwise it is host memory, and the writes of a child of
+ * fork() to it stay in the child. */
 ncclResult_t ncclMemAlloc(void **ptr, size_t size);
 ncclResult_t ncclMemFree(void *ptr);
 
