@@ -73,7 +73,9 @@ class Stages:
         """Yields the report, unless the run failed. On several hosts each has one process."""
         command = [self.runner.tutti, "bench", *line.split(), *more, "--memory", "gpu"]
         command = [*path.as_own_host, *command, "-T", 15, "--json"]
-        outcome = self.runner.run(command, limit, path.flags(path.hosts), path.environment(self.runner.build))
+        outcome = self.runner.run(
+            command, limit, path.flags(path.hosts), path.environment(self.runner.build)
+        )
         report = {} if outcome.failure else json.loads(outcome.output)
         if outcome.failure:
             self.failures.append(

@@ -72,7 +72,9 @@ class Environment(RunTest):
 
     def test_without_ranks_it_only_preloads(self):
         process = self.launch("", "echo $$ ${RANK-none} $LD_PRELOAD; exit 7")
-        self.assertEqual(self.finish(process, 7).stdout, f"{process.pid} none {self.library}:{self.virtual}\n")
+        self.assertEqual(
+            self.finish(process, 7).stdout, f"{process.pid} none {self.library}:{self.virtual}\n"
+        )
 
     def test_ranks_without_the_preload(self):
         lines = self.lines("-n 2 --no-preload", "echo $RANK ${LD_PRELOAD-none}")

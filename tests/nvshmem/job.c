@@ -289,9 +289,12 @@ static void test_default_stream(void)
  * that. */
 static void test_many_waiting_streams(void)
 {
-    cu_stream streams[12];
+    enum {
+        STREAMS = 12
+    };
+    cu_stream streams[STREAMS];
     /* The double deals its queues out in turn, where a GPU picks one that is free. */
-    const size_t count = dlsym(rig.driver, "doubleLiveObjects") ? 1 : COUNT_OF(streams);
+    const size_t count = dlsym(rig.driver, "doubleLiveObjects") ? 1 : STREAMS;
     count_up(0, 0);
     for (size_t i = 0; i < count; i++) {
         CHECK(!tutti_cu.stream_create(&streams[i], TUTTI_CU_STREAM_NON_BLOCKING));

@@ -46,5 +46,7 @@ class Values(ShmemTest):
     def test_atomics_are_refused_over_a_link_without_them(self):
         env = ON_DOUBLE | {"CUDA_DOUBLE_GPUS": 2, "CUDA_DOUBLE_LINKS": 1}
         result = run(2, [*ON_GPU, "h", "access/atomics"], env)
-        self.assertRegex(result.stderr, r"the GPU of PE \d is hidden .* or their link has no atomics")
+        self.assertRegex(
+            result.stderr, r"the GPU of PE \d is hidden .* or their link has no atomics"
+        )
         self.assertEqual(result.returncode, 1)

@@ -205,10 +205,12 @@ extern "C" __global__ void __launch_bounds__(TUTTI_MOVE_THREADS) tutti_relay(tut
     } while (first < copy_list.count);
 }
 
-extern "C" __global__ void __launch_bounds__(TUTTI_PLAN_COPY_THREADS) tutti_guard(tutti_guard_plan plan)
+extern "C" __global__ void __launch_bounds__(TUTTI_PLAN_COPY_THREADS)
+    tutti_guard(tutti_guard_plan plan)
 {
     if (__syncthreads_or(threadIdx.x == 0 && fresh_word(plan.cancel)))
-        fill_with_ones({threadIdx.x, TUTTI_PLAN_COPY_THREADS, 0, 1}, plan.output, plan.output_bytes);
+        fill_with_ones({threadIdx.x, TUTTI_PLAN_COPY_THREADS, 0, 1}, plan.output,
+                       plan.output_bytes);
 }
 
 extern "C" __global__ void tutti_empty()

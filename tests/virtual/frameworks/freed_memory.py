@@ -32,7 +32,9 @@ def free_and_take_most():
         del large  # PyTorch keeps it, and frees it only when the next allocation fails
         start = time.monotonic()
         most = torch.ones(int(6.5 * part), dtype=torch.uint8, device="cuda")
-        print(f"freed {3 * part >> 30} GiB, and got {len(most) >> 30} in {time.monotonic() - start:.2f} s")
+        print(
+            f"freed {3 * part >> 30} GiB, and got {len(most) >> 30} in {time.monotonic() - start:.2f} s"
+        )
     dist.all_reduce(small)
     expect_equal(small.cpu().item(), 2, "the sum that rank 1 has waited for")
 
