@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ._nccl import INT8, UINT8, Communicator
-from ._tensors import blank, contents, extent, require_blocks, require_one_each, room_for, store
+from ._tensors import (
+    blank,
+    contents,
+    extent,
+    require_blocks,
+    require_carried,
+    require_one_each,
+    room_for,
+    store,
+)
 
 TOKEN_OUT, TOKEN_IN = ctypes.c_int8(), ctypes.c_int8()  # nobody looks at their values
 
@@ -53,6 +62,7 @@ def rows_for(comm: Communicator, parts: Sequence[Tensor], like: Tensor, root: in
     if comm.rank == root:
         require_one_each(parts, comm.size)
     for part in parts:
+        require_carried(part)
         require_blocks(part, 1, like)
     return blank([len(parts), like.numel()], like.dtype)
 

@@ -23,8 +23,15 @@ from ._work import Lane, Work
 
 SENDER, RECEIVER = 0, 1
 LONGEST_NAP = 0.02
-Envelope = ctypes.c_int64 * 2  # a message's tag and size
 Tagged = TypeVar("Tagged", bound=tuple[Any, ...])
+
+
+class Envelope(ctypes.Structure):
+    _fields_ = [("tag", ctypes.c_int64), ("size", ctypes.c_int64), ("dtype", ctypes.c_char * 32)]
+
+
+def dtype_name(tensor: Tensor) -> bytes:
+    return str(tensor.dtype).encode()
 
 
 class Link:
@@ -82,7 +89,7 @@ class Outbox(Link):
     def _send(self, tensor: Tensor, tag: int) -> None:
         self._connect()
         source = contents(tensor)
-        envelope = Envelope(tag, source.nbytes)
+        envelope = Envelope(tag, source.nbytes, dtype_name(source))
         self._move(ctypes.addressof(envelope), ctypes.sizeof(envelope))
         self._move(source.data_ptr(), source.nbytes)
 
@@ -96,7 +103,7 @@ class Inbox(Link):
         super().__init__(key_store, group, peer)
         self._lock = threading.Lock()  # for both lists, which never have a tag in common
         self._receives: list[tuple[int, Work, Tensor]] = []
-        self._unclaimed: list[tuple[int, Tensor]] = []
+        self._unclaimed: list[tuple[int, Envelope, Tensor]] = []
 
     def post(self, work: Work, tensor: Tensor, tag: int) -> None:
         require_carried(tensor)
@@ -105,7 +112,7 @@ class Inbox(Link):
             if not early:
                 self._receives.append((tag, work, tensor))
         if early:
-            work.carry_out(self._unpack, tensor, early[1])
+            work.carry_out(self._unpack, tensor, *early[1:])
         else:
             self.lane.submit(self._complete_one)
 
@@ -124,29 +131,34 @@ class Inbox(Link):
         while True:
             envelope = Envelope()
             self._move(ctypes.addressof(envelope), ctypes.sizeof(envelope))
-            tag, size = envelope
+            tag = envelope.tag
             with self._lock:
                 if receive := take_first(self._receives, tag):
-                    return receive[1], partial(self._receive, receive[2], size)
-            data = self._fetch(size)
+                    return receive[1], partial(self._receive, receive[2], envelope)
+            data = self._fetch(envelope.size)
             with self._lock:
                 if receive := take_first(self._receives, tag):
-                    return receive[1], partial(self._unpack, receive[2], data)
-                self._unclaimed.append((tag, data))
+                    return receive[1], partial(self._unpack, receive[2], envelope, data)
+                self._unclaimed.append((tag, envelope, data))
 
     def _fetch(self, size: int) -> Tensor:
         data = blank([size], torch.uint8)
         self._move(data.data_ptr(), size)
         return data
 
-    def _receive(self, tensor: Tensor, size: int) -> None:
-        if size != tensor.nbytes:
-            return self._unpack(tensor, self._fetch(size))
+    def _receive(self, tensor: Tensor, envelope: Envelope) -> None:
+        if (envelope.size, envelope.dtype) != (tensor.nbytes, dtype_name(tensor)):
+            return self._unpack(tensor, envelope, self._fetch(envelope.size))
         target = room_for(tensor)
-        self._move(target.data_ptr(), size)
+        self._move(target.data_ptr(), envelope.size)
         store(tensor, target)
 
-    def _unpack(self, tensor: Tensor, data: Tensor) -> None:
+    def _unpack(self, tensor: Tensor, envelope: Envelope, data: Tensor) -> None:
+        if envelope.dtype != dtype_name(tensor):
+            sent = envelope.dtype.decode()
+            raise dist.DistBackendError(
+                f"{self.comm.title}: {sent} was sent to a tensor of {tensor.dtype}"
+            )
         if len(data) != tensor.nbytes:
             raise dist.DistBackendError(
                 f"{self.comm.title}: {len(data)} bytes were sent to a tensor of {tensor.nbytes}"

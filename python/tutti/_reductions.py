@@ -12,7 +12,16 @@ from torch.distributed import ReduceOp
 
 from . import _copies, _nccl
 from ._nccl import Communicator
-from ._tensors import TYPES, blank, contents, require_blocks, require_one_each, room_for, store
+from ._tensors import (
+    TYPES,
+    blank,
+    contents,
+    require_blocks,
+    require_carried,
+    require_one_each,
+    room_for,
+    store,
+)
 
 Kind = ReduceOp.RedOpType
 ARITHMETIC = {
@@ -64,8 +73,10 @@ def combine(
 ) -> None:
     """Runs the library's `function` on any type and reduction. Only a root's output changes."""
     if how.factor is not None:
-        tensor = (tensor.detach() * how.factor).to(tensor.dtype)
+        tensor = (contents(tensor).detach() * how.factor).to(tensor.dtype)
     source = contents(tensor)
+    if output is not tensor:
+        require_carried(output)
     if form := native_form(source.dtype, how.kind):
         result = source if output is tensor else room_for(output)
         dtype, op, parts = form
@@ -135,6 +146,7 @@ def reduce_scatter(
 ) -> None:
     """A reduction to each rank needs no copy of the whole, and lets the sizes differ."""
     require_one_each(tensors, comm.size)
+    require_carried(output)
     require_blocks(tensors[comm.rank], 1, output)
     # The own part's turn may come while `output` still holds another rank's input.
     result = blank(output.shape, output.dtype)

@@ -15,17 +15,27 @@ NAMES = """int8 uint8 int32 uint32 int64 uint64 float16 float32 float64 bfloat16
 TYPES = {getattr(torch, name): i for i, name in enumerate(NAMES.split())}
 
 
+def is_wrapper(tensor: Tensor) -> bool:
+    """Only PyTorch's operations reach its values, as in the result of a functional collective."""
+    return (
+        type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ or tensor._is_zerotensor()
+    )
+
+
 def require_carried(tensor: Tensor) -> None:
     if not tensor.is_cpu:
         raise ValueError(f"tutti: this backend is for CPU tensors, and one is on {tensor.device}")
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         raise ValueError("tutti: sparse, nested and quantized tensors can't be used in this call")
+    if not is_wrapper(tensor) and tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError("tutti: a tensor's storage has been freed")
 
 
 def is_plain(tensor: Tensor) -> bool:
     """The library would hand pinned memory to a GPU, and needs all ranks' memory to be alike."""
     return (
-        tensor.is_contiguous()
+        not is_wrapper(tensor)
+        and tensor.is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg())
         and not (torch.cuda.is_initialized() and tensor.is_pinned())
     )
@@ -50,9 +60,11 @@ def blank(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 def store(tensor: Tensor, values: Tensor) -> None:
     """Unseen by autograd, as the library's own writes are, and in whichever thread."""
-    if values is not tensor:
-        with torch.inference_mode():
-            tensor.data.copy_(values.reshape(tensor.shape))
+    if values is tensor:
+        return
+    # Inference mode refuses a wrapper's views.
+    with torch.no_grad() if is_wrapper(tensor) or is_wrapper(values) else torch.inference_mode():
+        tensor.data.copy_(values.reshape(tensor.shape))
 
 
 def extent(tensor: Tensor) -> tuple[int, int]:

@@ -27,7 +27,7 @@ class Backend(CommandTest):
         return out
 
     def test_three_ranks(self):
-        self.job(3, "job.py", "collectives", "messages", "faults", "training")
+        self.job(3, "job.py", "collectives", "messages", "wrappers", "faults", "training")
 
     def test_ddp_has_the_bits_of_gloo(self):
         self.job(2, "job.py", "training")

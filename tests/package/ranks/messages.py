@@ -47,6 +47,16 @@ class Messages(RankTest):
         self.same(tensor, sample(PREVIOUS))
         self.assertTrue(all(work.wait() for work in works))
 
+    def test_wrong_dtype_fails_only_that_receive(self):
+        half = sample(RANK, dtype=torch.bfloat16)
+        works = [dist.isend(half, NEXT, tag=tag) for tag in (1, 2, 3)]
+        for tag in 2, 1:  # the second has come before its receive
+            with self.assertRaisesRegex(RuntimeError, "bfloat16 was sent to .* torch.float16"):
+                dist.recv(torch.empty(5, 3, dtype=torch.float16), PREVIOUS, tag=tag)
+        dist.recv(tensor := torch.empty_like(half), PREVIOUS, tag=3)
+        self.same(tensor, sample(PREVIOUS, dtype=torch.bfloat16))
+        self.assertTrue(all(work.wait() for work in works))
+
     @unittest.skipIf(SIZE < 3, "needs three ranks")
     def test_any_source(self):
         pair = dist.new_group([1, 2])

@@ -1,0 +1,57 @@
+"""Tensors whose values are not simply at their address."""
+
+import torch
+import torch.distributed as dist
+from job import NEXT, PREVIOUS, RANK, RANKS, SIZE, RankTest, sample
+from torch.distributed import _functional_collectives as functional
+
+TOTAL = sum(sample(rank) for rank in RANKS)
+
+
+def wrapped(tensor):
+    """The ranks' sum, as a tensor-parallel layer returns it: in a wrapper, and maybe unfinished."""
+    return functional.all_reduce(tensor, "sum", dist.group.WORLD)
+
+
+class Wrappers(RankTest):
+    def test_in_place(self):
+        for rows in slice(None), slice(1, None):
+            for async_op in False, True:
+                tensor = wrapped(sample(RANK))[rows]
+                if work := dist.all_reduce(tensor, async_op=async_op):
+                    work.wait()
+                self.same(tensor + 0, TOTAL[rows] * SIZE)
+
+    def test_as_input_and_output(self):
+        output = wrapped(torch.zeros(SIZE * 5, 3))
+        dist.all_gather_into_tensor(output, wrapped(sample(RANK)))
+        self.same(output + 0, TOTAL.repeat(SIZE, 1))
+
+        parts = [wrapped(sample(RANK) * rank) for rank in RANKS]
+        dist.scatter(part := wrapped(sample(RANK)), parts if RANK == 0 else None, 0)
+        self.same(part + 0, TOTAL * RANK)
+        self.same(sum(parts), TOTAL * sum(RANKS))
+
+    def test_messages(self):
+        source, target = wrapped(sample(RANK).requires_grad_()), wrapped(torch.zeros(5, 3))
+        sent = dist.isend(source, NEXT)
+        dist.recv(target, PREVIOUS)
+        sent.wait()
+        self.same(target + 0, TOTAL)
+
+    def test_zeros_that_have_no_storage(self):
+        output = torch.ones(SIZE * 5)
+        dist.all_gather_into_tensor(output, torch._efficientzerotensor(5))
+        self.same(output, torch.zeros(SIZE * 5))
+
+    def test_freed_storage_is_refused(self):
+        tensor = sample(RANK)[1:]
+        tensor.untyped_storage().resize_(0)
+        parts = [tensor] * SIZE
+        for call in [
+            lambda: dist.all_reduce(tensor),
+            lambda: dist.send(tensor, NEXT),
+            lambda: dist.reduce_scatter(tensor, [sample(RANK)[1:]] * SIZE),
+            lambda: dist.scatter(sample(RANK)[1:], parts, RANK),
+        ]:
+            self.assertRaisesRegex(ValueError, "storage has been freed", call)
