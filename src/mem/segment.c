@@ -89,14 +89,20 @@ void tutti_segment_trim(struct tutti_segment *segment, const char *end)
 }
 
 /* The file has been closed, but an old size of 0 asks for a second mapping of it. */
-tutti_status tutti_segment_map_part(char *start, size_t size, char **out, tutti_error *err)
+tutti_status tutti_segment_map_part(struct tutti_segment *segment, char *start, size_t size,
+                                    char **out, tutti_error *err)
 {
-    void *part = mremap(start, 0, size, MREMAP_MAYMOVE);
+    pthread_mutex_lock(&lock);
+    void *part = segment->part ? segment->part : mremap(start, 0, size, MREMAP_MAYMOVE);
+    const int errnum = errno;
+    if (part != MAP_FAILED) {
+        *out = segment->part = part;
+        segment->part_size = size;
+    }
+    pthread_mutex_unlock(&lock);
 
-    if (part == MAP_FAILED)
-        return tutti_fail(err, TUTTI_E_SYSTEM, errno, "map %zu bytes", size);
-    *out = part;
-    return TUTTI_OK;
+    return part == MAP_FAILED ? tutti_fail(err, TUTTI_E_SYSTEM, errnum, "map %zu bytes", size)
+                              : TUTTI_OK;
 }
 
 void tutti_segment_retain(struct tutti_segment *segment)
@@ -115,6 +121,8 @@ void tutti_segment_release(struct tutti_segment *segment)
             link = &(*link)->next;
         *link = segment->next;
         munmap(segment->base, segment->size);
+        if (segment->part)
+            munmap(segment->part, segment->part_size);
         free(segment);
     }
 

@@ -15,6 +15,8 @@ struct tutti_segment {
     /* The rest belongs to segment.c. */
     uint64_t key;
     int references;
+    char *part; /* see tutti_segment_map_part() */
+    size_t part_size;
     struct tutti_segment *next;
 };
 
@@ -26,9 +28,10 @@ tutti_status tutti_segment_open(uint64_t key, int file, size_t size, struct tutt
                                 tutti_error *err);
 /* Unmaps what lies past `end`, which no rank of this process may use. */
 void tutti_segment_trim(struct tutti_segment *segment, const char *end);
-/* Maps `size` bytes from the page at `start` once more, even where the rest has been trimmed. The
- * caller unmaps them. */
-tutti_status tutti_segment_map_part(char *start, size_t size, char **out, tutti_error *err);
+/* Maps `size` bytes from the page at `start` once more, even where the rest has been trimmed. A
+ * segment has one such part, which the ranks of a process share, and which goes with it. */
+tutti_status tutti_segment_map_part(struct tutti_segment *segment, char *start, size_t size,
+                                    char **out, tutti_error *err);
 void tutti_segment_retain(struct tutti_segment *segment);
 void tutti_segment_release(struct tutti_segment *segment);
 

@@ -4,7 +4,7 @@ import os
 import signal
 
 from jobs import OUT_OF_MEMORY, JobTest
-from support import is_running, wait_until
+from support import is_running, not_sampled, wait_until
 
 SMALL = "--gpus 2 --gpu-memory 64M"
 
@@ -49,6 +49,7 @@ class Shareable(JobTest):
     def test_not_with_several_gpus(self):
         self.assertEqual(self.scenario("", "shareable", gpus=2).stdout, "0\n")
 
+    @not_sampled
     def test_a_child_of_fork_can_free(self):
         self.scenario("", "child_frees")
 

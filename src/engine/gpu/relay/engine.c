@@ -3,7 +3,6 @@
 #include "cuda/program_device.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 static struct relay_engine *engine_of(struct tutti_engine *engine)
 {
@@ -22,13 +21,13 @@ static tutti_status engine_open_inner(struct relay_engine *self, tutti_error *er
 {
     struct tutti_node *node = self->base.node;
     struct tutti_engine *inner;
+    char *shared;
 
-    if (!self->inner_shared &&
-        tutti_segment_map_part(self->base.shared + reached_bytes(node->size),
-                               self->inner_ops->shared_bytes(node->size), &self->inner_shared, err))
+    if (tutti_segment_map_part(node->segment, self->base.shared + reached_bytes(node->size),
+                               self->inner_ops->shared_bytes(node->size), &shared, err))
         return TUTTI_E_SYSTEM;
 
-    const struct tutti_engine_setup setup = {.node = node, .shared = self->inner_shared};
+    const struct tutti_engine_setup setup = {.node = node, .shared = shared};
     tutti_status status = self->inner_ops->open(&setup, &inner, err);
     if (!status)
         atomic_store(&self->inner, inner);
@@ -173,8 +172,6 @@ static void engine_close(struct tutti_engine *engine)
     cuda_engine_unbind(&self->base);
     if (atomic_load(&self->inner))
         atomic_load(&self->inner)->ops->close(atomic_load(&self->inner));
-    if (self->inner_shared)
-        munmap(self->inner_shared, self->inner_ops->shared_bytes(engine->node->size));
 
     pthread_mutex_destroy(&self->lock);
     free(self->all_signatures);

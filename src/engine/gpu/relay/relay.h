@@ -114,7 +114,6 @@ struct relay_proxy {
 struct relay_engine {
     struct cuda_engine base;
     const struct tutti_engine_ops *inner_ops;
-    char *inner_shared;                   /* its part of the segment, mapped with it */
     _Atomic(struct tutti_engine *) inner; /* opened at first need; the watchdog polls it */
     /* The operations that each rank of this host has reached: see relay_reached(). */
     _Atomic uint32_t *reached;
