@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -110,4 +111,42 @@ void tutti_sys_sleep(int64_t ns)
 {
     struct timespec time = timespec_of(ns);
     nanosleep(&time, NULL);
+}
+
+union passed_descriptor {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+ssize_t tutti_sys_send_file(int fd, const void *bytes, size_t size, int file, int flags)
+{
+    union passed_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof(file)),
+                                                  .cmsg_level = SOL_SOCKET,
+                                                  .cmsg_type = SCM_RIGHTS}};
+    struct iovec part = {(void *)bytes, size};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+
+    if (file >= 0) {
+        memcpy(CMSG_DATA(&control.header), &file, sizeof(file));
+        message.msg_control = control.bytes;
+        message.msg_controllen = sizeof(control.bytes);
+    }
+    return sendmsg(fd, &message, flags | MSG_NOSIGNAL);
+}
+
+ssize_t tutti_sys_receive_file(int fd, void *bytes, size_t size, int *file, int flags)
+{
+    union passed_descriptor control = {0};
+    struct iovec part = {bytes, size};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+
+    if (file) {
+        message.msg_control = control.bytes;
+        message.msg_controllen = CMSG_LEN(sizeof(*file));
+    }
+
+    const ssize_t received = recvmsg(fd, &message, flags | MSG_CMSG_CLOEXEC);
+    if (received > 0 && file && control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(file, CMSG_DATA(&control.header), sizeof(*file));
+    return received;
 }

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 enum {
     TUTTI_LINE = 64,
@@ -28,6 +29,13 @@ static inline size_t tutti_div_up(size_t size, size_t unit)
 static inline size_t tutti_round_up(size_t size, size_t unit)
 {
     return tutti_div_up(size, unit) * unit;
+}
+
+/* For tsearch(). Ranges that overlap are equal, so a range of one byte finds the one that holds it.
+ */
+static inline int tutti_compare_ranges(uint64_t a, uint64_t a_size, uint64_t b, uint64_t b_size)
+{
+    return (a >= b + b_size) - (b >= a + a_size);
 }
 
 /* Zeroed, and on cache lines of its own. NULL on failure, which is a TUTTI_E_SYSTEM. Use free(). */
@@ -55,5 +63,10 @@ void tutti_sys_futex_wait(_Atomic uint32_t *word, uint32_t expected, int64_t ns)
 void tutti_sys_futex_wake(_Atomic uint32_t *word);
 
 void tutti_sys_sleep(int64_t ns);
+
+/* send() and recv() on a local socket, with a descriptor that goes along. `file` is -1, or NULL,
+ * for none. The receiver owns *file, which stays as it is if none has come. */
+ssize_t tutti_sys_send_file(int fd, const void *bytes, size_t size, int file, int flags);
+ssize_t tutti_sys_receive_file(int fd, void *bytes, size_t size, int *file, int flags);
 
 #endif

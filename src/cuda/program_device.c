@@ -1,10 +1,7 @@
 #include "cuda/program_device.h"
 
-#include "base/sys.h"
-
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 /* By physical GPU, a bit for each of its devices that has had a communicator. They guard no data.
  */

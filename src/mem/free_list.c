@@ -1,5 +1,7 @@
 #include "mem/free_list.h"
 
+#include "base/sys.h"
+
 #include <search.h>
 #include <stdlib.h>
 
@@ -7,12 +9,11 @@ struct range {
     uint64_t start, size;
 };
 
-/* Ranges that overlap are equal, so a range of one byte finds the range that holds it. */
 static int ranges_compare_by_start(const void *first, const void *second)
 {
     const struct range *a = first, *b = second;
 
-    return (a->start >= b->start + b->size) - (b->start >= a->start + a->size);
+    return tutti_compare_ranges(a->start, a->size, b->start, b->size);
 }
 
 static int ranges_compare_by_size(const void *first, const void *second)

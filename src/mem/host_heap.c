@@ -37,13 +37,11 @@ static struct {
     struct tutti_file_offer offer; /* open for good, once there is a file */
 } heap = {.lock = PTHREAD_MUTEX_INITIALIZER, .file = -1};
 
-/* Blocks that overlap are equal, so a block of one byte finds the block that holds it. */
 static int blocks_compare(const void *first, const void *second)
 {
     const struct block *a = first, *b = second;
-    const uintptr_t a_start = (uintptr_t)a->memory, b_start = (uintptr_t)b->memory;
 
-    return (a_start >= b_start + b->size) - (b_start >= a_start + a->size);
+    return tutti_compare_ranges((uintptr_t)a->memory, a->size, (uintptr_t)b->memory, b->size);
 }
 
 static struct block *heap_find(const void *address)

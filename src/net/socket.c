@@ -1,5 +1,6 @@
 #include "net/socket.h"
 
+#include "base/sys.h"
 #include "runtime/control_lock.h"
 #include "runtime/timing.h"
 
@@ -18,11 +19,6 @@ enum {
     /* It fits the smallest MTU of IPv6. So where a path drops large packets, ranks still meet, and
      * can tell each other which data connection fails. */
     SEGMENT_BYTES = 1200,
-};
-
-union passed_descriptor {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
 };
 
 /* ---- The sockets that a child of fork() must close ---- */
@@ -248,20 +244,9 @@ int tutti_socket_connect(int fd, const struct tutti_socket_address *address)
 
 int tutti_socket_push_file(int fd, const void *bytes, size_t size, size_t *done, int file)
 {
-    union passed_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof(file)),
-                                                  .cmsg_level = SOL_SOCKET,
-                                                  .cmsg_type = SCM_RIGHTS}};
-
-    memcpy(CMSG_DATA(&control.header), &file, sizeof(file));
     while (*done < size) {
-        struct iovec part = {(char *)bytes + *done, size - *done};
-        struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-        if (file >= 0 && !*done) {
-            message.msg_control = control.bytes;
-            message.msg_controllen = sizeof(control.bytes);
-        }
-
-        const ssize_t sent = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+        const ssize_t sent = tutti_sys_send_file(fd, (const char *)bytes + *done, size - *done,
+                                                 *done ? -1 : file, MSG_DONTWAIT);
         if (sent < 0)
             return errno == EPIPE ? ECONNRESET : errno;
         *done += sent;
@@ -272,19 +257,10 @@ int tutti_socket_push_file(int fd, const void *bytes, size_t size, size_t *done,
 int tutti_socket_pull_file(int fd, void *bytes, size_t size, size_t *done, int *file)
 {
     while (*done < size) {
-        union passed_descriptor control = {0};
-        struct iovec part = {(char *)bytes + *done, size - *done};
-        struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-        if (file && !*done) {
-            message.msg_control = control.bytes;
-            message.msg_controllen = CMSG_LEN(sizeof(*file));
-        }
-
-        const ssize_t received = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        const ssize_t received = tutti_sys_receive_file(fd, (char *)bytes + *done, size - *done,
+                                                        *done ? NULL : file, MSG_DONTWAIT);
         if (received <= 0)
             return received && errno != EPIPE ? errno : ECONNRESET;
-        if (file && control.header.cmsg_type == SCM_RIGHTS)
-            memcpy(file, CMSG_DATA(&control.header), sizeof(*file));
         *done += received;
     }
     return 0;

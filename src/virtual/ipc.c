@@ -27,14 +27,6 @@ struct ipc_handle {
 
 _Static_assert(sizeof(struct ipc_handle) <= VIRTUAL_CU_IPC_HANDLE_SIZE, "it fits in CUDA's");
 
-/* A message of one byte, with room for a descriptor. */
-struct envelope {
-    struct msghdr message;
-    struct iovec part;
-    char byte;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-};
-
 /* Under the lock of the blocks. */
 static struct {
     uint64_t socket_name; /* 0 until it runs */
@@ -73,16 +65,6 @@ static bool socket_prepare(int fd)
            !setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 }
 
-static struct msghdr *envelope_init(struct envelope *envelope)
-{
-    *envelope = (struct envelope){.part = {&envelope->byte, 1}};
-    envelope->message = (struct msghdr){.msg_iov = &envelope->part,
-                                        .msg_iovlen = 1,
-                                        .msg_control = envelope->control,
-                                        .msg_controllen = sizeof(envelope->control)};
-    return &envelope->message;
-}
-
 /* ---- The owner ---- */
 
 static int block_export(const uint64_t key[2])
@@ -101,7 +83,6 @@ static int block_export(const uint64_t key[2])
 
 static void server_answer(int client)
 {
-    struct envelope envelope;
     uint64_t key[2];
 
     if (!socket_prepare(client) || recv(client, key, sizeof(key), 0) != sizeof(key))
@@ -110,11 +91,7 @@ static void server_answer(int client)
     if (file < 0)
         return;
 
-    struct cmsghdr *header = CMSG_FIRSTHDR(envelope_init(&envelope));
-    *header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof(file)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), &file, sizeof(file));
-    sendmsg(client, &envelope.message, MSG_NOSIGNAL);
+    tutti_sys_send_file(client, "", 1, file, 0);
     close(file);
 }
 
@@ -192,18 +169,16 @@ int virtual_ipc_get_handle(const struct virtual_call *call, const union virtual_
 static int handle_fetch(const struct ipc_handle *handle)
 {
     const struct sockaddr_un address = socket_address(handle->socket_name);
-    struct envelope envelope;
     int file = -1;
+    char byte;
 
     const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
 
     if (!TEMP_FAILURE_RETRY(connect(fd, (const struct sockaddr *)&address, sizeof(address))) &&
-        socket_prepare(fd) && send(fd, handle->key, sizeof(handle->key), MSG_NOSIGNAL) > 0 &&
-        TEMP_FAILURE_RETRY(recvmsg(fd, envelope_init(&envelope), MSG_CMSG_CLOEXEC)) > 0 &&
-        CMSG_FIRSTHDR(&envelope.message))
-        memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&envelope.message)), sizeof(file));
+        socket_prepare(fd) && send(fd, handle->key, sizeof(handle->key), MSG_NOSIGNAL) > 0)
+        TEMP_FAILURE_RETRY(tutti_sys_receive_file(fd, &byte, 1, &file, 0));
     close(fd);
     return file;
 }

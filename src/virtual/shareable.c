@@ -46,12 +46,11 @@ __attribute__((constructor)) static void blocks_prepare_for_fork(void)
     pthread_atfork(NULL, NULL, blocks_forget_in_child);
 }
 
-/* Blocks that overlap are equal. */
 static int by_range(const void *a, const void *b)
 {
     const struct virtual_block *left = a, *right = b;
 
-    return (left->base >= right->base + right->size) - (left->base + left->size <= right->base);
+    return tutti_compare_ranges(left->base, left->size, right->base, right->size);
 }
 
 struct virtual_block *virtual_block_holding(uint64_t address)

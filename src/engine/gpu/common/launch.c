@@ -63,15 +63,16 @@ static long queues_asked_for(const char *variable, long usual)
     return count > 0 ? count : usual;
 }
 
-/* A graph that waits holds up a hardware queue, and so does a copy behind it. Copies have half of
- * their queues in each direction, and another rank's input must find one free. Asking for more
- * unbidden would triple the time that each context of the process takes to start. With the most
- * that there can be, eight ranks are safe, and sixteen deadlock. */
+/* A graph that waits holds up a hardware queue, and so does a copy behind it. Another rank's input
+ * must still find a free one. By default there are four for copies in each direction. With the most
+ * that there can be, sixteen ranks still deadlock, so the limit is then eight. The library does not
+ * ask for more queues itself, since that triples the time that a context takes to start. */
 tutti_status cuda_check_graph_count(int graphs, tutti_error *err)
 {
-    const bool has_most = queues_asked_for("CUDA_DEVICE_MAX_COPY_CONNECTIONS", 8) >= 32;
+    const bool has_all_copy_queues = queues_asked_for("CUDA_DEVICE_MAX_COPY_CONNECTIONS", 8) >= 32;
     const long queues = queues_asked_for("CUDA_DEVICE_MAX_CONNECTIONS", 8);
-    const long for_copies = has_most ? 8 : 4, most = queues < for_copies ? queues : for_copies;
+    const long for_copies = has_all_copy_queues ? 8 : 4,
+               most = queues < for_copies ? queues : for_copies;
 
     if (graphs <= most)
         return TUTTI_OK;
@@ -79,7 +80,7 @@ tutti_status cuda_check_graph_count(int graphs, tutti_error *err)
                       "%d ranks of one process capture graphs on one GPU, whose hardware queues "
                       "serve %ld, so their replays could deadlock: use more processes%s",
                       graphs, most,
-                      has_most || most < for_copies
+                      has_all_copy_queues || most < for_copies
                           ? ""
                           : ", or set CUDA_DEVICE_MAX_COPY_CONNECTIONS=32 for up to 8");
 }
