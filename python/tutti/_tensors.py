@@ -27,7 +27,7 @@ def require_carried(tensor: Tensor) -> None:
         raise ValueError(f"tutti: this backend is for CPU tensors, and one is on {tensor.device}")
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         raise ValueError("tutti: sparse, nested and quantized tensors can't be used in this call")
-    if not is_wrapper(tensor) and tensor.numel() and not tensor.untyped_storage().nbytes():
+    if not tensor.untyped_storage().nbytes() and tensor.numel() and not is_wrapper(tensor):
         raise ValueError("tutti: a tensor's storage has been freed")
 
 
