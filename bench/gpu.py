@@ -305,7 +305,7 @@ class Stages:
         yield from record.call_cost(self.runner, self.options.nccl)
         for library in self.options.libraries:
             if library != "gloo":
-                yield from record.step_cost(self.runner, library, self.options.rounds)
+                yield record.step_row(self.runner, library)
 
     def rows(self, stage: str) -> Iterator[str]:
         start = time.monotonic()
@@ -376,7 +376,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--case", action="append", default=[], help="frameworks: the start of a case's name")
     add("--check", action="append", default=[], help="frameworks, ddp: the start of a check's name")
     add("--jobs", type=int, default=1, help="frameworks: launches at a time (1)")
-    add("--rounds", type=int, default=3, help="record_cost: launches of each kind (3)")
     add("--hang", type=float, default=60, help="frameworks: seconds for a check (60)")
     training.add_flags(parser)
     options = parser.parse_intermixed_args()

@@ -15,15 +15,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import runner
+import step_cost
 from runner import ROOT, Runner, against
-
-LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
 
 
 def call_cost(run: Runner, nccl: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         command = [run.build / "bench/record_call", nccl]
-        outcome = run.run(command, 30, f"-n 1 --lib nvidia --record {folder}", LOOPBACK)
+        outcome = run.run(command, 30, f"-n 1 --lib nvidia --record {folder}", step_cost.LOOPBACK)
     if outcome.failure:
         yield f"FAIL record_call: {outcome.failure}"
         return
@@ -34,24 +33,15 @@ def call_cost(run: Runner, nccl: str) -> Iterator[str]:
         yield row + against(layered - bare <= 1, "1 us")
 
 
-def step_cost(run: Runner, library: str, rounds: int) -> Iterator[str]:
+def step_row(run: Runner, library: str, processes: int = 8) -> str:
     """One rank, since two that share NVIDIA's NCCL would hide the cost in their waits."""
-    command = [sys.executable, ROOT / "bench/training_rank.py", "--steps=400", "--budget=2"]
     bare, layered = ("--no-preload", "--lib nvidia") if library == "nccl" else ("", "")
-    times: dict[bool, list[float]] = {False: [], True: []}
-    for recorded in [False, True] * rounds:
-        with tempfile.TemporaryDirectory() as folder:
-            flags = f"-n 1 {layered} --record {folder}" if recorded else f"-n 1 {bare}"
-            outcome = run.run([*command, f"{library}:ddp:"], 60, flags, LOOPBACK)
-        if outcome.failure:
-            yield f"FAIL a step on {library}: {outcome.failure}"
-            return
-        times[recorded].append(outcome.json_lines()[0]["ms"])
-
-    added = min(times[True]) / min(times[False]) - 1
-    without, kept = (", ".join(f"{ms:.3f}" for ms in own) for own in times.values())
-    row = f"a DDP step on {library}: {without} ms, and {kept} with the record: {added:+.2%}"
-    yield row + against(added <= 0.01, "1%")
+    with tempfile.TemporaryDirectory() as folder:
+        flags = bare, f"{layered} --record {folder}"
+        try:
+            return f"a step on {library}: {step_cost.compare(run, 'ddp', flags, processes, 1.01)}"
+        except RuntimeError as failure:
+            return f"FAIL a step on {library}: {failure}"
 
 
 def time_status(run: Runner, target: object, ranks: int) -> float:

@@ -11,8 +11,8 @@
 #include <stdlib.h>
 
 enum {
-    ROUNDS = 101,
-    CALLS = 1000, /* of a round, back to back */
+    ROUNDS = 501,
+    CALLS = 500, /* of a round, back to back */
     PAUSE_US = 400,
     COUNT = 256,
 };

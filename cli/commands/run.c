@@ -88,14 +88,12 @@ static tutti_status fill_standard_streams(tutti_error *err)
     return TUTTI_OK;
 }
 
-/* NVIDIA's library reports no stall itself, so a process of ours does. */
-static tutti_status run_on_nvidia(struct run_job *job, int *exit_status, tutti_error *err)
+/* NVIDIA's library reports no stall itself, and no library can record its own death. */
+static tutti_status run_watched(struct run_job *job, int *exit_status, tutti_error *err)
 {
     pid_t watcher;
 
-    job->no_preload = true;
-    if (run_layout_choose(job, err) || (job->ranks && run_export_job(job, err)) ||
-        run_export_layer(err) || watcher_start(getenv(TUTTI_RECORD_VARIABLE), &watcher, err))
+    if (watcher_start(getenv(TUTTI_RECORD_VARIABLE), job->library == RUN_ON_NVIDIA, &watcher, err))
         return err->status;
 
     const tutti_status status = run_launch(job, exit_status, err);
@@ -105,26 +103,31 @@ static tutti_status run_on_nvidia(struct run_job *job, int *exit_status, tutti_e
 
 static tutti_status run_run(struct run_job *job, int *exit_status, tutti_error *err)
 {
+    const bool is_on_nvidia = job->library == RUN_ON_NVIDIA;
+    const bool is_watched = is_on_nvidia || job->record;
     bool must_stay = false;
+
     if (run_check(job, err) || fill_standard_streams(err) ||
         (job->record && run_export_record(job->record, err)))
         return err->status;
     if (job->replace_gloo && run_export_backend(&must_stay, err))
         return err->status;
-    if (job->library == RUN_ON_NVIDIA)
-        return run_on_nvidia(job, exit_status, err);
+
+    job->no_preload |= is_on_nvidia;
     if (!job->no_preload && run_export_preload(&must_stay, err))
         return err->status;
-    if (!job->ranks && !job->use_mps && !run_job_asks_for_virtual(job) && !must_stay) {
+    if (!job->ranks && !job->use_mps && !run_job_asks_for_virtual(job) && !is_watched &&
+        !must_stay) {
         if (!job->no_preload && run_export_virtual_library(err))
             return err->status;
         execvp(*job->program, job->program);
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "start %s", *job->program);
     }
 
-    if (run_layout_choose(job, err) || (job->ranks && run_export_job(job, err)))
+    if (run_layout_choose(job, err) || (job->ranks && run_export_job(job, err)) ||
+        (is_on_nvidia && run_export_layer(err)))
         return err->status;
-    return run_launch(job, exit_status, err);
+    return is_watched ? run_watched(job, exit_status, err) : run_launch(job, exit_status, err);
 }
 
 int tutti_run(int argc, char **argv)

@@ -2,6 +2,7 @@
 
 #include "formats/reader.h"
 
+#include <signal.h>
 #include <string.h>
 
 enum {
@@ -48,7 +49,7 @@ static bool process_check(struct tutti_record_process *process)
     return is_time(process->written_at) && is_time(process->written_at_utc) &&
            is_time(process->last_output_at) && process->period >= 0 &&
            process->period < latest_time / 8 && process->job.stall_seconds <= INT32_MAX &&
-           process->job.size >= 0 && process->pid >= 0;
+           process->job.size >= 0 && process->pid >= 0 && process->first_signal < NSIG;
 }
 
 static bool call_check(const struct tutti_record_call *call, uint32_t name_count)

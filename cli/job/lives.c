@@ -4,6 +4,8 @@
 #include "rules/findings.h"
 #include "runtime/failure.h"
 
+#include <string.h>
+
 enum {
     MOST_CITED = 8,
 };
@@ -130,6 +132,16 @@ static void deaths_add_seen(const struct job *job, struct job_numbers *ranks, js
     }
 }
 
+static void deaths_report(struct job_numbers *ranks, const json_t *draft, json_t *findings)
+{
+    json_t *f = job_finding_new(findings, "rank-died", ranks);
+
+    tutti_note(f, TUTTI_FAIL, "%s died", job_ranks_do(ranks, "has", "have"));
+    tutti_put_copy(f, "evidence", tutti_get(draft, "evidence"));
+    tutti_why(f, "It was killed or has crashed, or it has exited while others needed it.");
+    tutti_fix(f, "Read its last output, and dmesg in case it ran out of memory.");
+}
+
 static bool job_judge_deaths(const struct job *job, json_t *findings)
 {
     json_t *drafts = json_array(), *draft = tutti_finding_new(drafts, "");
@@ -140,13 +152,8 @@ static bool job_judge_deaths(const struct job *job, json_t *findings)
         deaths_add_absent(job, &ranks, draft);
     if (!ranks.count)
         deaths_add_seen(job, &ranks, draft);
-    if (ranks.count) {
-        json_t *f = job_finding_new(findings, "rank-died", &ranks);
-        tutti_note(f, TUTTI_FAIL, "%s died", job_ranks_do(&ranks, "has", "have"));
-        tutti_put_copy(f, "evidence", tutti_get(draft, "evidence"));
-        tutti_why(f, "It was killed or has crashed, or it has exited while others needed it.");
-        tutti_fix(f, "Read its last output, and dmesg in case it ran out of memory.");
-    }
+    if (ranks.count)
+        deaths_report(&ranks, draft, findings);
     json_decref(drafts);
     return ranks.count;
 }
@@ -164,6 +171,35 @@ bool job_judge_lives(const struct job *job, json_t *findings)
 }
 
 /* ---- Endings ---- */
+
+/* `tutti run` has noted the first deaths of each host, and one host's can cause another's. */
+static bool job_judge_signals(const struct job *job, json_t *findings)
+{
+    json_t *drafts = json_array(), *draft = tutti_finding_new(drafts, "");
+    const struct job_rank *end = job->ranks + job->rank_count;
+    struct job_numbers ranks = {0};
+    int64_t first_end = INT64_MAX / 2;
+
+    for (const struct job_rank *rank = job->ranks; rank < end; rank++) {
+        if (rank->record->process->first_signal && job_rank_seen_at(rank) < first_end)
+            first_end = job_rank_seen_at(rank);
+    }
+    for (const struct job_rank *rank = job->ranks; rank < end; rank++) {
+        const int signal = (int)rank->record->process->first_signal;
+
+        if (!signal || job_rank_seen_at(rank) > first_end + job->period)
+            continue;
+        job_numbers_add(&ranks, rank->number);
+        if (ranks.count <= MOST_CITED)
+            tutti_cite(draft, "%s got signal %d (%s) while other ranks still ran",
+                       job_rank_title(rank), signal, strsignal(signal));
+    }
+
+    if (ranks.count)
+        deaths_report(&ranks, draft, findings);
+    json_decref(drafts);
+    return ranks.count;
+}
 
 static bool job_judge_errors(const struct job *job, json_t *findings)
 {
@@ -217,7 +253,8 @@ void job_judge_endings(const struct job *job, json_t *findings)
 {
     struct job_numbers ranks = {0};
 
-    if (job_judge_errors(job, findings) || job_judge_exits(job, findings))
+    if (job_judge_signals(job, findings) || job_judge_errors(job, findings) ||
+        job_judge_exits(job, findings))
         return;
 
     for (int i = 0; i < job->rank_count; i++) {

@@ -29,7 +29,7 @@ static struct record *record_refresh(const struct reading *reading, struct recor
         !process->pid)
         return record;
     if (!tutti_proc_read(process->pid, &proc) || proc.start_tick != process->start_tick ||
-        proc.state == 'Z' || proc.state == 'X') {
+        proc.is_ending) {
         record->life = RECORD_GONE;
         return record;
     }

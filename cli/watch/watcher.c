@@ -5,6 +5,7 @@
 #include "job/judge.h"
 #include "launcher/variables.h"
 #include "rules/findings.h"
+#include "watch/deaths.h"
 #include "watch/folder.h"
 #include "watch/host.h"
 
@@ -19,9 +20,11 @@ static const int64_t remote_rest = 10 * TUTTI_SECOND, last_look_limit = 3 * TUTT
 
 struct watcher {
     const char *folder;
+    bool prints;
     pid_t launcher;
     int64_t started_utc, next_remote_look;
     json_t *printed; /* the summaries that have been said, each with whether it is a mismatch */
+    struct watch_deaths deaths;
 };
 
 static int64_t clock_read(clockid_t clock)
@@ -100,10 +103,10 @@ static bool watcher_judge_folder(const struct watcher *watcher, json_t *findings
 }
 
 /* Returns whether it has seen a job. */
-static bool watcher_judge_host(const struct watcher *watcher, int ancestor, json_t *findings,
-                               bool *leads)
+static bool watcher_judge_host(const struct watcher *watcher, struct record *records,
+                               json_t *findings, bool *leads)
 {
-    struct job *jobs = jobs_assemble(watch_read_host(ancestor, NULL));
+    struct job *jobs = jobs_assemble(records);
 
     for (struct job *job = jobs; job; job = job->next) {
         if (!watch_job_descends_from(job, watcher->launcher))
@@ -129,15 +132,15 @@ static bool findings_lack_ranks(const json_t *findings)
 /* Each rank may have a launcher of its own. So the rest of the host and the folder are read only
  * if a wait is for ranks that are not here, and the folder only beside a communicator's first
  * ranks. A launcher whose ranks are all elsewhere reads it now and then. */
-static void watcher_look(struct watcher *watcher)
+static void watcher_report(struct watcher *watcher, struct record *descendants)
 {
     json_t *findings = json_array(), *whole = json_array();
     bool leads = false;
-    const bool is_here = watcher_judge_host(watcher, watcher->launcher, findings, &leads);
+    const bool is_here = watcher_judge_host(watcher, descendants, findings, &leads);
 
     if (findings_lack_ranks(findings)) {
         json_array_clear(findings);
-        watcher_judge_host(watcher, 0, findings, &leads);
+        watcher_judge_host(watcher, watch_read_host(0, NULL), findings, &leads);
     }
 
     const bool needs_folder =
@@ -155,42 +158,65 @@ static void watcher_look(struct watcher *watcher)
     json_decref(findings);
 }
 
-/* SIGUSR1 says that the job is over. It is blocked from before the fork. */
-static int watcher_main(void *arg)
+/* Returns the time until the next look. */
+static int64_t watcher_look(struct watcher *watcher)
 {
-    struct watcher *watcher = arg;
-    int64_t rest = shortest_rest;
-    siginfo_t signal = {0};
+    const int64_t before = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+    struct record *descendants = watch_read_host(watcher->launcher, NULL);
+
+    if (watcher->folder)
+        watch_deaths_follow(&watcher->deaths, descendants);
+    if (watcher->prints)
+        watcher_report(watcher, descendants);
+    tutti_pool_release();
+
+    const int64_t rest = REST_RATIO * (clock_read(CLOCK_PROCESS_CPUTIME_ID) - before);
+    return job_later(shortest_rest, rest < longest_rest ? rest : longest_rest);
+}
+
+/* Returns whether the job is over. SIGUSR1 says so, and is blocked from before the fork. */
+static bool watcher_sleep(const struct watcher *watcher, int64_t ns)
+{
+    const struct timespec time = {ns / TUTTI_SECOND, ns % TUTTI_SECOND};
+    siginfo_t signal;
     sigset_t over;
 
     sigemptyset(&over);
     sigaddset(&over, SIGUSR1);
+    return sigtimedwait(&over, &signal, &time) > 0 && signal.si_pid == watcher->launcher;
+}
+
+static int watcher_main(void *arg)
+{
+    struct watcher *watcher = arg;
+    int64_t next_look = tutti_now() + shortest_rest, pause;
+
     watcher->printed = json_object();
-    while (sigtimedwait(&over, &signal,
-                        &(struct timespec){rest / TUTTI_SECOND, rest % TUTTI_SECOND}) < 0 ||
-           signal.si_pid != watcher->launcher) {
-        const int64_t before = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+    do {
+        if (tutti_now() >= next_look)
+            next_look = watcher_look(watcher) + tutti_now();
 
-        watcher_look(watcher);
-        tutti_pool_release();
-
-        rest =
-            job_later(shortest_rest, REST_RATIO * (clock_read(CLOCK_PROCESS_CPUTIME_ID) - before));
-        rest = rest < longest_rest ? rest : longest_rest;
-    }
+        const int64_t until_poll = watch_deaths_poll(&watcher->deaths);
+        const int64_t until_look = job_later(0, next_look - tutti_now());
+        pause = until_poll < until_look ? until_poll : until_look;
+    } while (!watcher_sleep(watcher, pause));
 
     /* Calls that differ need not hang, so a short job may end before the first look. */
     json_t *findings = json_array();
-    if (tutti_variables_rank() <= 0)
+    if (watcher->prints && tutti_variables_rank() <= 0)
         watcher_judge_folder(watcher, findings);
     watcher_print(watcher, findings, true);
     return 0;
 }
 
-tutti_status watcher_start(const char *folder, pid_t *pid, tutti_error *err)
+tutti_status watcher_start(const char *folder, bool prints, pid_t *pid, tutti_error *err)
 {
-    struct watcher watcher = {folder, getpid(), clock_read(CLOCK_REALTIME),
-                              .next_remote_look = tutti_now() + remote_rest};
+    struct watcher watcher = {.folder = folder,
+                              .prints = prints,
+                              .launcher = getpid(),
+                              .started_utc = clock_read(CLOCK_REALTIME),
+                              .next_remote_look = tutti_now() + remote_rest,
+                              .deaths.folder = folder};
     const struct tutti_process process = {
         .function = watcher_main,
         .arg = &watcher,

@@ -9,8 +9,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* The fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
-    FIELDS_FROM_PARENT_TO_START = 18,
+    STAT_PARENT = 4,
+    STAT_FLAGS = 9,
+    STAT_START_TIME = 22,
+    STAT_EXIT_CODE = 52,
+    FLAG_IS_EXITING = 4,
 };
 
 /* The text is "" if the file can't be read. */
@@ -35,10 +40,17 @@ bool tutti_proc_read(int pid, struct tutti_proc *proc)
     if (!field || strlen(field) < strlen(") S 1"))
         return false;
 
-    proc->state = field[2];
-    proc->parent = (int)strtol(field + 3, &field, 10);
-    for (int i = 0; i < FIELDS_FROM_PARENT_TO_START; i++)
-        proc->start_tick = strtoull(field, &field, 10);
+    uint64_t fields[STAT_EXIT_CODE + 1];
+    const char state = field[2];
+    field += strlen(") S");
+    for (int i = STAT_PARENT; i <= STAT_EXIT_CODE; i++)
+        fields[i] = strtoull(field, &field, 10);
+
+    *proc = (struct tutti_proc){.state = state,
+                                .parent = (int)fields[STAT_PARENT],
+                                .start_tick = fields[STAT_START_TIME],
+                                .is_ending = state == 'Z' || fields[STAT_FLAGS] & FLAG_IS_EXITING,
+                                .end = (int)fields[STAT_EXIT_CODE]};
     return true;
 }
 

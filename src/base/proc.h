@@ -9,6 +9,8 @@ struct tutti_proc {
     char state; /* as ps shows it */
     int parent;
     uint64_t start_tick;
+    bool is_ending; /* or has ended, and has not been reaped */
+    int end;        /* its wait status, if it is ending */
 };
 
 /* A `pid` of 0 is this process. False if there is no such process. */

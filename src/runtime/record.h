@@ -46,7 +46,8 @@ struct tutti_record_process {
     int64_t last_output_at; /* when it last wrote much data while it made no call */
     struct tutti_record_job job;
     int32_t pid, exit_status;
-    uint32_t flags, reserved;
+    uint32_t flags;
+    uint32_t first_signal; /* that ended it before any other rank of its host failed, or 0 */
     char host[64], program[16], library[32];
 };
 

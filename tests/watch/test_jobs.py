@@ -5,7 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 from cases import RANK, STAND_IN, Job, alarms, await_true, check_together, on_stand_in
 from support import (
@@ -13,6 +17,7 @@ from support import (
     FAKE_NCCL,
     LIBRARY,
     SANITIZED,
+    TIME_LIMIT,
     TUTTI,
     CommandTest,
     JsonReport,
@@ -120,6 +125,44 @@ class Record(JobTest):
         self.assertEqual(job.launcher.wait(), 0)
         self.assertEqual(job.log().count("the job goes on, but its record is not kept"), 3)
         self.assertNotIn("record-unread", job.report(job.records).ids)
+
+    def kill_under_launcher(self, flags, kill):
+        """As torchrun does, the launcher ends the other ranks a moment after the first."""
+        script = f"""if True:
+            import os, subprocess, sys, time
+            ranks = []
+            for rank in "012":
+                group = ranks[0].pid if ranks else 0
+                join = lambda: os.setpgid(0, group)
+                ranks += [subprocess.Popen(sys.argv[1:], env=os.environ | dict(RANK=rank), preexec_fn=join)]
+            while not all(os.path.exists(f"{{sys.argv[-1]}}/done.{{rank}}") for rank in "012"):
+                time.sleep(0.05)
+            time.sleep(1.5)
+            {kill}
+            time.sleep(0.3)
+            os.killpg(group, 15)"""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        write(folder / "go", "")
+        memory, env = ("gpu", on_stand_in()) if flags == THEIRS else ("host", environment())
+        command = [TUTTI, "run", *flags, "--record", folder, "--", sys.executable, "-c", script]
+        command += [RANK, memory, "healthy", folder]
+        env |= {"WORLD_SIZE": "3", "NCCL_SOCKET_IFNAME": "lo"}
+        subprocess.run(command, env=env, check=True, timeout=TIME_LIMIT)
+        return JsonReport(self.start("status", "--json", folder).communicate()[0])
+
+    def test_the_rank_that_was_killed_first_is_named(self):
+        """A loaded machine may keep `tutti run` from seeing it, so the job may be run again."""
+
+        def is_named(flags):
+            report = self.kill_under_launcher(flags, "ranks[1].kill()")
+            self.assertIn(alarms(report), [[("rank-died", (1,))], [("job-killed", (0, 1, 2))]])
+            return "rank-died" in report.ids and "got signal 9" in report.text("rank-died")
+
+        with ThreadPoolExecutor() as pool:
+            together = pool.submit(self.kill_under_launcher, THEIRS, "os.killpg(group, 9)")
+            for flags in OURS, THEIRS:
+                await_true(partial(is_named, flags), partial(str, flags))
+        self.assertEqual(alarms(together.result()), [("job-killed", (0, 1, 2))])
 
     def test_trace_of_a_late_rank(self):
         name = "<b>\033]0;x\a"

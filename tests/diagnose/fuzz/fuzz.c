@@ -99,8 +99,8 @@ static void read_records(const char *path)
             memmem(at + 1, end - at - 1, TUTTI_RECORD_MAGIC, strlen(TUTTI_RECORD_MAGIC));
         size = (next ? next : end) - at;
         if (!record_parse(tutti_slice(at, size), size, &record, &err)) {
-            record->file = record->process->reserved & 4 ? NULL : "file";
-            record->life = record->process->reserved % 4;
+            record->file = record->process->start_tick & 4 ? NULL : "file";
+            record->life = record->process->start_tick % 4;
             record->next = records;
             records = record;
         }

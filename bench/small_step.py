@@ -1,6 +1,7 @@
 """Times a training step so small that launching its kernels is all its time.
 
 For each line of its input it runs a batch of steps, and prints the microseconds of one.
+With the argument `ddp`, it is the only rank of a job, and all-reduces its gradients in four buckets.
 """
 
 import os
@@ -9,15 +10,21 @@ import sys
 import time
 
 import torch
+import torch.distributed as dist
 
 LAYERS, WIDTH, STEPS, LIMIT_SECONDS = 16, 64, 10, 300
+BUCKET_MIB = LAYERS // 4 * WIDTH * WIDTH * 4 / 2**20
 
 
 def main() -> None:
     signal.alarm(LIMIT_SECONDS)
     layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)]
-    model = torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.ReLU())))
-    optimizer = torch.optim.SGD(model.cuda().parameters(), lr=0.01)
+    parts = [part for layer in layers for part in (layer, torch.nn.ReLU())]
+    model: torch.nn.Module = torch.nn.Sequential(*parts).cuda()
+    if sys.argv[1] == "ddp":
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        model = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=BUCKET_MIB)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     inputs = torch.randn(WIDTH, WIDTH, device="cuda")
 
     # The autograd thread and this one take turns, and moving between cores would add noise.
@@ -29,7 +36,9 @@ def main() -> None:
             model(inputs).square().mean().backward()
             optimizer.step()
         torch.cuda.synchronize()
-        print(1e6 * (time.perf_counter() - start) / STEPS, flush=True)
+        print("step", 1e6 * (time.perf_counter() - start) / STEPS, flush=True)
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":
