@@ -22,10 +22,10 @@ static atomic_bool some_are_behind; /* only saves taking the lock */
 
 void tuttiShmemAttach(struct tutti_shmem_module *module)
 {
-    if (module->layout != TUTTI_SHMEM_LAYOUT)
+    if (module->publish && module->layout != TUTTI_SHMEM_LAYOUT)
         tutti_shmem_fail("nvshmem.h",
-                         "the program was compiled with the headers of another release of Tutti "
-                         "than " TUTTI_VERSION ": compile it again");
+                         "the program's kernels were compiled with the headers of another release "
+                         "of Tutti than " TUTTI_VERSION ": compile them again");
     pthread_mutex_lock(&lock);
     module->next = modules;
     modules = module;

@@ -144,6 +144,24 @@ class Building(ShmemTest):
         program = self.compile("cc", folder / "main.c", *STRICT, *PATHS, RPATH, *PAIR, user)
         self.assertEqual(output_of(program), "1 77")
 
+    def test_only_kernels_depend_on_the_layout(self):
+        source = launchers.scratch() / "other_layout.c"
+        source.write_text("""#include <nvshmem.h>
+            const char *publish(const struct tutti_shmem_view *view, cudaStream_t stream) { return 0; }
+            struct tutti_shmem_module module = {TUTTI_SHMEM_LAYOUT - 1};
+            int main(int has_kernels, char **words) {
+                module.publish = --has_kernels ? publish : 0;
+                tuttiShmemAttach(&module);
+                nvshmem_init();
+                nvshmem_free(nvshmem_malloc(8));
+                nvshmem_finalize();
+            }""")
+        program = self.compile("cc", source, *PATHS, RPATH, *PAIR)
+        self.succeeded(run(2, [program], {}))
+        result = run(1, [program, "kernels"], {})
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("compile them again", result.stderr)
+
     def test_only_public_names_and_libc(self):
         shared = LIB / "libnvshmem_host.so"
         names = ["nm", "--defined-only", "--extern-only", "--format=just-symbols"]
