@@ -137,8 +137,7 @@ static tutti_status capture_guard(struct gpu_engine *self, const struct tutti_op
 {
     const struct gpu_resources *resources = gpu_resources_of(self);
     struct tutti_guard_plan plan = {
-        .cancel = gpu_flag_address(
-            resources, gpu_replay_cancel_flag(resources, gpu_lane_of(self, op)->route_index)),
+        .cancel = gpu_replay_cancel_address(resources, gpu_lane_of(self, op)->route_index),
         .output = (uintptr_t)op->recv,
         .output_bytes = tutti_call_buffer_bytes(&op->call, self->size, true),
     };

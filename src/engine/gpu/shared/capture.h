@@ -47,6 +47,11 @@ static inline _Atomic uint64_t *gpu_replay_cancel_flag(const struct gpu_resource
     return &atomic_load(&resources->replay_flags)[route].ready;
 }
 
+static inline cu_address gpu_replay_cancel_address(const struct gpu_resources *resources, int route)
+{
+    return gpu_flag_address(resources, gpu_replay_cancel_flag(resources, route));
+}
+
 /* Where a member in another process leaves a copy of its device scalar. */
 static inline cu_address gpu_scalar_address(const struct gpu_resources *resources,
                                             const struct gpu_lane *lane, uint64_t seq, int member)

@@ -155,8 +155,7 @@ static tutti_status make_plan(const struct execution *exec, struct tutti_plan *p
     }
 
     if (exec->captured)
-        plan->cancel = gpu_flag_address(exec->resources,
-                                        gpu_replay_cancel_flag(exec->resources, lane->route_index));
+        plan->cancel = gpu_replay_cancel_address(exec->resources, lane->route_index);
     else if (!lane->in_process)
         plan->cancel = gpu_flag_address(exec->resources, gpu_cancel_flag(lane, exec->op->seq));
 
