@@ -27,6 +27,8 @@ tutti_status tutti_async_suspend(struct tutti_async_call *async_call, tutti_erro
     struct tutti_comm *comm = async_call->comm;
     struct tutti_engine *engine = comm->engines.for_memory[TUTTI_MEMORY_CUDA];
 
+    atomic_store(&comm->suspended, true);
+    atomic_store(&comm->refuses_operations, true);
     tutti_watchdog_drain(comm);
     if (tutti_node_status(&comm->node, err))
         return err->status;

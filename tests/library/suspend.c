@@ -21,6 +21,12 @@ static void refuses_operations(struct tester *tester)
     require_error(ncclCommSuspend(comm, 2), ncclInvalidArgument, "no flags 2");
     require_error(ncclCommMemStats(comm, 4, &value), ncclInvalidArgument, "no statistic 4");
     require_success(ncclCommSuspend(comm, 0));
+
+    /* A group that fails suspends nothing. */
+    require_success(ncclGroupStart());
+    require_success(probe_sum(&probe, comm));
+    require_error(ncclCommSuspend(comm, NCCL_SUSPEND_MEM), ncclInvalidUsage, "share a group");
+    require_error(ncclGroupEnd(), ncclInvalidUsage, "share a group");
     require_success(probe_sum(&probe, comm));
 
     require_success(ncclCommSuspend(comm, NCCL_SUSPEND_MEM));

@@ -138,15 +138,10 @@ static tutti_status prepare_finalize(struct tutti_async_call *async_call,
 static tutti_status prepare_suspend(struct tutti_async_call *async_call,
                                     const struct request *request, tutti_error *err)
 {
-    struct tutti_comm *comm = async_call->comm;
-
     async_call->run = tutti_async_suspend;
-    if (check_flags(request->flags, NCCL_SUSPEND_MEM, err) || tutti_comm_require_usable(comm, err))
-        return err->status;
-
-    atomic_store(&comm->suspended, true);
-    atomic_store(&comm->refuses_operations, true);
-    return TUTTI_OK;
+    if (check_flags(request->flags, NCCL_SUSPEND_MEM, err))
+        return TUTTI_E_ARGUMENT;
+    return tutti_comm_require_usable(async_call->comm, err);
 }
 
 /* The engine allocates its memory again when it next needs it. */
