@@ -279,6 +279,18 @@ void tutti_comm_revoke(struct tutti_comm *comm)
     tutti_node_end(&comm->node, &err);
 }
 
+void tutti_comm_follow_abort(struct tutti_comm *comm, const struct tutti_comm *aborted)
+{
+    tutti_error err;
+
+    if (comm->id.key == aborted->id.key)
+        return;
+
+    tutti_error_set(&err, TUTTI_E_REMOTE, 0, "%s aborted another communicator of the same group",
+                    tutti_rank_name(comm->node.rank_map.rank).text);
+    tutti_node_end(&comm->node, &err);
+}
+
 void tutti_comm_close(struct tutti_comm *comm, tutti_close_mode close_mode)
 {
     if (!tutti_handle_shut(comm)) {

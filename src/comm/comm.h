@@ -27,6 +27,10 @@ tutti_status tutti_comm_require_usable(struct tutti_comm *comm, tutti_error *err
 /* Fails the communicator, and has this rank's queued work released at once. */
 void tutti_comm_revoke(struct tutti_comm *comm);
 
+/* For a communicator whose call holds up a group that `aborted` is in too. An abort waits for the
+ * whole group to end, so this fails the communicator, unless the abort does that itself. */
+void tutti_comm_follow_abort(struct tutti_comm *comm, const struct tutti_comm *aborted);
+
 /* The caller has entered the handle, and this leaves it. Does nothing more if another thread is
  * already closing it. */
 void tutti_comm_close(struct tutti_comm *comm, tutti_close_mode close_mode);

@@ -265,6 +265,7 @@ static tutti_status group_end_async_calls(tutti_status status, tutti_error *err)
     return status ? status : tutti_async_calls_run(entered, err);
 }
 
+/* As tutti_group_enter_again(), for the data path: the same thread must leave. */
 static tutti_status task_enter_again(const struct tutti_task *task, tutti_error *err)
 {
     if (!tutti_handle_enter_fast(task->comm, err)) {
@@ -281,7 +282,9 @@ static bool starts_a_run(const struct tutti_task *tasks, size_t task)
            tasks[task].generation != tasks[task - 1].generation;
 }
 
-static tutti_status launch_tasks(struct group *self, tutti_error *err)
+/* `lead` may be NULL. */
+static tutti_status launch_tasks(struct group *self, struct tutti_launch_lead *lead,
+                                 tutti_error *err)
 {
     struct tutti_task *tasks = self->tasks;
     const size_t count = self->task_count;
@@ -294,7 +297,11 @@ static tutti_status launch_tasks(struct group *self, tutti_error *err)
         entered += !status;
     }
 
-    if (!status)
+    if (lead && status)
+        tutti_launch_lead_drop(lead, err);
+    else if (lead)
+        status = tutti_launch_after(lead, tasks, count, err);
+    else if (!status)
         status = tutti_launch(tasks, count, err);
 
     while (entered--) {
@@ -302,18 +309,6 @@ static tutti_status launch_tasks(struct group *self, tutti_error *err)
             tutti_handle_leave_fast(tasks[entered].comm);
     }
     return status;
-}
-
-/* The operations are launched even if the part goes on in the background. */
-static tutti_status group_end_with_part(tutti_status status, tutti_error *err)
-{
-    status = group.part(status, err);
-    group.part = NULL;
-    if (status && status != TUTTI_IN_PROGRESS)
-        return status;
-
-    const tutti_status launched = launch_tasks(&group, err);
-    return launched ? launched : status;
 }
 
 /* Ends the group's inits and async calls. `status` is its failure so far. */
@@ -338,6 +333,7 @@ TUTTI_NOINLINE static tutti_status group_end_control_calls(tutti_status status, 
 tutti_status tutti_group_end(tutti_error *err)
 {
     struct group *self = group_of_thread();
+    struct tutti_launch_lead *lead = NULL;
 
     if (!self->depth)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "there is no ncclGroupStart to end");
@@ -350,11 +346,12 @@ tutti_status tutti_group_end(tutti_error *err)
     if (self->init_count || self->async_calls)
         status = group_end_control_calls(status, err);
     if (self->part)
-        status = group_end_with_part(status, err);
-    else if (!status)
-        status = launch_tasks(self, err);
+        status = self->part(status, &lead, err);
+    if (!status)
+        status = launch_tasks(self, lead, err);
 
     free_tasks(self);
+    self->part = NULL;
     self->has_blocking = self->has_nonblocking = self->refuses_operations = false;
     self->task_count = 0;
     self->spoiled.status = TUTTI_OK;

@@ -15,8 +15,10 @@ tutti_status tutti_group_submit(struct tutti_task *task, tutti_error *err);
 tutti_status tutti_group_submit_async(const struct tutti_async_call *async_call, tutti_error *err);
 
 /* Calls that a layer above records itself. The group's end runs this before it launches the
- * operations. With a `status` other than TUTTI_OK, it only drops the calls, and returns that. */
-typedef tutti_status tutti_group_part(tutti_status status, tutti_error *err);
+ * operations. With a `status` other than TUTTI_OK, it only drops the calls, and returns that. It
+ * sets *lead if it leaves some unfinished. */
+typedef tutti_status tutti_group_part(tutti_status status, struct tutti_launch_lead **lead,
+                                      tutti_error *err);
 
 /* Notes such a call on `comm`, in the open group. A group has one part. */
 tutti_status tutti_group_submit_part(const struct tutti_comm *comm, tutti_group_part *part,

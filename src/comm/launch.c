@@ -4,6 +4,8 @@
 #include "comm/handle.h"
 #include "comm/op_history.h"
 #include "control/backoff.h"
+#include "cuda/driver.h"
+#include "runtime/timing.h"
 
 #include <stdlib.h>
 
@@ -186,7 +188,26 @@ static void hide_blocked(struct tutti_task *shown)
 struct launch {
     struct tutti_task *tasks, *unfinished;
     size_t count;
+    struct tutti_launch_lead *lead; /* if there is one, the tasks start only after it */
 };
+
+const struct tutti_comm *tutti_tasks_find_aborted(const struct tutti_task *tasks, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (atomic_load(&tasks[i].comm->aborted))
+            return tasks[i].comm;
+    }
+    return NULL;
+}
+
+static void launch_follow_abort(const struct launch *launch)
+{
+    const struct tutti_comm *aborted = tutti_tasks_find_aborted(launch->tasks, launch->count);
+
+    for (struct tutti_task *task = launch->unfinished; task && aborted;
+         task = task->next_unfinished)
+        tutti_comm_follow_abort(task->comm, aborted);
+}
 
 /* Without `may_sleep`, returns where it would otherwise go to sleep. */
 TUTTI_NOINLINE static void advance_all(struct launch *launch, bool may_sleep)
@@ -205,6 +226,8 @@ TUTTI_NOINLINE static void advance_all(struct launch *launch, bool may_sleep)
 
         if (backoff.nap && !shown)
             shown = show_blocked(launch->unfinished);
+        if (backoff.nap && tutti_now() - backoff.since > TUTTI_DELAY(LIMIT_CHECK))
+            launch_follow_abort(launch);
         if (launch->unfinished)
             tutti_backoff_pause(&backoff, &launch->unfinished->comm->node, pass.will_be_woken);
     }
@@ -234,6 +257,10 @@ static tutti_status finish_all(struct tutti_task *tasks, size_t count, tutti_err
 
 static tutti_status launch_complete(struct launch *launch, tutti_error *err)
 {
+    if (launch->lead) {
+        launch->lead->complete(launch->lead);
+        start_all(launch->tasks, launch->count);
+    }
     advance_all(launch, true);
     return finish_all(launch->tasks, launch->count, err);
 }
@@ -255,22 +282,22 @@ static void *complete_in_background(void *arg)
 }
 
 /* The engines link operations by address, so the copy is made before they see them. */
-TUTTI_NOINLINE static tutti_status launch_without_blocking(const struct tutti_task *tasks,
-                                                           size_t count, tutti_error *err)
+static struct launch *launch_copy(const struct tutti_task *tasks, size_t count, tutti_error *err)
 {
     struct launch *launch = tutti_sys_alloc(sizeof(*launch) + count * sizeof(*tasks), err);
     if (!launch)
-        return TUTTI_E_SYSTEM;
+        return NULL;
 
-    launch->tasks = launch->unfinished = memcpy(launch + 1, tasks, count * sizeof(*tasks));
+    launch->tasks = memcpy(launch + 1, tasks, count * sizeof(*tasks));
+    launch->unfinished = count ? launch->tasks : NULL;
     launch->count = count;
-    start_all(launch->tasks, count);
-    advance_all(launch, false);
-    if (!launch->unfinished) {
-        tutti_status status = launch_complete(launch, err);
-        free(launch);
-        return status;
-    }
+    return launch;
+}
+
+static tutti_status launch_leave_running(struct launch *launch, tutti_error *err)
+{
+    const struct tutti_task *tasks = launch->tasks;
+    const size_t count = launch->count;
 
     for (size_t i = 0; i < count; i++) {
         tutti_handle_share(tasks[i].comm);
@@ -282,9 +309,39 @@ TUTTI_NOINLINE static tutti_status launch_without_blocking(const struct tutti_ta
 
     for (size_t i = 0; i < count; i++)
         tutti_node_fail(&tasks[i].comm->node, err);
+    if (launch->lead)
+        launch->lead->fail(launch->lead, err);
 
     complete_in_background(launch);
     return TUTTI_E_SYSTEM;
+}
+
+/* Another thread would queue them on its own default stream. */
+static bool tasks_need_calling_thread(const struct tutti_task *tasks, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (tasks[i].memory == TUTTI_MEMORY_CUDA &&
+            tasks[i].op.stream == TUTTI_CU_STREAM_PER_THREAD)
+            return true;
+    }
+    return false;
+}
+
+TUTTI_NOINLINE static tutti_status launch_without_blocking(const struct tutti_task *tasks,
+                                                           size_t count, tutti_error *err)
+{
+    struct launch *launch = launch_copy(tasks, count, err);
+    if (!launch)
+        return TUTTI_E_SYSTEM;
+
+    start_all(launch->tasks, count);
+    advance_all(launch, false);
+    if (launch->unfinished && !tasks_need_calling_thread(tasks, count))
+        return launch_leave_running(launch, err);
+
+    const tutti_status status = launch_complete(launch, err);
+    free(launch);
+    return status;
 }
 
 static tutti_status launch_run(struct tutti_task *tasks, size_t count, tutti_error *err)
@@ -303,7 +360,7 @@ static tutti_status launch_run(struct tutti_task *tasks, size_t count, tutti_err
     else
         step_all(&unfinished);
     if (unfinished)
-        advance_all(&(struct launch){tasks, unfinished, count}, true);
+        advance_all(&(struct launch){tasks, unfinished, count, NULL}, true);
     return finish_all(tasks, count, err);
 }
 
@@ -318,8 +375,29 @@ TUTTI_FLATTEN tutti_status tutti_launch(struct tutti_task *tasks, size_t count, 
     return launch_run(tasks, count, err);
 }
 
+tutti_status tutti_launch_after(struct tutti_launch_lead *lead, struct tutti_task *tasks,
+                                size_t count, tutti_error *err)
+{
+    struct launch *launch = tasks_check(tasks, count, err) ? NULL : launch_copy(tasks, count, err);
+    if (!launch)
+        return tutti_launch_lead_drop(lead, err);
+
+    /* From now on a rank that goes leaves operations unfinished. */
+    for (size_t i = 0; i < count; i++)
+        tutti_node_set_activity(&tasks[i].comm->node, TUTTI_ACTIVITY_LAUNCHING);
+    lead->tasks = launch->tasks;
+    lead->count = count;
+    launch->lead = lead;
+    if (!tasks_need_calling_thread(tasks, count))
+        return launch_leave_running(launch, err);
+
+    const tutti_status status = launch_complete(launch, err);
+    free(launch);
+    return status;
+}
+
 tutti_status tutti_launch_and_wait(struct tutti_task *task, tutti_error *err)
 {
     start_all(task, 1);
-    return launch_complete(&(struct launch){task, task, 1}, err);
+    return launch_complete(&(struct launch){task, task, 1, NULL}, err);
 }

@@ -19,6 +19,32 @@ struct tutti_task {
 tutti_status tutti_launch(struct tutti_task *tasks, size_t count, tutti_error *err);
 tutti_status tutti_launch_one(struct tutti_task *task, tutti_error *err);
 
+/* Unfinished calls of a layer above, which the operations of their group must follow. */
+struct tutti_launch_lead {
+    void (*fail)(struct tutti_launch_lead *lead, const tutti_error *err); /* their communicators */
+    void (*complete)(struct tutti_launch_lead *lead); /* waits for them, and frees the lead */
+    /* The operations that follow. launch.c sets these. */
+    const struct tutti_task *tasks;
+    size_t count;
+};
+
+/* Ends a lead whose group has failed. That fails its communicators, since it may be half done. */
+static inline tutti_status tutti_launch_lead_drop(struct tutti_launch_lead *lead,
+                                                  const tutti_error *err)
+{
+    lead->fail(lead, err);
+    lead->complete(lead);
+    return err->status;
+}
+
+/* As tutti_launch() on non-blocking communicators, but completes `lead` first, whatever it returns.
+ * There may be no tasks. */
+tutti_status tutti_launch_after(struct tutti_launch_lead *lead, struct tutti_task *tasks,
+                                size_t count, tutti_error *err);
+
+/* A communicator of the tasks that the program is aborting, or NULL. */
+const struct tutti_comm *tutti_tasks_find_aborted(const struct tutti_task *tasks, size_t count);
+
 /* For an operation of the library's own, on host memory. It waits even if the communicator is
  * non-blocking. */
 tutti_status tutti_launch_and_wait(struct tutti_task *task, tutti_error *err);

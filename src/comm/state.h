@@ -55,6 +55,7 @@ typedef enum {
 struct tutti_comm_part {
     bool (*poll)(struct tutti_comm_part *part, bool hurry);
     void (*close)(struct tutti_comm_part *part);
+    bool holds_stream; /* poll() sets it while it keeps a failed stream blocked */
 };
 
 struct tutti_comm {

@@ -57,7 +57,7 @@ static void watchdog_check_peers(struct tutti_comm *comm)
     tutti_node_forward_failure(node);
 }
 
-/* Returns whether work is still queued. */
+/* Returns whether work is still queued, and worth waiting for. */
 static bool watchdog_poll_engines(struct tutti_comm *comm)
 {
     const bool hurry = atomic_load(&comm->close_mode) || atomic_load(&comm->revoked);
@@ -68,7 +68,9 @@ static bool watchdog_poll_engines(struct tutti_comm *comm)
         struct tutti_engine *engine = comm->engines.for_memory[memory];
         pending |= engine && engine->ops->poll(engine, hurry);
     }
-    return pending;
+
+    /* Any work may stand behind a stream that is held, and a finalize must return the error. */
+    return pending && !(one_sided && one_sided->holds_stream);
 }
 
 /* An engine may learn only a little later than the program that the last work has ended. */

@@ -64,9 +64,12 @@ static _Atomic uint64_t *signals_find_queued(const struct tutti_signals *signals
 void tutti_signals_note_queued(const struct tutti_signals *signals, int rank, int slot,
                                bool is_captured)
 {
-    _Atomic uint64_t *queued =
-        signals_find_queued(signals, rank, slot, signals->node->rank_map.rank);
+    const struct tutti_rank_map *rank_map = &signals->node->rank_map;
 
+    if (!tutti_rank_map_is_local(rank_map, rank))
+        return;
+
+    _Atomic uint64_t *queued = signals_find_queued(signals, rank, slot, rank_map->rank);
     if (is_captured)
         atomic_fetch_or(queued, UINT64_C(1) << 63);
     else
@@ -151,6 +154,32 @@ static tutti_status link_send(struct tutti_signals *signals, int rank, uint32_t 
                                   &slot, sizeof(slot), err);
 }
 
+/* After a hang-up. Unless its rank has gone, only the connection has, and a signal with it. */
+static tutti_status link_require_departure(const struct signal_link *link, const char *call,
+                                           tutti_error *err)
+{
+    struct tutti_node *node = link->signals->node;
+    const struct tutti_wait_call wait_call = {.name = call, .object = "an answer to a ping"};
+    struct tutti_peer_wait wait;
+
+    struct tutti_rpc_call *ping =
+        tutti_rpc_call_start(&node->rpc, link->rank, TUTTI_RPC_PING, NULL, 0, err);
+    tutti_status status = ping ? TUTTI_OK : TUTTI_E_SYSTEM;
+
+    tutti_peer_wait_init(&wait);
+    while (!status && tutti_rpc_call_poll(ping) == TUTTI_RPC_CALL_PENDING) {
+        status = tutti_peer_wait_pause(&wait, node, &wait_call, err);
+        if (!status)
+            status = tutti_node_status(node, err);
+    }
+    tutti_peer_wait_end(&wait);
+
+    if (!status && tutti_rpc_call_poll(ping) != TUTTI_RPC_CALL_GONE)
+        status = tutti_rpc_explain_errno(&node->rpc, link->rank, link->errnum, err);
+    tutti_rpc_call_free(&ping);
+    return status;
+}
+
 static tutti_status link_await(const struct signal_link *link, const char *call, uint64_t sent,
                                tutti_error *err)
 {
@@ -174,9 +203,11 @@ static tutti_status link_await(const struct signal_link *link, const char *call,
 
     if (atomic_load(&link->counted) >= sent)
         return TUTTI_OK;
-    if (!status && link->errnum && !tutti_socket_is_hang_up(link->errnum))
-        return tutti_rpc_explain_errno(&node->rpc, link->rank, link->errnum, err);
-    return status;
+    if (status || !link->errnum)
+        return status;
+    if (tutti_socket_is_hang_up(link->errnum))
+        return link_require_departure(link, call, err);
+    return tutti_rpc_explain_errno(&node->rpc, link->rank, link->errnum, err);
 }
 
 tutti_status tutti_signals_send(struct tutti_signals *signals, const char *call, int rank, int slot,

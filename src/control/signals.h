@@ -19,7 +19,7 @@ struct tutti_signals {
     struct tutti_node *node;
     _Atomic pid_t *threads;   /* by rank of the node: the latest to make a one-sided call, or 0 */
     _Atomic uint64_t *counts; /* by rank of the node, slot and sender */
-    /* The same, by sender of the node: those that it has queued on streams. They guard no data. */
+    /* The same, by sender of the node: those that it has sent or queued. They guard no data. */
     _Atomic uint64_t *queued;
     /* By rank: the links to it, and then those from it. Under the control lock, and NULL on one
      * host. */
@@ -41,7 +41,8 @@ tutti_status tutti_signals_send(struct tutti_signals *signals, const char *call,
 /* How many have come from `rank`. The caller sees what that rank wrote before it sent them. */
 uint64_t tutti_signals_count(const struct tutti_signals *signals, int rank, int slot);
 
-/* Both take a rank of this host. A graph may send any number. */
+/* The signals that are sent or queued. Only those within this host are counted, and a graph may
+ * send any number. */
 void tutti_signals_note_queued(const struct tutti_signals *signals, int rank, int slot,
                                bool is_captured);
 uint64_t tutti_signals_count_queued(const struct tutti_signals *signals, int rank, int slot);

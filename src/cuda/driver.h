@@ -23,6 +23,9 @@ typedef struct CUmod_st *cu_module;
 typedef struct CUlib_st *cu_library;
 typedef struct CUfunc_st *cu_function;
 
+/* It names a different stream in each thread. */
+#define TUTTI_CU_STREAM_PER_THREAD ((cu_stream)2)
+
 typedef struct {
     unsigned char bytes[16];
 } cu_uuid;

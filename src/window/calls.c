@@ -13,6 +13,7 @@
 /* The calls of one group. Each communicator's are carried out in order, and the communicators take
  * turns, so that one thread can drive several ranks. */
 struct batch {
+    struct tutti_launch_lead lead;
     size_t count, room;
     size_t entered;                       /* so many calls hold their communicators */
     struct tutti_window_call *unfinished; /* the first such call of each communicator */
@@ -110,8 +111,13 @@ static struct window_stream_step call_cut(struct tutti_window_call *call, size_t
 static tutti_step call_step_on_host(struct tutti_window_call *call)
 {
     struct tutti_windows *windows = call->windows;
-    const struct window_stream_step step = call_cut(call, SIZE_MAX);
+    const struct window_streams *streams = atomic_load(&windows->streams);
 
+    /* The peer would take this call's signal for that of an earlier one, which is still queued. */
+    if (streams && !window_streams_are_idle(streams))
+        return TUTTI_STEP_POLLING;
+
+    const struct window_stream_step step = call_cut(call, SIZE_MAX);
     if (call->verb == WINDOW_WAIT) {
         if (!window_take_signals(windows, &step.request))
             return TUTTI_STEP_BLOCKED;
@@ -124,8 +130,20 @@ static tutti_step call_step_on_host(struct tutti_window_call *call)
     window_fence(windows);
     if (step.to)
         memmove(step.to, step.from, step.bytes);
+    tutti_signals_note_queued(&call->comm->signals, call->peer, call->slot, false);
     return window_send(windows, &step.request, TUTTI_MEMORY_HOST, step.from) ? TUTTI_STEP_DONE
                                                                              : TUTTI_STEP_FAILED;
+}
+
+/* Whether another communicator of the batch has yet to queue a put or a signal. */
+static bool batch_has_other_sends(const struct batch *batch, const struct tutti_window_call *call)
+{
+    for (const struct tutti_window_call *other = batch->unfinished; other;
+         other = other->next_comm) {
+        if (other != call && other->has_sends_ahead)
+            return true;
+    }
+    return false;
 }
 
 /* How long the host may wait in a stream's place. It must not wait for a call that this thread has
@@ -136,9 +154,13 @@ static int64_t call_hold_limit(const struct tutti_window_call *call, const struc
     const struct tutti_node *node = &call->comm->node;
     const _Atomic pid_t *threads = call->comm->signals.threads;
     const int64_t in_doubt = is_sibling ? TUTTI_DELAY(SIBLING_SIGNAL) : TUTTI_DELAY(SIGNAL_HOLD);
-    int64_t limit = batch->has_several_comms ? in_doubt : INT64_MAX;
+    int64_t limit = INT64_MAX;
 
-    for (int rank = 0; rank < node->size && !batch->has_several_comms; rank++) {
+    /* Another process may signal only in answer to the batch's other sends. */
+    if (batch->has_several_comms)
+        return !is_sibling && batch_has_other_sends(batch, call) ? INT64_MAX : in_doubt;
+
+    for (int rank = 0; rank < node->size; rank++) {
         const pid_t thread = atomic_load(&threads[rank]);
         if (rank == node->rank || !tutti_node_is_same_process(node, rank))
             continue;
@@ -252,6 +274,21 @@ static bool batch_step(struct batch *batch, bool is_napping)
     return moved;
 }
 
+static void batch_follow_abort(const struct batch *batch)
+{
+    const struct tutti_comm *aborted =
+        tutti_tasks_find_aborted(batch->lead.tasks, batch->lead.count);
+
+    for (size_t i = 0; i < batch->count && !aborted; i++) {
+        if (atomic_load(&batch->calls[i].comm->aborted))
+            aborted = batch->calls[i].comm;
+    }
+
+    for (struct tutti_window_call *call = batch->unfinished; call && aborted;
+         call = call->next_comm)
+        tutti_comm_follow_abort(call->comm, aborted);
+}
+
 /* Without `may_sleep`, returns where it would otherwise go to sleep. */
 static void batch_advance(struct batch *batch, bool may_sleep)
 {
@@ -263,6 +300,9 @@ static void batch_advance(struct batch *batch, bool may_sleep)
             tutti_peer_wait_end(&wait);
             continue;
         }
+
+        if (wait.backoff.nap && tutti_now() - wait.backoff.since > TUTTI_DELAY(LIMIT_CHECK))
+            batch_follow_abort(batch);
 
         const struct tutti_window_call *first = batch->unfinished;
         const struct window_request request = call_request(first);
@@ -281,6 +321,8 @@ static void batch_link(struct batch *batch)
 
         call->next_of_comm = *link;
         call->next_comm = *link ? (*link)->next_comm : NULL;
+        call->has_sends_ahead =
+            (call->streams && call->verb != WINDOW_WAIT) || (*link && (*link)->has_sends_ahead);
         *link = call;
     }
     batch->has_several_comms = batch->unfinished && batch->unfinished->next_comm;
@@ -314,30 +356,44 @@ static void batch_close(struct batch *batch)
     free(batch);
 }
 
-/* A failure stays with the node, where ncclCommGetAsyncError() finds it. */
-static void *batch_complete_in_background(void *arg)
+static void batch_fail(struct tutti_launch_lead *lead, const tutti_error *err)
 {
-    batch_advance(arg, true);
-    batch_close(arg);
-    return NULL;
+    const struct batch *batch = (struct batch *)lead;
+
+    for (struct tutti_window_call *call = batch->unfinished; call; call = call->next_comm)
+        tutti_node_fail(&call->comm->node, err);
 }
 
-static tutti_status batch_leave_running(struct batch *batch, tutti_error *err)
+/* A failure stays with the node, where ncclCommGetAsyncError() finds it. */
+static void batch_complete(struct tutti_launch_lead *lead)
+{
+    batch_advance((struct batch *)lead, true);
+    batch_close((struct batch *)lead);
+}
+
+static struct tutti_launch_lead *batch_leave_running(struct batch *batch)
 {
     batch->is_in_background = true;
     for (size_t i = 0; i < batch->count; i++)
         atomic_fetch_add(&batch->calls[i].comm->unfinished, 1);
-    if (!tutti_sys_thread(NULL, "tutti-launch", batch_complete_in_background, batch, err))
-        return TUTTI_IN_PROGRESS;
 
-    for (size_t i = 0; i < batch->count; i++)
-        tutti_node_fail(&batch->calls[i].comm->node, err);
-    batch_close(batch);
-    return TUTTI_E_SYSTEM;
+    batch->lead = (struct tutti_launch_lead){.fail = batch_fail, .complete = batch_complete};
+    return &batch->lead;
+}
+
+/* Another thread would queue its calls on its own default stream. */
+static bool batch_needs_calling_thread(const struct batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        if (batch->calls[i].streams && batch->calls[i].stream == TUTTI_CU_STREAM_PER_THREAD)
+            return true;
+    }
+    return false;
 }
 
 /* A tutti_group_part. */
-static tutti_status batch_end_group(tutti_status status, tutti_error *err)
+static tutti_status batch_end_group(tutti_status status, struct tutti_launch_lead **lead,
+                                    tutti_error *err)
 {
     struct batch *batch = recorded;
 
@@ -349,9 +405,12 @@ static tutti_status batch_end_group(tutti_status status, tutti_error *err)
 
     if (!status) {
         batch_link(batch);
-        batch_advance(batch, batch->calls[0].comm->options.blocking);
-        if (batch->unfinished)
-            return batch_leave_running(batch, err);
+        batch_advance(batch,
+                      batch->calls[0].comm->options.blocking || batch_needs_calling_thread(batch));
+        if (batch->unfinished) {
+            *lead = batch_leave_running(batch);
+            return TUTTI_OK;
+        }
         if ((status = batch->failure.status))
             *err = batch->failure;
     }

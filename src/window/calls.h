@@ -20,7 +20,8 @@ struct tutti_window_call {
     struct tutti_windows *windows;
     struct window_streams *streams; /* NULL if the host carries it out */
     int64_t held_since;
-    bool lacks_signals; /* as of its last step */
+    bool lacks_signals;   /* as of its last step */
+    bool has_sends_ahead; /* it or a later call of its communicator queues a put or a signal */
     struct window_sender_watch watch;
     struct tutti_window_call *next_of_comm, *next_comm;
 };

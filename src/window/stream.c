@@ -104,7 +104,7 @@ static tutti_status streams_queue_step(struct window_streams *self,
         streams_queue_request(self, step, err) || cuda_order_event_record(order_event, launch, err))
         return err->status;
 
-    if (request->signals && tutti_rank_map_is_local(&self->base.node->rank_map, request->peer))
+    if (request->signals)
         tutti_signals_note_queued(&self->windows->comm->signals, request->peer, request->slot,
                                   launch->capture_id);
     return cuda_launch_fan_out(&self->base.launch, err);
@@ -141,6 +141,12 @@ bool window_streams_are_full(const struct window_streams *self, cu_stream stream
 
     return atomic_load(&self->resources->queued) - finished >= REQUESTS_AHEAD &&
            !streams_is_capturing(self, stream);
+}
+
+bool window_streams_are_idle(const struct window_streams *self)
+{
+    return atomic_load(&self->resources->queued) ==
+           atomic_load(&resources_control(self->resources)->finished);
 }
 
 bool window_streams_may_block_others(const struct window_streams *self, cu_stream stream)
@@ -211,14 +217,15 @@ bool window_streams_have_all_ranks(const struct window_streams *self)
 bool window_streams_poll(struct window_streams *self, bool hurry)
 {
     struct control *control = resources_control(self->resources);
-    const bool is_due = hurry && cuda_engine_release_is_due(&self->base, hurry);
+    const bool is_due = cuda_engine_release_is_due(&self->base, hurry);
 
-    if (is_due)
+    if (is_due && hurry)
         atomic_store(&control->released, 1);
     atomic_store(&self->resources->base.captures, streams_count_graphs(self));
 
     bool pending = window_resources_are_waiting(&self->resources->base);
-    if (pending && is_due)
+    self->windows->part.holds_stream = pending && is_due && !hurry;
+    if (pending && is_due && hurry)
         pending = !cuda_engine_release_is_stuck(&self->base, atomic_load(&control->finished));
     return cuda_engine_note_pending(&self->base, pending);
 }

@@ -36,6 +36,9 @@ bool window_streams_have_all_ranks(const struct window_streams *streams);
 /* Whether the host is far enough ahead of the GPU to wait before it queues more. */
 bool window_streams_are_full(const struct window_streams *streams, cu_stream stream);
 
+/* Whether they have passed all the requests that were queued outside graphs. */
+bool window_streams_are_idle(const struct window_streams *streams);
+
 /* Whether a wait on the stream could hold up work of this process that it waits for. */
 bool window_streams_may_block_others(const struct window_streams *streams, cu_stream stream);
 

@@ -165,6 +165,47 @@ static void mixed_group(struct tester *tester)
     probe_close(&turn.probe);
 }
 
+/* An abort does not wait for the group's call on another communicator. */
+static void abandoned_group(struct tester *tester)
+{
+    struct turn first = turn_open(tester), second = turn_open(tester);
+
+    if (!tester->index) {
+        require_success(ncclGroupStart());
+        require_success(sum(&first));
+        require_success(sum(&second));
+        require(ncclGroupEnd() == ncclInProgress, "the group is not in progress");
+        require_success(ncclCommAbort(first.comm));
+        require_error(outcome_of(second.comm, ncclInProgress), ncclRemoteError,
+                      "another communicator of the same group");
+    }
+
+    tester_barrier();
+    if (tester->index)
+        require_success(ncclCommAbort(first.comm));
+    require_success(ncclCommAbort(second.comm));
+    probe_close(&first.probe);
+    probe_close(&second.probe);
+}
+
+/* Another thread would queue the rest of the call on a stream of its own. */
+static void thread_stream(struct tester *tester)
+{
+    struct turn turn = turn_open(tester);
+    struct probe probe = turn.probe;
+
+    stream_wait(probe.stream);
+    probe.stream = TUTTI_CU_STREAM_PER_THREAD;
+    if (tester->index)
+        usleep(50000);
+    require_success(probe_sum(&probe, turn.comm));
+    probe_require(&probe, 0, probe.image.size, tester->ranks);
+
+    tester_barrier();
+    require_success(ncclCommDestroy(turn.comm));
+    probe_close(&turn.probe);
+}
+
 #define OWN_COMMS .flags = JOB_UNCONNECTED
 
 const struct scenario nonblocking_scenarios[] = {
@@ -175,6 +216,8 @@ const struct scenario nonblocking_scenarios[] = {
     {"abandoned_sum", abandoned_sum, ON_HOST, "2p", OWN_COMMS},
     {"abandoned_staged_sum", abandoned_sum, ON_CUDA, "2p", SMALL_STEPS, OWN_COMMS, MEMORY_POOL},
     {"abandoned_split", abandoned_split, ON_ALL, "2p", OWN_COMMS},
+    {"abandoned_group", abandoned_group, ON_HOST, "2p", OWN_COMMS},
+    {"thread_stream", thread_stream, ON_DOUBLE, "2p", SMALL_STEPS, OWN_COMMS, MEMORY_POOL},
     {"one_thread", one_thread, ON_ALL, "1p", OWN_COMMS},
     {"mixed_group", mixed_group, ON_HOST, "1p", OWN_COMMS},
     {0},

@@ -4,6 +4,7 @@
 #include "harness/census.h"
 #include "harness/probe.h"
 
+#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 enum {
     BYTES = 4096,
     MOST_DRIVEN = 4,
+    MANY_SIGNALS = 100, /* more than the library queues ahead of a stream */
 };
 
 /* One rank's window, and the source of its puts. */
@@ -234,6 +236,97 @@ static void wait_before_put(struct tester *tester)
     sides_free(tester, sides);
 }
 
+/* Ranks 0 and 2 share a thread and a hardware queue. Rank 0's wait needs rank 2's put, which
+ * follows long waits of its own. */
+static void one_queue(struct tester *tester)
+{
+    struct side sides[2];
+
+    sides_open(tester, sides, MEMORY_PLAIN, BYTES);
+    side_require_window(sides);
+    if (tester->index) {
+        usleep(300000);
+        require_success(side_put(&sides[0], 2, 0, BYTES));
+        require_success(side_put(&sides[0], 2, 0, BYTES));
+        require_success(side_wait(&sides[0], 2, 1));
+        require_success(side_put(&sides[0], 0, 0, BYTES));
+    } else {
+        require_success(ncclGroupStart());
+        require_success(side_wait(&sides[0], 1, 1));
+        require_success(side_wait(&sides[1], 1, 1));
+        require_success(side_wait(&sides[1], 1, 1));
+        require_success(side_put(&sides[1], 1, 0, BYTES));
+        require_success(ncclGroupEnd());
+    }
+
+    side_download(&sides[0]);
+    side_require(&sides[0], 0, BYTES, tester->index + 1, 0);
+    sides_close(tester, sides);
+}
+
+/* A signal that the host has sent counts when a later wait asks whether its signal is queued. */
+static void host_then_stream(struct tester *tester)
+{
+    struct gate gate = gate_create();
+    struct side sides[2];
+
+    tester_connect(tester, tester->comm);
+    sides_open(tester, sides, MEMORY_PAGEABLE, BYTES);
+    require_success(side_put(&sides[1], 0, 0, BYTES));
+    require_success(side_wait(&sides[0], 1, 1));
+    sides_close(tester, sides);
+
+    sides_open(tester, sides, MEMORY_PLAIN, BYTES);
+    side_require_window(sides);
+    gate_block(gate, sides[1].stream);
+    require_success(side_put(&sides[1], 0, 0, BYTES));
+    require_success(side_wait(&sides[0], 1, 1));
+    gate_open(gate);
+    tester_turn_to(tester, 0);
+    side_download(&sides[0]);
+    side_require(&sides[0], 0, BYTES, 1, 0);
+
+    sides_close(tester, sides);
+    tester_disconnect(tester, tester->comm);
+    gate_destroy(gate);
+}
+
+static void *gate_open_soon(void *gate)
+{
+    usleep(50000);
+    gate_open(*(struct gate *)gate);
+    return NULL;
+}
+
+/* The signal of a put on host memory must not be taken for that of an earlier, queued put. */
+static void stream_then_host(struct tester *tester)
+{
+    struct gate gate = gate_create();
+    struct side side, on_host;
+    pthread_t thread;
+
+    sides_open(tester, &side, MEMORY_PLAIN, BYTES);
+    side_require_window(&side);
+    sides_open(tester, &on_host, MEMORY_PAGEABLE, BYTES);
+    if (side.rank) {
+        gate_block(gate, side.stream);
+        require_success(side_put(&side, 0, 0, BYTES));
+        require(!pthread_create(&thread, NULL, gate_open_soon, &gate), "no thread");
+        require_success(side_put(&on_host, 0, 0, 0));
+        pthread_join(thread, NULL);
+    } else {
+        require_success(side_wait(&side, 1, 1));
+        side_download(&side);
+        side_require(&side, 0, BYTES, 1, 0);
+        require_success(side_wait(&side, 1, 1));
+    }
+
+    stream_wait(side.stream);
+    sides_close(tester, &on_host);
+    sides_close(tester, &side);
+    gate_destroy(gate);
+}
+
 /* The target makes no call until the sender is done and gone. One wait takes several signals, and
  * the later put to a place wins. */
 static void idle_target(struct tester *tester)
@@ -310,13 +403,19 @@ static void signals_alone(struct tester *tester)
     stream_destroy(stream);
 }
 
-static void nonblocking(struct tester *tester)
+static ncclComm_t connect_nonblocking(const struct tester *tester)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    struct side side;
 
     config.blocking = 0;
-    tester->comm[0] = connect_with(tester, &config);
+    return connect_with(tester, &config);
+}
+
+static void nonblocking(struct tester *tester)
+{
+    struct side side;
+
+    tester->comm[0] = connect_nonblocking(tester);
     sides_open(tester, &side, MEMORY_PLAIN, BYTES);
     require_success(outcome_of(side.comm, side_put(&side, !side.rank, 0, BYTES)));
     require_success(outcome_of(side.comm, side_wait(&side, !side.rank, 1)));
@@ -324,6 +423,63 @@ static void nonblocking(struct tester *tester)
     side_require(&side, 0, BYTES, !side.rank, 0);
     sides_close(tester, &side);
     require_success(ncclCommDestroy(side.comm));
+}
+
+/* Rank 1 sends many signals behind a gate, and rank 0 waits for them. */
+static void add_many_signals(const struct probe *probe, ncclComm_t comm, struct gate gate)
+{
+    if (!probe->rank) {
+        const struct side side = {.comm = comm, .stream = probe->stream};
+        require_success(side_wait(&side, 1, MANY_SIGNALS));
+        return;
+    }
+
+    gate_block(gate, probe->stream);
+    for (int i = 0; i < MANY_SIGNALS; i++)
+        require_success(ncclSignal(0, 0, 0, 0, comm, probe->stream));
+}
+
+/* The signals that are left to the background must still come before the group's collective. */
+static void nonblocking_group(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
+    struct gate gate = gate_create();
+    ncclComm_t comm = connect_nonblocking(tester);
+
+    require_success(ncclGroupStart());
+    add_many_signals(&probe, comm, gate);
+    require_success(probe_sum(&probe, comm));
+    const ncclResult_t result = ncclGroupEnd();
+    require(!probe.rank || result == ncclInProgress, "the group has ended with %d", result);
+    usleep(20000);
+    gate_open(gate);
+    require_success(outcome_of(comm, result));
+    probe_require(&probe, 0, BYTES, 2);
+
+    tester_barrier();
+    require_success(ncclCommDestroy(comm));
+    probe_close(&probe);
+    gate_destroy(gate);
+}
+
+/* Another thread would queue the signals on a stream of its own. */
+static void nonblocking_thread_stream(struct tester *tester)
+{
+    const struct probe probe = {.rank = tester->index, .stream = TUTTI_CU_STREAM_PER_THREAD};
+    struct gate gate = gate_create();
+    ncclComm_t comm = connect_nonblocking(tester);
+    pthread_t thread;
+
+    require_success(ncclGroupStart());
+    add_many_signals(&probe, comm, gate);
+    require(!pthread_create(&thread, NULL, gate_open_soon, &gate), "no thread");
+    require_success(ncclGroupEnd());
+    pthread_join(thread, NULL);
+    stream_wait(probe.stream);
+
+    tester_barrier();
+    require_success(ncclCommDestroy(comm));
+    gate_destroy(gate);
 }
 
 /* Each replay takes new signals, and plain calls go in between. */
@@ -533,6 +689,62 @@ static void peer_goes(struct tester *tester)
     sides_free(tester, &side);
 }
 
+/* These calls wait for the stream, which stays blocked. The variant is whether it suspends. */
+static void peer_goes_in_drain(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
+
+    tester_connect(tester, tester->comm);
+    ncclComm_t comm = tester->comm[0];
+    if (!probe.rank) {
+        require_success(side_wait(&(struct side){.comm = comm, .stream = probe.stream}, 1, 1));
+        require_success(probe_sum(&probe, comm));
+    }
+    tester_barrier();
+
+    if (probe.rank) {
+        usleep(50000);
+    } else {
+        tester_doing("wait for the stream");
+        require_error(tester->variant ? ncclCommSuspend(comm, NCCL_SUSPEND_MEM)
+                                      : ncclCommFinalize(comm),
+                      ncclRemoteError, "rank 1");
+        require(!probe_is_idle(&probe), "the stream has gone on without its data");
+    }
+    require_success(ncclCommDestroy(comm));
+    stream_wait(probe.stream);
+    probe_close(&probe);
+}
+
+/* Breaks all TCP connections of this process, and leaves its listeners. */
+static void connections_break(void)
+{
+    for (int fd = 0; fd < 1024; fd++) {
+        struct sockaddr_storage peer = {0};
+        socklen_t size = sizeof(peer);
+        if (!getpeername(fd, (struct sockaddr *)&peer, &size) &&
+            (peer.ss_family == AF_INET || peer.ss_family == AF_INET6))
+            shutdown(fd, SHUT_RDWR);
+    }
+}
+
+/* The peer is still there, so a signal that has not reached it is an error. */
+static void broken_connection(struct tester *tester)
+{
+    if (tester_host_of(0) == tester_host_of(1))
+        tester_end(SKIPPED, "signals use no connection within a host");
+    tester_connect(tester, tester->comm);
+    ncclComm_t comm = tester->comm[0];
+
+    if (tester->index) {
+        require_success(ncclSignal(0, 0, 0, 0, comm, NULL));
+        connections_break();
+        require_error(ncclSignal(0, 0, 0, 0, comm, NULL), ncclRemoteError, "");
+    }
+    tester_barrier();
+    require_success(ncclCommAbort(comm));
+}
+
 static void timeout(struct tester *tester)
 {
     struct side side;
@@ -584,6 +796,32 @@ static void aborted(struct tester *tester)
         census_require(before);
 }
 
+/* The group waits on another communicator than the one that is aborted first. That one has a
+ * collective in it, or with the variant a signal. */
+static void aborted_in_group(struct tester *tester)
+{
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
+    ncclComm_t first = connect_nonblocking(tester), second = connect_nonblocking(tester);
+
+    if (!probe.rank) {
+        require_success(ncclGroupStart());
+        require_success(tester->variant ? ncclSignal(1, 0, 0, 0, first, NULL)
+                                        : probe_sum(&probe, first));
+        require_success(side_wait(&(struct side){.comm = second}, 1, 1));
+        require(ncclGroupEnd() == ncclInProgress, "the group is not in progress");
+        require_success(ncclCommAbort(first));
+        require_error(outcome_of(second, ncclInProgress), ncclRemoteError,
+                      "another communicator of the same group");
+    }
+
+    tester_barrier();
+    if (probe.rank)
+        require_success(ncclCommAbort(first));
+    require_success(ncclCommAbort(second));
+    probe_close(&probe);
+}
+
+#define SHORT_DELAYS "TEST_DELAY_PERCENT=20", JOB_UNCONNECTED
 #define OWN_COMM NULL, JOB_UNCONNECTED
 
 const struct scenario windows_scenarios[] = {
@@ -593,10 +831,15 @@ const struct scenario windows_scenarios[] = {
     {"large", large, ON_ALL, "2p", .variant = MEMORY_PLAIN},
     {"ping_pong", ping_pong, ON_ALL, .layouts = "2p* 2t 2d"},
     {"wait_before_put", wait_before_put, ON_CUDA, "2d", OWN_COMM, 0},
+    {"one_queue", one_queue, ON_DOUBLE, "2p2d", "CUDA_DEVICE_MAX_CONNECTIONS=1", 0, 0},
+    {"host_then_stream", host_then_stream, ON_DOUBLE, "2d", OWN_COMM, 0},
+    {"stream_then_host", stream_then_host, ON_DOUBLE, .layouts = "2p"},
     {"idle_target", idle_target, ON_ALL, "2p*", OWN_COMM, MEMORY_PLAIN},
     {"idle_target_nccl_memory", idle_target, ON_HOST, "2p", OWN_COMM, MEMORY_NCCL},
     {"signals_alone", signals_alone, ON_ALL, "2p*", OWN_COMM, 0},
     {"nonblocking", nonblocking, ON_ALL, "2p", OWN_COMM, 0},
+    {"nonblocking_group", nonblocking_group, ON_DOUBLE, "2p", OWN_COMM, 0},
+    {"nonblocking_thread_stream", nonblocking_thread_stream, ON_DOUBLE, "2p", OWN_COMM, 0},
     {"replays", replays, ON_CUDA, .layouts = "2p*"},
     {"queued_put", queued_put, ON_CUDA, .layouts = "2p"},
     {"unreachable", unreachable, ON_CUDA, .layouts = "2p"},
@@ -606,7 +849,12 @@ const struct scenario windows_scenarios[] = {
     {"with_collectives", with_collectives, ON_ALL, .layouts = "2p"},
     {"peer_destroys", peer_goes, ON_ALL, "2p", OWN_COMM, false},
     {"peer_is_killed", peer_goes, ON_ALL, "2p", OWN_COMM, true},
+    {"peer_goes_in_finalize", peer_goes_in_drain, ON_DOUBLE, "2p", SHORT_DELAYS, false},
+    {"peer_goes_in_suspend", peer_goes_in_drain, ON_DOUBLE, "2p", SHORT_DELAYS, true},
+    {"broken_connection", broken_connection, ON_HOST, "2p", NULL, JOB_UNCONNECTED | JOB_FRESH, 0},
     {"timeout", timeout, ON_CPU, "2p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, 0},
     {"aborted", aborted, ON_ALL, "2p", OWN_COMM, 0},
+    {"aborted_in_group", aborted_in_group, ON_HOST, "2p", OWN_COMM, true},
+    {"aborted_before_collective", aborted_in_group, ON_HOST, "2p", OWN_COMM, false},
     {0},
 };
