@@ -63,9 +63,15 @@ class Hosts(test_hosts.HostsTest):
         self.check("01", "gpu", "h", "access/atomics", REAL_GPU, PROGRAM)
 
     def test_kernels(self):
+        self.check("01", "gpu", "b", "reach/", REAL_GPU, PROGRAM)
+
+    @unittest.skipUnless(MPS, "MPS is not installed")
+    def test_kernels_under_mps(self):
+        """Without it, each request would wait for a time slice of the target's helper."""
+        apart = ["sh", "-c", 'NCCL_HOSTID=$RANK TEST_LAYOUT=01 exec "$@"', "sh", PROGRAM, "gpu"]
         for prefix in "reach/", "waits/signal", "access/", "collectives/sizes":
             with self.subTest(prefix):
-                self.check("01", "gpu", "b", prefix, REAL_GPU, PROGRAM)
+                self.assert_cases_pass(2, apart, "b", REAL_GPU, prefix, ["--mps"])
 
 
 class Mistakes(test_mistakes.InEveryForm):
