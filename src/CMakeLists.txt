@@ -59,8 +59,8 @@ target_link_libraries(tutti_core PUBLIC tutti_reduce tutti_launcher PRIVATE tutt
 include(cuda/cuda.cmake)
 
 add_library(tutti_rma OBJECT
-    rma/gpu.c rma/host_order.c rma/kernel_queue.c rma/region.c rma/remote.c rma/rma.c
-    rma/stream_slot.c rma/stream_wait.c rma/transport.c)
+    rma/gpu.c rma/host_order.c rma/kernel_queue.c rma/packet.c rma/region.c rma/remote.c rma/rma.c
+    rma/server.c rma/stream_slot.c rma/stream_wait.c rma/transport.c)
 target_link_libraries(tutti_rma PRIVATE tutti_base tutti_fast)
 if(TUTTI_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     target_compile_options(tutti_rma PRIVATE -Wno-tsan) # its fences are for other processes

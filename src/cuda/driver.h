@@ -59,6 +59,20 @@ typedef struct {
 } cu_mem_op;
 
 typedef struct {
+    size_t x, y;
+    int kind;
+    const void *host;
+    cu_address address;
+    void *array;
+    size_t pitch;
+} cu_rows;
+
+typedef struct {
+    cu_rows from, to;
+    size_t width, height; /* in bytes and in rows */
+} cu_copy_rows;
+
+typedef struct {
     int id;
     uint64_t value[8]; /* a union, whose ints are at its start */
 } cu_launch_attribute;
@@ -96,6 +110,7 @@ typedef struct {
     X(CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, 19)               \
     X(CU_MEMORYTYPE_HOST, 1)                                    \
     X(CU_MEMORYTYPE_DEVICE, 2)                                  \
+    X(CU_MEMORYTYPE_UNIFIED, 4)                                 \
     X(CU_MEMHOSTREGISTER_PORTABLE, 1)                           \
     X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                          \
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                         \
@@ -143,6 +158,7 @@ enum {
     X(mem_free, cuMemFree_v2, (cu_address address))                                               \
     X(mem_info, cuMemGetInfo_v2, (size_t * unused, size_t * total))                               \
     X(copy_async, cuMemcpyAsync, (cu_address to, cu_address from, size_t size, cu_stream stream)) \
+    X(copy_rows_async, cuMemcpy2DAsync_v2, (const cu_copy_rows *copy, cu_stream stream))          \
     X(fill_async, cuMemsetD8Async,                                                                \
       (cu_address to, unsigned char value, size_t size, cu_stream stream))                        \
     X(host_register, cuMemHostRegister_v2, (void *memory, size_t size, unsigned flags))           \

@@ -4,12 +4,18 @@
 #ifndef TUTTI_RMA_HELPER_H
 #define TUTTI_RMA_HELPER_H
 
-#include "rma/request.h"
+#include "rma/packet.h"
 
-/* The memory that the helper shares with the library. */
-struct tutti_rma_helper_task {
+struct tutti_rma_helper_step {
     struct tutti_rma_request request;
-    char *at; /* the helper's address of the first element */
+    char *at;      /* the helper's address of the first element */
+    size_t offset; /* of its data */
+};
+
+/* The memory that the helper shares with the library. It holds one packet's requests. */
+struct tutti_rma_helper_task {
+    int count;
+    struct tutti_rma_helper_step steps[TUTTI_RMA_PACKET_REQUESTS];
     _Alignas(256) char data[TUTTI_RMA_PACKET_BYTES];
 };
 

@@ -63,7 +63,7 @@ static struct tutti_rma_op cell_translate(const struct tutti_shmem_request *requ
                                  .local_stride = 1};
 }
 
-/* Returns whether it sent the next cell. */
+/* Returns whether the transport took the next cell. */
 static bool queue_send(struct tutti_kernel_queue *queue, struct tutti_shmem_queue *shared,
                        struct tutti_rma_transport *transport)
 {
@@ -73,7 +73,7 @@ static bool queue_send(struct tutti_kernel_queue *queue, struct tutti_shmem_queu
         return false;
 
     struct tutti_rma_op rma_op = cell_translate(&shared->cells[cell].request, shared->data[cell]);
-    tutti_rma_transport_send(transport, &rma_op, &queue->unanswered[cell]);
+    tutti_rma_transport_gather(transport, &rma_op, &queue->unanswered[cell]);
     queue->sent += rma_op.is_spent;
     return rma_op.is_spent;
 }
@@ -97,6 +97,8 @@ bool tutti_kernel_queue_advance(struct tutti_kernel_queue *queue,
     *in_use = true;
     while (queue_send(queue, shared, transport))
         moved = true;
+    if (moved)
+        tutti_rma_transport_flush(transport);
 
     uint64_t answered = shared->answered, retired = shared->retired;
     while (answered < queue->sent && !atomic_load(&queue->unanswered[answered % TUTTI_SHMEM_CELLS]))

@@ -34,7 +34,7 @@ struct tutti_rma_transfer {
 };
 
 enum {
-    /* Of the elements of one request on the wire. UCX sends this much without a handshake. */
+    /* Of the elements in one packet. UCX sends this much without a handshake. */
     TUTTI_RMA_PACKET_BYTES = 256 << 10,
     TUTTI_RMA_REGIONS = 256,
 };
@@ -43,14 +43,13 @@ enum tutti_rma_verb {
     TUTTI_RMA_PUT,
     TUTTI_RMA_GET,
     TUTTI_RMA_UPDATE,
-    TUTTI_RMA_ANSWER,
     TUTTI_RMA_NOTHING, /* in a stream slot; it is not sent */
 };
 
 /* Its data is the elements of a put or a get, packed, or the word that an update has found. */
 struct tutti_rma_request {
     uint8_t verb, region, size, op;
-    uint16_t rank; /* the other end: whom it is for, and then whom it came from */
+    uint16_t rank; /* whom it is for */
     uint16_t slot; /* the sender's, which the answer names */
     uint64_t offset;
     union {

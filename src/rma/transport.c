@@ -1,9 +1,8 @@
 #include "rma/transport.h"
 
 #include "control/backoff.h"
-#include "cuda/gpu_helper.h"
 #include "net/transport.h"
-#include "rma/helper.h"
+#include "rma/server.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,18 +15,13 @@ enum {
     MOST_UNANSWERED_BYTES = 8 * TUTTI_RMA_PACKET_BYTES,
 };
 
-struct packet {
-    struct tutti_rma_request request;
-    char data[];
-};
-
 /* A packet on its way out. */
 struct out_packet {
     struct tutti_transfer transfer;
     struct out_packet *next;
     int rank;
-    struct tutti_rma_request request;
-    char data[]; /* follows the request on the wire */
+    size_t size;
+    _Alignas(struct tutti_rma_packet) char bytes[];
 };
 
 /* A request that awaits its answer. */
@@ -49,15 +43,13 @@ struct tutti_rma_transport {
     struct slot slots[SLOTS];
     uint64_t slots_taken;
     size_t bytes_unanswered;
+    /* The slots of the next packet, which are all for one rank. */
+    uint8_t gathered[TUTTI_RMA_PACKET_REQUESTS];
+    int gathered_count;
+    size_t gathered_room;
     struct tutti_transfer incoming;
-    struct packet *inbox;
-    struct tutti_gpu_helper helper; /* it runs if the regions are on a GPU */
-    struct {
-        cu_address mapping; /* the helper's, or 0 */
-        size_t mapping_bytes;
-        char *base; /* in the helper, if that runs */
-        size_t size;
-    } regions[TUTTI_RMA_REGIONS];
+    struct tutti_rma_packet *inbox;
+    struct tutti_rma_server server;
     struct tutti_failure provisional;
     int64_t confirmed_from;
     struct tutti_peer *peers[]; /* by rank; each made at first need */
@@ -97,14 +89,30 @@ static void transport_confirm_failure(struct tutti_rma_transport *self)
 
 /* ---- Sending ---- */
 
-static struct out_packet *out_packet_create(struct tutti_rma_transport *self,
-                                            const struct tutti_rma_request *request, size_t bytes)
+/* Points `entries` at one for each of the requests. The caller fills in their data. */
+static struct out_packet *out_packet_create(struct tutti_rma_transport *self, int rank,
+                                            bool is_answer, int count,
+                                            const struct tutti_rma_request *const *requests,
+                                            struct tutti_rma_entry **entries)
 {
-    struct out_packet *out_packet = malloc(sizeof(*out_packet) + bytes);
-    if (out_packet)
-        *out_packet = (struct out_packet){.rank = request->rank, .request = *request};
-    else
+    size_t size = sizeof(struct tutti_rma_packet);
+
+    for (int i = 0; i < count; i++)
+        size += tutti_rma_entry_bytes(requests[i], is_answer);
+    struct out_packet *out_packet = malloc(sizeof(*out_packet) + size);
+    if (!out_packet) {
         tutti_node_fail(self->node, &(tutti_error){TUTTI_E_SYSTEM, "out of host memory"});
+        return NULL;
+    }
+    *out_packet = (struct out_packet){.rank = rank, .size = size};
+
+    struct tutti_rma_packet *packet = memset(out_packet->bytes, 0, sizeof(*packet));
+    char *end = packet->entries;
+    packet->from = self->node->rank_map.rank;
+    packet->is_answer = is_answer;
+    packet->count = count;
+    for (int i = 0; i < count; i++)
+        entries[i] = tutti_rma_entry_append(&end, requests[i], is_answer);
     return out_packet;
 }
 
@@ -119,17 +127,16 @@ static bool transport_retire(struct tutti_rma_transport *self, struct out_packet
     return true;
 }
 
-static void transport_post(struct tutti_rma_transport *self, struct out_packet *out_packet,
-                           size_t bytes)
+static void transport_post(struct tutti_rma_transport *self, struct out_packet *out_packet)
 {
     struct tutti_peer **peer = &self->peers[out_packet->rank];
     tutti_error err;
-    out_packet->request.rank = self->node->rank_map.rank;
+
     if (*peer ||
         !tutti_transport_connect(self->net, self->addresses + out_packet->rank * self->address_size,
                                  peer, &err))
-        tutti_transport_send(self->net, *peer, transport_tag(self), &out_packet->request,
-                             sizeof(out_packet->request) + bytes, &out_packet->transfer);
+        tutti_transport_send(self->net, *peer, transport_tag(self), out_packet->bytes,
+                             out_packet->size, &out_packet->transfer);
     else
         transport_fail_provisionally(self, out_packet->rank, err.text);
 
@@ -142,173 +149,167 @@ static void transport_post(struct tutti_rma_transport *self, struct out_packet *
     self->out_packets = out_packet;
 }
 
-static void transport_send_part(struct tutti_rma_transport *self, const struct tutti_rma_op *part,
-                                _Atomic int *unanswered)
+static void transport_flush(struct tutti_rma_transport *self)
 {
-    const int slot = __builtin_ctzll(~self->slots_taken);
-    const size_t bytes = tutti_rma_request_bytes(&part->request);
-    const bool puts = part->request.verb == TUTTI_RMA_PUT;
+    const struct tutti_rma_request *requests[TUTTI_RMA_PACKET_REQUESTS];
+    struct tutti_rma_entry *entries[TUTTI_RMA_PACKET_REQUESTS];
+    const int count = self->gathered_count;
 
-    self->slots[slot] = (struct slot){*part, unanswered};
-    self->slots_taken |= UINT64_C(1) << slot;
-    self->bytes_unanswered += bytes;
-    atomic_fetch_add(unanswered, 1);
+    if (!count)
+        return;
+    self->gathered_count = 0;
+    self->gathered_room = 0;
 
-    struct out_packet *out_packet = out_packet_create(self, &part->request, puts ? bytes : 0);
+    for (int i = 0; i < count; i++)
+        requests[i] = &self->slots[self->gathered[i]].part.request;
+    struct out_packet *out_packet =
+        out_packet_create(self, requests[0]->rank, false, count, requests, entries);
     if (!out_packet)
         return;
 
-    out_packet->request.slot = slot;
-    if (puts) {
+    for (int i = 0; i < count; i++) {
+        const struct tutti_rma_op *part = &self->slots[self->gathered[i]].part;
         const struct tutti_copy_shape shape =
             tutti_rma_request_shape(&part->request, part->local_stride, true);
-        tutti_copy_on_cpu(out_packet->data, part->local, &shape);
-    }
 
-    transport_post(self, out_packet, puts ? bytes : 0);
+        if (part->request.verb == TUTTI_RMA_PUT)
+            tutti_copy_on_cpu(entries[i]->data, part->local, &shape);
+    }
+    transport_post(self, out_packet);
+}
+
+static void transport_gather_part(struct tutti_rma_transport *self, const struct tutti_rma_op *part,
+                                  _Atomic int *unanswered)
+{
+    const int slot = __builtin_ctzll(~self->slots_taken);
+    const size_t room = tutti_rma_request_room(&part->request);
+
+    if (self->gathered_count == TUTTI_RMA_PACKET_REQUESTS ||
+        self->gathered_room + room > TUTTI_RMA_PACKET_BYTES ||
+        self->slots[self->gathered[0]].part.request.rank != part->request.rank)
+        transport_flush(self);
+
+    self->slots[slot] = (struct slot){*part, unanswered};
+    self->slots[slot].part.request.slot = slot;
+    self->slots_taken |= UINT64_C(1) << slot;
+    self->bytes_unanswered += tutti_rma_request_bytes(&part->request);
+    atomic_fetch_add(unanswered, 1);
+    self->gathered[self->gathered_count++] = slot;
+    self->gathered_room += room;
+}
+
+bool tutti_rma_transport_gather(struct tutti_rma_transport *self, struct tutti_rma_op *rma_op,
+                                _Atomic int *unanswered)
+{
+    bool moved = false;
+
+    pthread_mutex_lock(&self->lock);
+    while (!rma_op->is_spent && ~self->slots_taken &&
+           self->bytes_unanswered < MOST_UNANSWERED_BYTES) {
+        const struct tutti_rma_op part = tutti_rma_op_cut(rma_op, TUTTI_RMA_PACKET_BYTES);
+        transport_gather_part(self, &part, unanswered);
+        moved = true;
+    }
+    pthread_mutex_unlock(&self->lock);
+    return moved;
+}
+
+void tutti_rma_transport_flush(struct tutti_rma_transport *self)
+{
+    pthread_mutex_lock(&self->lock);
+    transport_flush(self);
+    pthread_mutex_unlock(&self->lock);
 }
 
 bool tutti_rma_transport_send(struct tutti_rma_transport *self, struct tutti_rma_op *rma_op,
                               _Atomic int *unanswered)
 {
-    bool moved = false;
-    pthread_mutex_lock(&self->lock);
+    const bool moved = tutti_rma_transport_gather(self, rma_op, unanswered);
 
-    for (;
-         !rma_op->is_spent && ~self->slots_taken && self->bytes_unanswered < MOST_UNANSWERED_BYTES;
-         moved = true) {
-        const struct tutti_rma_op part = tutti_rma_op_cut(rma_op, TUTTI_RMA_PACKET_BYTES);
-        transport_send_part(self, &part, unanswered);
-    }
-
-    pthread_mutex_unlock(&self->lock);
+    if (moved)
+        tutti_rma_transport_flush(self);
     return moved;
 }
 
 /* ---- Receiving ---- */
 
-static bool transport_take_answer(struct tutti_rma_transport *self, const struct packet *packet,
-                                  size_t bytes)
+/* Returns whether a request awaited it. */
+static bool transport_take_answer(struct tutti_rma_transport *self,
+                                  const struct tutti_rma_entry *answer)
 {
-    const unsigned number = packet->request.slot;
+    const unsigned number = answer->request.slot;
     if (number >= SLOTS || !(self->slots_taken >> number & 1))
         return false;
 
     const struct tutti_rma_op *part = &self->slots[number].part;
+    const size_t bytes = tutti_rma_request_bytes(&part->request);
     const struct tutti_copy_shape shape =
         tutti_rma_request_shape(&part->request, part->local_stride, false);
-    if (bytes !=
-        (part->request.verb == TUTTI_RMA_PUT ? 0 : tutti_rma_request_bytes(&part->request)))
+    if (answer->request.verb != part->request.verb ||
+        tutti_rma_request_bytes(&answer->request) != bytes)
         return false;
 
     if (part->request.verb == TUTTI_RMA_GET)
-        tutti_copy_on_cpu(part->local, packet->data, &shape);
-    else if (bytes && part->local)
-        memcpy(part->local, packet->data, bytes);
+        tutti_copy_on_cpu(part->local, answer->data, &shape);
+    else if (part->request.verb == TUTTI_RMA_UPDATE && part->local)
+        memcpy(part->local, answer->data, bytes);
 
     self->slots_taken &= ~(UINT64_C(1) << number);
-    self->bytes_unanswered -= tutti_rma_request_bytes(&part->request);
+    self->bytes_unanswered -= bytes;
     atomic_fetch_sub(self->slots[number].unanswered, 1);
     return true;
 }
 
-static bool transport_has_room_for(const struct tutti_rma_transport *self,
-                                   const struct tutti_rma_request *request)
+static void transport_serve(struct tutti_rma_transport *self, const struct tutti_rma_packet *packet,
+                            struct tutti_rma_entry *const *entries)
 {
-    const char *lowest = (const char *)(uintptr_t)request->offset;
-    const bool updates = request->verb == TUTTI_RMA_UPDATE;
-    if (!request->size ||
-        (!updates && request->count - 1 >= TUTTI_RMA_PACKET_BYTES / request->size))
-        return false;
+    const struct tutti_rma_request *requests[TUTTI_RMA_PACKET_REQUESTS];
+    struct tutti_rma_entry *answers[TUTTI_RMA_PACKET_REQUESTS];
+    tutti_error err;
 
-    const size_t size = self->regions[request->region].size;
-    const size_t span =
-        updates ? request->size
-                : tutti_shmem_span(&lowest, request->stride, request->count, request->size);
-    return (uintptr_t)lowest < size && span <= size - (uintptr_t)lowest;
-}
+    for (int i = 0; i < packet->count; i++)
+        requests[i] = &entries[i]->request;
+    struct out_packet *answer =
+        out_packet_create(self, packet->from, true, packet->count, requests, answers);
+    if (!answer)
+        return;
 
-static void request_carry_out_on_cpu(const struct tutti_rma_request *request, char *at, char *data)
-{
-    const bool gets = request->verb == TUTTI_RMA_GET;
-
-    if (request->verb == TUTTI_RMA_UPDATE) {
-        const uint64_t found =
-            tutti_shmem_apply(request->op, at, request->size, request->value, request->expected);
-        memcpy(data, &found, sizeof(found));
+    tutti_rma_transport_fence(self);
+    if (tutti_rma_server_serve(&self->server, packet->count, entries, answers, &err)) {
+        tutti_error_prefix(&err, "a request of %s", tutti_rank_name(packet->from).text);
+        tutti_node_fail(self->node, &err);
+        free(answer);
         return;
     }
 
-    const struct tutti_copy_shape shape = tutti_rma_request_shape(request, request->stride, gets);
-    tutti_copy_on_cpu(gets ? data : at, gets ? at : data, &shape);
-}
-
-/* It makes no driver call, and its work is complete when it returns. */
-static tutti_status transport_carry_out(struct tutti_rma_transport *self,
-                                        const struct tutti_rma_request *request, char *at,
-                                        char *data, tutti_error *err)
-{
-    struct tutti_rma_helper_task *task = self->helper.data;
-    const size_t bytes = tutti_rma_request_bytes(request);
-
-    if (!self->helper.pid) {
-        request_carry_out_on_cpu(request, at, data);
-        return TUTTI_OK;
-    }
-
-    task->request = *request;
-    task->at = at;
-    if (request->verb == TUTTI_RMA_PUT)
-        memcpy(task->data, data, bytes);
-    tutti_status status = tutti_gpu_helper_serve(&self->helper, err);
-    if (request->verb != TUTTI_RMA_PUT)
-        memcpy(data, task->data, bytes);
-    return status;
-}
-
-static bool transport_serve(struct tutti_rma_transport *self, struct packet *packet, size_t bytes)
-{
-    const struct tutti_rma_request *request = &packet->request;
-    const bool puts = request->verb == TUTTI_RMA_PUT;
-    tutti_error err;
-    if (!transport_has_room_for(self, request) ||
-        bytes != (puts ? tutti_rma_request_bytes(request) : 0))
-        return false;
-
-    const size_t answer_bytes = puts ? 0 : tutti_rma_request_bytes(request);
-    struct out_packet *answer = out_packet_create(self, request, answer_bytes);
-    if (!answer)
-        return true;
-
-    answer->request.verb = TUTTI_RMA_ANSWER;
     tutti_rma_transport_fence(self);
-    if (transport_carry_out(self, request, self->regions[request->region].base + request->offset,
-                            puts ? packet->data : answer->data, &err)) {
-        tutti_node_fail(self->node, &err);
-        free(answer);
-        return true;
-    }
-
-    tutti_rma_transport_fence(self);
-    transport_post(self, answer, answer_bytes);
-    return true;
+    transport_post(self, answer);
 }
 
 static void transport_await_packet(struct tutti_rma_transport *self)
 {
-    tutti_transport_receive(self->net, transport_tag(self), self->inbox,
-                            sizeof(*self->inbox) + TUTTI_RMA_PACKET_BYTES, &self->incoming);
+    tutti_transport_receive(self->net, transport_tag(self), self->inbox, TUTTI_RMA_LARGEST_PACKET,
+                            &self->incoming);
 }
 
-/* Returns whether it made sense, as do the two that it calls. */
-static bool transport_take_packet(struct tutti_rma_transport *self, struct packet *packet,
-                                  size_t received)
+/* Returns whether it made sense. */
+static bool transport_take_packet(struct tutti_rma_transport *self, struct tutti_rma_packet *packet,
+                                  size_t size)
 {
-    if (received < sizeof(*packet) || packet->request.rank >= self->node->rank_map.size)
+    struct tutti_rma_entry *entries[TUTTI_RMA_PACKET_REQUESTS];
+
+    if (!tutti_rma_packet_split(packet, size, entries) || packet->from >= self->node->rank_map.size)
         return false;
-    return packet->request.verb == TUTTI_RMA_ANSWER
-               ? transport_take_answer(self, packet, received - sizeof(*packet))
-               : transport_serve(self, packet, received - sizeof(*packet));
+    if (!packet->is_answer) {
+        transport_serve(self, packet, entries);
+        return true;
+    }
+
+    for (int i = 0; i < packet->count; i++) {
+        if (!transport_take_answer(self, entries[i]))
+            return false;
+    }
+    return true;
 }
 
 /* A connection that has ended matters only while a request on it awaits its answer. */
@@ -405,11 +406,8 @@ void tutti_rma_transport_fence(struct tutti_rma_transport *self)
 tutti_status tutti_rma_transport_use_gpu(struct tutti_rma_transport *self, const cu_uuid *gpu,
                                          tutti_error *err)
 {
-    const struct tutti_gpu_helper_options options = {
-        .gpu = *gpu, .data_bytes = sizeof(struct tutti_rma_helper_task)};
-
     pthread_mutex_lock(&self->lock);
-    tutti_status status = tutti_gpu_helper_open(&self->helper, &options, err);
+    const tutti_status status = tutti_rma_server_use_gpu(&self->server, gpu, err);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
@@ -417,34 +415,16 @@ tutti_status tutti_rma_transport_use_gpu(struct tutti_rma_transport *self, const
 tutti_status tutti_rma_transport_expose(struct tutti_rma_transport *self, int region, char *base,
                                         const struct tutti_mem_export *export, tutti_error *err)
 {
-    const struct tutti_mem_handle *handle = &export->handle;
-    tutti_status status = TUTTI_OK;
-    cu_address mapping = 0;
-
     pthread_mutex_lock(&self->lock);
-    if (self->helper.pid) {
-        status = tutti_gpu_helper_map(&self->helper, export->files[0], handle->mapping_bytes,
-                                      &mapping, err);
-        base = (char *)(uintptr_t)(mapping + handle->offset);
-    }
-    self->regions[region].base = base;
-    self->regions[region].mapping = mapping;
-    self->regions[region].mapping_bytes = handle->mapping_bytes;
-    self->regions[region].size = status ? 0 : handle->size;
+    const tutti_status status = tutti_rma_server_expose(&self->server, region, base, export, err);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
 
 void tutti_rma_transport_hide(struct tutti_rma_transport *self, int region)
 {
-    tutti_error ignored; /* a helper that has ended holds no memory */
-
     pthread_mutex_lock(&self->lock);
-    if (self->regions[region].mapping)
-        tutti_gpu_helper_unmap(&self->helper, self->regions[region].mapping,
-                               self->regions[region].mapping_bytes, &ignored);
-    self->regions[region].mapping = 0;
-    self->regions[region].size = 0;
+    tutti_rma_server_hide(&self->server, region);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -453,7 +433,7 @@ static tutti_status transport_start(struct tutti_rma_transport *self, tutti_erro
     self->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (self->alarm < 0)
         return tutti_fail(err, TUTTI_E_SYSTEM, errno, "make an eventfd");
-    self->inbox = tutti_sys_alloc(sizeof(*self->inbox) + TUTTI_RMA_PACKET_BYTES, err);
+    self->inbox = tutti_sys_alloc(TUTTI_RMA_LARGEST_PACKET, err);
     if (!self->inbox)
         return TUTTI_E_SYSTEM;
 
@@ -503,7 +483,7 @@ void tutti_rma_transport_close(struct tutti_rma_transport *self)
     if (self->net)
         tutti_transport_close(self->net);
     pthread_mutex_unlock(&self->lock);
-    tutti_gpu_helper_close(&self->helper);
+    tutti_rma_server_close(&self->server);
 
     while (self->out_packets) {
         struct out_packet *out_packet = self->out_packets;

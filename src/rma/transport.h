@@ -43,6 +43,12 @@ tutti_status tutti_rma_transport_expose(struct tutti_rma_transport *transport, i
 bool tutti_rma_transport_send(struct tutti_rma_transport *transport, struct tutti_rma_op *rma_op,
                               _Atomic int *unanswered);
 
+/* The same, but the requests may wait for others to share their packet. The caller flushes soon,
+ * and a put's source is free only then. */
+bool tutti_rma_transport_gather(struct tutti_rma_transport *transport, struct tutti_rma_op *rma_op,
+                                _Atomic int *unanswered);
+void tutti_rma_transport_flush(struct tutti_rma_transport *transport);
+
 /* Serves requests and takes answers, unless another thread does. Returns whether anything moved. */
 bool tutti_rma_transport_poll(struct tutti_rma_transport *transport);
 

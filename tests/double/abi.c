@@ -34,6 +34,15 @@ SAME_SIZE(cu_uuid, CUuuid);
 SAME_SIZE(cu_ipc_handle, CUipcMemHandle);
 SAME_SIZE(cu_physical, CUmemGenericAllocationHandle);
 
+SAME_SIZE(cu_copy_rows, CUDA_MEMCPY2D);
+SAME_FIELD(cu_copy_rows, from.kind, CUDA_MEMCPY2D, srcMemoryType);
+SAME_FIELD(cu_copy_rows, from.address, CUDA_MEMCPY2D, srcDevice);
+SAME_FIELD(cu_copy_rows, from.pitch, CUDA_MEMCPY2D, srcPitch);
+SAME_FIELD(cu_copy_rows, to.kind, CUDA_MEMCPY2D, dstMemoryType);
+SAME_FIELD(cu_copy_rows, to.address, CUDA_MEMCPY2D, dstDevice);
+SAME_FIELD(cu_copy_rows, to.pitch, CUDA_MEMCPY2D, dstPitch);
+SAME_FIELD(cu_copy_rows, width, CUDA_MEMCPY2D, WidthInBytes);
+SAME_FIELD(cu_copy_rows, height, CUDA_MEMCPY2D, Height);
 SAME_SIZE(cu_mem_op, CUstreamBatchMemOpParams);
 SAME_FIELD(cu_mem_op, operation, CUstreamBatchMemOpParams, operation);
 SAME_FIELD(cu_mem_op, address, CUstreamBatchMemOpParams, waitValue.address);

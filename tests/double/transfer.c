@@ -172,6 +172,19 @@ cu_result cuMemcpyAsync(cu_address to, cu_address from, size_t size, cu_stream s
     return result;
 }
 
+cu_result cuMemcpy2DAsync_v2(const cu_copy_rows *copy, cu_stream stream)
+{
+    cu_result result = 0;
+
+    if (copy->from.kind != TUTTI_CU_MEMORYTYPE_UNIFIED || copy->to.kind != copy->from.kind ||
+        copy->from.pitch < copy->width || copy->to.pitch < copy->width)
+        return TUTTI_CUDA_ERROR_INVALID_VALUE;
+    for (size_t row = 0; row < copy->height && !result; row++)
+        result = cuMemcpyAsync(copy->to.address + row * copy->to.pitch,
+                               copy->from.address + row * copy->from.pitch, copy->width, stream);
+    return result;
+}
+
 cu_result cuMemsetD8Async(cu_address address, unsigned char byte, size_t size, cu_stream stream)
 {
     return submit_copy((struct copy){.to = address, .size = size, .byte = byte}, WORK_COMPUTE,

@@ -7,8 +7,8 @@
 #include <sched.h>
 #include <unistd.h>
 
-static void check_long(uint32_t *source, uint32_t *dest, uint32_t *words, size_t length,
-                       struct call call)
+static void check_transfer(uint32_t *source, uint32_t *dest, uint32_t *words, size_t length,
+                           struct call call)
 {
     const bool gets = call.verb == GET_NBI || call.verb == IGET;
     const ptrdiff_t to = call.dest_stride < 0 ? (ptrdiff_t)length - 1 : 0;
@@ -48,7 +48,27 @@ static void test_long_transfers(void)
         words[i] = ((uint32_t)rig.pe << 24) + i;
     store_bytes(source, words, 4 * length);
     for (size_t i = 0; i < COUNT_OF(calls); i++)
-        check_long(source, dest, words, length, calls[i]);
+        check_transfer(source, dest, words, length, calls[i]);
+    free(words);
+    nvshmem_free(dest);
+    nvshmem_free(source);
+}
+
+/* The GPU helper cuts these up, by their length and their alignment. */
+static void test_short_puts(void)
+{
+    const size_t length = 8200, counts[] = {1, 2, 3, 7, 8, 9, 15, 1023, 8191, 8192};
+    uint32_t *source = nvshmem_malloc(4 * length), *dest = nvshmem_malloc(4 * length + 4);
+    uint32_t *words = malloc(4 * length);
+    CHECK(words);
+    for (size_t i = 0; i < length; i++)
+        words[i] = ((uint32_t)rig.pe << 24) + i;
+    store_bytes(source, words, 4 * length);
+    for (size_t i = 0; i < 2 * COUNT_OF(counts); i++)
+        check_transfer(
+            source, dest + i % 2, words, length,
+            (struct call){
+                .verb = PUT_NBI, .count = counts[i / 2], .dest_stride = 1, .source_stride = 1});
     free(words);
     nvshmem_free(dest);
     nvshmem_free(source);
@@ -212,6 +232,7 @@ static void test_idle_rma_progress(void)
 
 const struct test_case reach_cases[] = {
     {"reach/long_transfers", test_long_transfers, .forms = "sb"},
+    {"reach/short_puts", test_short_puts, .forms = "sb"},
     {"reach/long_reduction", test_long_reduction, .forms = "b"},
     {"reach/stream_after_kernel", test_stream_after_kernel, .forms = "b"},
     {"reach/quiet", test_quiet, .forms = "h"},
