@@ -65,13 +65,13 @@ class Backend(Base):
         self.membership = membership
         self.description = ""
         self.state = GroupState(membership, call)
-        self._alias = alias
+        self.alias = alias
         weakref.finalize(self, self.state.abandon)
 
     def _new_work(self, lane: Lane, event: str, inputs: Tensors, outputs: Tensors) -> Work:
         work = Work(lane, list(outputs), self.state.abort)
         if _profiler_enabled():
-            work.event = ProfilerEvent(f"{self._alias}:{event}", inputs)
+            work.event = ProfilerEvent(f"{self.alias}:{event}", inputs)
         return work
 
     def _start(
@@ -224,7 +224,7 @@ class Backend(Base):
         part = Membership(
             store, ranks.index(own.rank), job_ranks, timeout or own.timeout, group_name
         )
-        return Backend(part, self._alias, b"split_group")
+        return Backend(part, self.alias, b"split_group")
 
     def split(self, store: dist.Store, ranks: Sequence[int], opts: Options) -> Backend | None:
         return self.make_part(store, ranks, opts._timeout, opts.group_name)

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ._backend import CAN_BE_REGISTERED, Backend
+from ._replace import lend_gloo_to
 from ._short_forms import OPTIONS, SHORT_FORMS, is_short
 from ._shortcut import FINISHED, try_all_reduce
 from ._tensors import is_wrapper
@@ -160,7 +161,9 @@ class Group(dist.ProcessGroup):
         return self._backend.membership.store
 
     def getBackendName(self) -> str:
-        return self._backend.name()
+        if self._backend.alias == "gloo":
+            lend_gloo_to(self)
+        return self._backend.alias
 
     def getGroupName(self) -> str:
         return self._backend.membership.group_name

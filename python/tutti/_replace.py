@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 # What the program calls the backend of the group that is being made.
@@ -24,6 +25,21 @@ def replacement_for(backend: str) -> str | None:
     if backends.get("cuda") == "gloo" and not torch.cuda.is_available():
         del backends["cuda"]
     return ",".join(f"{device}:{name}" for device, name in backends.items())
+
+
+@functools.cache
+def idle_gloo() -> Any:
+    """A Gloo of one rank, which never carries anything."""
+    options = dist.ProcessGroupGloo._Options()
+    options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+    return dist.ProcessGroupGloo(dist.HashStore(), 0, 1, options)
+
+
+def lend_gloo_to(group: dist.ProcessGroup) -> None:
+    """If a group's name is "gloo", DDP's logger takes the group's backend of that type, casts it to
+    Gloo's C++ class and reads its settings. So there must be a real one. It is registered for the
+    meta device, whose calls reach no backend."""
+    group._register_backend(torch.device("meta"), group.BackendType.GLOO, idle_gloo())
 
 
 def replace_gloo() -> None:

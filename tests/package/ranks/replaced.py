@@ -9,10 +9,15 @@ for name in "gloo", "GLOO", "cpu:gloo", "cpu:gloo,cuda:gloo":
     for group in dist.new_group(backend=name), dist.new_group(), dist.group.WORLD:
         assert group._get_backend(torch.device("cpu")).name() == "tutti"
         assert dist.get_backend(group) in (name.lower(), "gloo")
+        assert group.name() == group._get_backend_name() == "gloo"
         dist.all_reduce(tensor := torch.ones(3), group=group)
         assert tensor.tolist() == [dist.get_world_size()] * 3
 
-torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))(tensor).backward()
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))
+model(tensor * dist.get_rank()).backward()
+assert model.module.weight.grad.tolist() == [[1, 1, 1]]  # the mean of 0 and 2
+assert model._get_ddp_logging_data()["backend_name"] == "gloo"
+assert dist.new_group(backend="tutti").name() == "tutti"
 dist.monitored_barrier()
 if dist.get_rank() == 0:
     print("replaced")
