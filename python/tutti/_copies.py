@@ -9,9 +9,11 @@ from torch import Tensor
 
 from ._nccl import INT8, UINT8, Communicator
 from ._tensors import (
+    apart_from,
     blank,
     contents,
     extent,
+    overlaps_other_blocks,
     require_blocks,
     require_carried,
     require_one_each,
@@ -32,6 +34,8 @@ def broadcast(comm: Communicator, tensor: Tensor, root: int) -> None:
 def all_gather_single(comm: Communicator, output: Tensor, tensor: Tensor) -> None:
     require_blocks(output, comm.size, tensor)
     source, target = contents(tensor), room_for(output)
+    if overlaps_other_blocks(source, target, comm.rank):
+        source = source.clone()
     comm.call("ncclAllGather", source.data_ptr(), target.data_ptr(), *extent(source))
     store(output, target)
 
@@ -41,6 +45,9 @@ def all_gather(comm: Communicator, outputs: Sequence[Tensor], tensor: Tensor) ->
     require_one_each(outputs, comm.size)
     require_blocks(outputs[comm.rank], 1, tensor)
     source, targets = contents(tensor), [room_for(output) for output in outputs]
+    is_in_place = source.data_ptr() == targets[comm.rank].data_ptr()
+    written = targets[: comm.rank] + targets[comm.rank + 1 :] if is_in_place else targets
+    [source] = apart_from([source], written)
     with comm.together():
         for root, target in enumerate(targets):
             comm.call("ncclBroadcast", source.data_ptr(), target.data_ptr(), *extent(target), root)
@@ -52,6 +59,8 @@ def gather_single(comm: Communicator, output: Tensor, tensor: Tensor, root: int)
     if comm.rank == root:
         require_blocks(output, comm.size, tensor)
     source, target = contents(tensor), room_for(output)
+    if overlaps_other_blocks(source, target, comm.rank):
+        source = source.clone()
     comm.call("ncclGather", source.data_ptr(), target.data_ptr(), *extent(source), root)
     if comm.rank == root:
         store(output, target)
@@ -96,12 +105,7 @@ def all_to_all(comm: Communicator, outputs: Sequence[Tensor], tensors: Sequence[
     require_one_each(outputs, comm.size)
     require_one_each(tensors, comm.size)
     targets = [room_for(output) for output in outputs]
-    # What is yet to be sent must not be overwritten by what has already arrived.
-    written = {target.untyped_storage().data_ptr() for target in targets}
-    sources = [
-        source.clone() if source.untyped_storage().data_ptr() in written else source
-        for source in map(contents, tensors)
-    ]
+    sources = apart_from([contents(tensor) for tensor in tensors], targets)
     with comm.together():
         for peer, (source, target) in enumerate(zip(sources, targets)):
             comm.call("ncclSend", *as_message(source, TOKEN_OUT), peer)

@@ -16,6 +16,7 @@ from ._tensors import (
     TYPES,
     blank,
     contents,
+    overlaps_other_blocks,
     require_blocks,
     require_carried,
     require_one_each,
@@ -109,6 +110,8 @@ def combine(
 
     if form := native_form(source.dtype, how.kind):
         result = source if output is tensor else room_for(output)
+        if kind == _nccl.REDUCE_SCATTER and overlaps_other_blocks(result, source, comm.rank):
+            result = blank(output.shape, output.dtype)
         dtype, op, parts = form
         count = result.numel() * parts
         scalar = scalar_bits(how.factor, source.dtype) if op == _nccl.PREMUL_SUM else 0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -89,6 +91,26 @@ def store(tensor: Tensor, values: Tensor) -> None:
     # Inference mode refuses a wrapper's views.
     with torch.no_grad() if is_wrapper(tensor) or is_wrapper(values) else torch.inference_mode():
         tensor.data.copy_(values.reshape(tensor.shape))
+
+
+def overlaps_other_blocks(block: Tensor, whole: Tensor, rank: int) -> bool:
+    """Of plain tensors. The library works in place only on the rank's own block of the whole."""
+    offset, size = block.data_ptr() - whole.data_ptr(), block.nbytes
+    return -size < offset < whole.nbytes and offset != rank * size
+
+
+def apart_from(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> list[Tensor]:
+    """Of plain tensors. It copies the sources that an arrival could overwrite before they are sent.
+    Addresses decide, since two storages may have the same memory."""
+    spans = sorted((target.data_ptr(), target.nbytes) for target in targets)
+    starts = [start for start, _ in spans]
+    furthest_ends = [0, *accumulate((start + size for start, size in spans), max)]
+
+    def is_overwritten(source: Tensor) -> bool:
+        start = source.data_ptr()
+        return furthest_ends[bisect_left(starts, start + source.nbytes)] > start
+
+    return [source.clone() if is_overwritten(source) else source for source in sources]
 
 
 def extent(tensor: Tensor) -> tuple[int, int]:

@@ -225,6 +225,43 @@ class Copies(RankTest):
         self.assertEqual(box, [{"from": LAST}])
 
 
+class Overlaps(RankTest):
+    """An output may share memory with the input, at any place."""
+
+    LENGTH = 1 << 19
+
+    def values(self, rank, blocks=1):
+        return torch.arange(self.LENGTH * blocks + 5) * SIZE + rank
+
+    def test_all_gather(self):
+        n = self.LENGTH
+        for start in 0, 5, RANK * n:
+            expected = torch.arange(n) * SIZE + torch.arange(SIZE).view(-1, 1)
+            for as_list in False, True:
+                whole = torch.zeros(SIZE * n, dtype=torch.int64)
+                own = whole[start : start + n].copy_(expected[RANK])
+                if as_list:
+                    dist.all_gather(list(whole.split(n)), own)
+                else:
+                    dist.all_gather_into_tensor(whole, own)
+                self.assertTrue(torch.equal(whole, expected.flatten()), (start, as_list))
+
+    def test_reduce_scatter(self):
+        n = self.LENGTH
+        expected = sum(self.values(rank, SIZE) for rank in RANKS)[RANK * n :][:n]
+        for start in 0, 5, RANK * n:
+            memory = self.values(RANK, SIZE)
+            dist.reduce_scatter_tensor(part := memory[start : start + n], memory[:-5])
+            self.assertTrue(torch.equal(part, expected), start)
+
+    def test_all_to_all_between_two_storages_of_one_memory(self):
+        n, memory = self.LENGTH, self.values(RANK, SIZE)
+        output = torch.from_dlpack(memory[5:])
+        dist.all_to_all_single(output, memory[:-5])
+        expected = [self.values(peer, SIZE)[RANK * n :][:n] for peer in RANKS]
+        self.assertTrue(torch.equal(output, torch.cat(expected)))
+
+
 class Groups(RankTest):
     def test_subgroups(self):
         members = [0, LAST]
