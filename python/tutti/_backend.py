@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -192,13 +193,15 @@ class Backend(Base):
 
     def send(self, tensors: Tensors, dstRank: int, tag: int = 0) -> Work:
         require_carried(tensor := only(tensors))
-        outbox = self.state.outbox(dstRank)
+        # These become keys, and a tensor of one integer is not the same key as that integer.
+        peer, tag = operator.index(dstRank), operator.index(tag)
+        outbox = self.state.outbox(peer)
         work = self._new_work(outbox.lane, "send", tensors, tensors)
         outbox.post(work, tensor, tag)
         return work
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int = 0) -> Work:
-        return self._receive("recv", tensors, srcRank, tag)
+        return self._receive("recv", tensors, operator.index(srcRank), tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         # With the only peer named, a deadlock can be found.
@@ -208,7 +211,7 @@ class Backend(Base):
 
     def _receive(self, event: str, tensors: Tensors, source: int | None, tag: int) -> Work:
         require_carried(tensor := only(tensors))
-        mailbox = self.state.mailbox
+        mailbox, tag = self.state.mailbox, operator.index(tag)
         work = self._new_work(mailbox.lane_for(source), event, tensors, tensors)
         mailbox.post(work, tensor, source, tag)
         return work

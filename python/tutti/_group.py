@@ -35,13 +35,16 @@ def tensors_in(arguments: Iterable[object]) -> list[Tensor]:
 
 
 def are_ordinary(arguments: Iterable[object]) -> bool:
-    """The quick way to rule out a tensor subclass."""
+    """The quick way to rule out a tensor subclass and another device."""
     for argument in arguments:
         kind = type(argument)
         if kind is list:
             if not are_ordinary(argument):  # type: ignore[arg-type]
                 return False
-        elif kind is not Tensor and kind is not int and kind not in OPTIONS:
+        elif kind is Tensor:
+            if not argument.is_cpu:  # type: ignore[attr-defined]
+                return False
+        elif kind is not int and kind not in OPTIONS:
             return False
     return True
 
@@ -80,6 +83,8 @@ class Group(dist.ProcessGroup):
     def _needs_dispatcher(self, tensors: Sequence[Tensor]) -> bool:
         if self._has_other_devices and not all(tensor.is_cpu for tensor in tensors):
             return True
+        if CAN_BE_REGISTERED and tensors and all(tensor.is_meta for tensor in tensors):
+            return True  # which has no data to move
         if not is_intercepted() and not any(map(is_wrapper, tensors)):
             return False
         if not CAN_BE_REGISTERED and is_traced(tensors):
@@ -127,7 +132,9 @@ class Group(dist.ProcessGroup):
         self._backend.monitored_barrier(timeout, wait_all_ranks)
 
     def split_group(self, ranks: Sequence[int], **options: Any) -> Group | None:
-        name = options["group_name"]
+        if not all(0 <= rank < self.size() for rank in ranks) or len(set(ranks)) < len(ranks):
+            raise ValueError(f"tutti: {ranks} are not different ranks of a group of {self.size()}")
+        name = options.get("group_name") or f"{self.group_name}:split:{list(ranks)}"
         store = dist.PrefixStore(f"{name}/", self.get_group_store())
         backend = self._backend.make_part(store, ranks, options.get("timeout"), name)
         if backend is None:

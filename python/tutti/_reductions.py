@@ -171,7 +171,7 @@ def all_reduce_sparse(comm: Communicator, tensor: Tensor, how: Reduction) -> Non
     values.split(counts.tolist())[comm.rank].copy_(own.values())
     total = torch.sparse_coo_tensor(indices.T, values, own.shape, check_invariants=True).coalesce()
     all_reduce(comm, total.values(), how)
-    with torch.no_grad():
+    with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
         tensor.copy_(total)
 
 

@@ -142,6 +142,12 @@ class Reductions(RankTest):
             dist.all_reduce(tensor := inputs[RANK].to_sparse(dimensions))
             self.same(tensor.to_dense(), sum(inputs))
 
+    def test_sparse_inference_tensor(self):
+        with torch.inference_mode():
+            tensor = sample(RANK).to_sparse()
+        dist.all_reduce(tensor, async_op=True).get_future().wait()
+        self.same(tensor.to_dense(), reduced((5, 3)))
+
     def test_uneven_reduce_scatter(self):
         parts = [sample(RANK, (rank + 1,)) for rank in RANKS]
         dist.reduce_scatter(output := strided(torch.empty(RANK + 1)), parts)
@@ -335,7 +341,7 @@ class Groups(RankTest):
     def test_bad_arguments_leave_the_group_usable(self):
         tensor, half = sample(RANK), dist._make_nccl_premul_sum(0.5)
         for cause, call in {
-            "one is on meta": lambda: dist.broadcast(tensor.to("meta"), 0),
+            "one is on meta": lambda: dist.all_gather([tensor] * SIZE, tensor.to("meta")),
             "sparse, nested": lambda: dist.broadcast(tensor.to_sparse(), 0),
             "only be summed": lambda: dist.all_reduce(tensor.to_sparse(), ReduceOp.MAX),
             "BAND is not defined for torch.float32": lambda: dist.all_reduce(tensor, ReduceOp.BAND),

@@ -37,6 +37,15 @@ class Messages(RankTest):
         self.assertTrue(late.wait() and sent.wait())
         self.same(torch.cat([first, second]), torch.cat([sample(1), sample(2)]))
 
+    def test_rank_and_tag_may_be_any_kind_of_integer(self):
+        world, number = dist.group.WORLD, torch.tensor
+        for i in range(2):
+            sent = world.send([sample(i)], number(NEXT), number(3))
+            world.recv([got := torch.empty(5, 3)], number(PREVIOUS), number(3)).wait()
+            sent.wait()
+            self.same(got, sample(i))
+        self.assertRaisesRegex(TypeError, "integer", dist.irecv, got, PREVIOUS, tag="3")
+
     def test_wrong_size_fails_only_that_receive(self):
         works = [dist.isend(sample(RANK), NEXT) for _ in range(2)]
         with self.assertRaisesRegex(RuntimeError, "60 bytes were sent to a tensor of 8"):

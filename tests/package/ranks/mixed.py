@@ -45,3 +45,12 @@ class Mixed(RankTest):
             part.allreduce(tensor := sample(RANK)).wait()
             self.same(tensor, sample(RANK))
             part.shutdown()
+
+    def test_split_needs_no_name_but_real_ranks(self):
+        world = dist.group.WORLD
+        part = world.split_group(list(reversed(RANKS)))
+        part.broadcast(tensor := sample(RANK), 0).wait()
+        self.same(tensor, sample(RANKS[-1]))
+        part.shutdown()
+        for ranks in [RANK, -1], [RANK, RANK]:
+            self.assertRaisesRegex(ValueError, "not different ranks", world.split_group, ranks)

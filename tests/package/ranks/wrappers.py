@@ -63,6 +63,14 @@ class Wrappers(RankTest):
         dist.all_reduce(tensor := Transposed(sample(RANK)))
         self.same(tensor.inner, TOTAL)
 
+    @needs_dispatcher
+    def test_meta_tensors_have_nothing_to_move(self):
+        if RANK == 0:
+            dist.all_reduce(tensor := torch.ones(3, device="meta"))
+            dist.broadcast(tensor, 0, async_op=True).wait()
+        dist.all_reduce(tensor := sample(RANK))
+        self.same(tensor, TOTAL)
+
     def test_zeros_that_have_no_storage(self):
         output = torch.ones(SIZE * 5)
         dist.all_gather_into_tensor(output, torch._efficientzerotensor(5))
