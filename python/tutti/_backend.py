@@ -70,7 +70,7 @@ class Backend(Base):
         weakref.finalize(self, self.state.abandon)
 
     def _new_work(self, lane: Lane, event: str, inputs: Tensors, outputs: Tensors) -> Work:
-        work = Work(lane, list(outputs), self.state.abort)
+        work = Work(lane, list(outputs), self.state)
         if _profiler_enabled():
             work.event = ProfilerEvent(f"{self.alias}:{event}", inputs)
         return work
@@ -83,7 +83,8 @@ class Backend(Base):
         work = self._new_work(state.lane, call, inputs, outputs)
         if opts is not None:
             work.limit = opts.timeout.total_seconds()
-        job = partial(work.carry_out, state.comm.run, call.encode(), *task)
+        run = state.comm.run if work.limit <= 0 else state.allowing(work.limit)(state.comm.run)
+        job = partial(work.carry_out, run, call.encode(), *task)
         is_awaited = not getattr(opts, "asyncOp", True)
         state.lane.submit(job, at_once=is_awaited and work.limit <= 0)
         return work

@@ -6,7 +6,8 @@ import hashlib
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
@@ -38,6 +39,9 @@ class GroupState:
         self._outboxes: dict[int, Outbox] = {}
         self._lock = threading.Lock()  # for adding to _outboxes
         self._monitored_barriers = 0
+        self._timeout = self.comm.timeout  # the group's own, or 0 for none
+        self._allowances: list[float] = []  # the timeouts of calls and waits that are under way
+        self._timeout_lock = threading.RLock()  # for the two above
         unique = self._join(store, call)
         # A group that is made again after a destroy gets the same store, with the old keys in it.
         self.store = dist.PrefixStore(hashlib.sha256(unique).hexdigest()[:16], store)
@@ -67,9 +71,27 @@ class GroupState:
         return [*self._outboxes.values(), *self.mailbox.inboxes.values()]
 
     def set_timeout(self, seconds: float) -> None:
-        self.comm.set_timeout(seconds)
-        for link in self._links():
-            link.comm.set_timeout(seconds)
+        with self._timeout_lock:
+            self._timeout = seconds
+            self._apply_timeout()
+
+    @contextmanager
+    def allowing(self, seconds: float) -> Iterator[None]:
+        try:
+            with self._timeout_lock:
+                self._allowances.append(seconds)
+                self._apply_timeout()
+            yield
+        finally:
+            with self._timeout_lock:
+                self._allowances.remove(seconds)
+                self._apply_timeout()
+
+    def _apply_timeout(self) -> None:
+        seconds = self._timeout and max([self._timeout, *self._allowances])
+        if seconds != self.comm.timeout:
+            for comm in [self.comm, *(link.comm for link in self._links())]:
+                comm.set_timeout(seconds)
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool) -> None:
         """Its errors start with Gloo's words, which programs match."""
@@ -80,7 +102,7 @@ class GroupState:
         self._monitored_barriers += 1
         keys = [f"barrier {self._monitored_barriers}/{peer}" for peer in range(self.comm.size)]
         self.store.set(keys[rank], b"1")
-        work = Work(self.lane, [], self.abort)
+        work = Work(self.lane, [], self)
         self.lane.submit(partial(work.carry_out, self.comm.run, b"barrier", Communicator.barrier))
         try:
             work.wait(timeout)

@@ -10,9 +10,10 @@ import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from queue import SimpleQueue
+from typing import Protocol
 
 import torch.distributed as dist
 from torch import Tensor
@@ -129,21 +130,29 @@ class Lane:
                     self._run(self._jobs.popleft())
 
 
+class Owner(Protocol):
+    """What a wait with a timeout needs of the work's group."""
+
+    def allowing(self, seconds: float) -> AbstractContextManager[None]:
+        """Meanwhile, the group's own timeout is no shorter than this."""
+
+    def abort(self) -> None:
+        """Makes the jobs of the group's lanes end."""
+
+
 @hidden_from_dynamo
 class Work(dist.Work):
-    """`give_up` is called when a wait times out, and must make the lane's jobs end."""
-
     _futures_lock = threading.Lock()  # orders get_future() and _complete()
     source: int | None = None
     limit = 0.0  # seconds of a wait that names none, if positive
     may_run_in_waiter = True
     event: ProfilerEvent | None = None
 
-    def __init__(self, lane: Lane, outputs: list[Tensor], give_up: Job) -> None:
+    def __init__(self, lane: Lane, outputs: list[Tensor], owner: Owner) -> None:
         dist.Work.__init__(self)
         self._lane = lane
         self._outputs = outputs
-        self._give_up = give_up
+        self._owner = owner
         self._done = False
         self._error: BaseException | None = None
         self._future: Future[None] | None = None
@@ -189,10 +198,10 @@ class Work(dist.Work):
             self._lane.run_jobs(until=self.is_completed)
         if self._done:
             return
-        with self._lane.awaited():
+        with self._owner.allowing(seconds) if seconds > 0 else nullcontext(), self._lane.awaited():
             has_ended = self._pending.acquire(timeout=seconds if seconds > 0 else -1)
         if not has_ended:
-            self._give_up()
+            self._owner.abort()
             raise dist.DistBackendError(
                 f"tutti: the wait timed out after {seconds:g} s; that timeout aborts the group"
             )

@@ -55,7 +55,7 @@ class Faults(RankTest):
                 dist.barrier(self.group)
 
     def test_future_asked_for_while_the_work_completes(self):
-        work, futures = Work(Lane(), [sample(RANK)], self.fail), []
+        work, futures = Work(Lane(), [sample(RANK)], None), []
         # A waiter that runs as soon as it is woken.
         work._pending = SimpleNamespace(release=lambda: futures.append(work.get_future()))
         work.carry_out(lambda: None)
@@ -95,6 +95,25 @@ class Faults(RankTest):
         if RANK == 0:
             with self.fails("timed out after 0.2 s"):
                 self.group.allreduce(sample(RANK), timeout=MOMENT).wait()
+
+    def test_a_call_may_wait_for_longer_than_the_groups_timeout(self):
+        groups = [self.group, dist.new_group()]
+        for group in groups:
+            group.set_timeout(timedelta(seconds=1))
+        if RANK == LAST:
+            time.sleep(1.5)
+            groups[0].set_timeout(TIME_LIMIT)
+            dist.send(sample(LAST), 0, groups[0])
+        summed = groups[1].allreduce(tensor := sample(RANK), timeout=TIME_LIMIT)
+        if RANK == 0:
+            dist.irecv(got := sample(0), LAST, groups[0]).wait(TIME_LIMIT)
+            self.same(got, sample(LAST))
+        summed.wait()
+        self.same(tensor, sum(map(sample, RANKS)))
+
+        if RANK == 0:
+            with self.fails(r"waited 1 s \(the group's timeout\)"):
+                dist.barrier(groups[1])
 
     def test_monitored_barrier_has_the_words_of_gloo(self):
         if RANK == 0:
