@@ -63,6 +63,11 @@ class Link:
         except dist.DistBackendError:
             self.comm.close(abort=True)  # or each queued message would wait as long again
             raise
+        except dist.DistNetworkError as error:
+            raise dist.DistBackendError(
+                f"{self.comm.title}: the first message needs the job's store, which can't be "
+                "reached; if rank 0 has ended, let all ranks meet in a barrier before it does"
+            ) from error
 
     def _meet(self) -> None:
         store = self._key_store
@@ -76,7 +81,7 @@ class Link:
             store.set(f"{self._key}/ready", b"1")
 
     def _await_key(self, name: str) -> None:
-        """It polls, since a wait in the store would hold up the process's other users of it."""
+        """It polls, since a wait in the store would hold up the process's other links."""
         is_set = partial(self._key_store.check, [f"{self._key}/{name}"])
         self._group.wait_for(self.peer, self.call, is_set, LONGEST_NAP)
 

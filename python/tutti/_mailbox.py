@@ -58,6 +58,7 @@ class Mailbox:
         self._key_store = key_store
         self._group = group
         self._senders = 0  # that the listener has found
+        self._is_store_gone = False  # so no new sender can come
         self._lock = threading.Lock()  # for the inboxes and their flags, and for all below
         self._receives: dict[int, list[Receive]] = {}  # by tag
         self._messages: dict[int, list[Message]] = {}
@@ -118,7 +119,8 @@ class Mailbox:
         with self._lock:
             if inbox.is_reading and not has_read:
                 return
-            may_serve_any = self._open[None] and inbox.has_sender and not inbox.error
+            has_sender = inbox.has_sender or inbox.comm.joined
+            may_serve_any = self._open[None] and has_sender and not inbox.error
             is_wanted = inbox.is_reading = bool(self._open[inbox.peer] or may_serve_any)
         if is_wanted:
             inbox.lane.enqueue(partial(self._read, inbox))
@@ -204,7 +206,11 @@ class Mailbox:
         completes that receive, so the naps here delay only a sender's first message."""
 
         def has_come() -> bool:
-            self._find_senders()
+            try:
+                if not self._is_store_gone:
+                    self._find_senders()
+            except dist.DistNetworkError:
+                self._is_store_gone = True
             return self._matched_any != matched
 
         try:

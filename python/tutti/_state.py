@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 
@@ -30,6 +31,21 @@ class Membership(NamedTuple):
     group_name: str
 
 
+_connections: WeakKeyDictionary[dist.Store, dist.Store] = WeakKeyDictionary()
+
+
+def own_connection(store: dist.Store) -> dist.Store:
+    """A TCPStore serves one thread at a time, so a program that waits in it would hold up its own
+    messages. All groups share one more connection, for as long as any holds `store`."""
+    if not isinstance(store, dist.TCPStore):
+        return store
+    if store not in _connections:
+        _connections[store] = dist.TCPStore(
+            store.host, store.port, timeout=store.timeout, wait_for_workers=False
+        )
+    return _connections[store]
+
+
 class GroupState:
     def __init__(self, membership: Membership, call: bytes) -> None:
         store, rank, job_ranks, timeout, name = membership
@@ -42,9 +58,13 @@ class GroupState:
         self._timeout = self.comm.timeout  # the group's own, or 0 for none
         self._allowances: list[float] = []  # the timeouts of calls and waits that are under way
         self._timeout_lock = threading.RLock()  # for the two above
+        # The group's join keeps the store's process there while this connects.
+        self._root_store = getattr(store, "_underlying_non_prefix_store", store)
+        connection = own_connection(self._root_store)
         unique = self._join(store, call)
-        # A group that is made again after a destroy gets the same store, with the old keys in it.
-        self.store = dist.PrefixStore(hashlib.sha256(unique).hexdigest()[:16], store)
+        # The id sets these keys apart from those of every other group, past ones included.
+        prefix = f"tutti/{hashlib.sha256(unique).hexdigest()[:16]}"
+        self.store = dist.PrefixStore(prefix, connection)
         self.mailbox = Mailbox(self.store, self.comm)
 
     def _join(self, store: dist.Store, call: bytes) -> bytes:
@@ -100,14 +120,14 @@ class GroupState:
             raise dist.DistBackendError(f"tutti: Rank {rank} timed out in monitoredBarrier at once")
 
         self._monitored_barriers += 1
-        keys = [f"barrier {self._monitored_barriers}/{peer}" for peer in range(self.comm.size)]
-        self.store.set(keys[rank], b"1")
+        self.store.add(f"barriers of {rank}", 1)
         work = Work(self.lane, [], self)
         self.lane.submit(partial(work.carry_out, self.comm.run, b"barrier", Communicator.barrier))
         try:
             work.wait(timeout)
         except dist.DistBackendError as error:
-            absent = [peer for peer, key in enumerate(keys) if not self.store.check([key])]
+            reached = [self.store.add(f"barriers of {peer}", 0) for peer in range(self.comm.size)]
+            absent = [peer for peer, n in enumerate(reached) if n < self._monitored_barriers]
             if not absent:
                 raise
             verdict = barrier_verdict(rank, absent, wait_all_ranks)

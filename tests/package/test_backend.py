@@ -64,6 +64,9 @@ class Backend(CommandTest):
                 out = self.job(2, "endings.py", how, call, flag="--keep-going", status=status)
                 self.assertRegex(out, cause)
 
+    def test_links_outlast_the_store(self):
+        self.job(3, "storeless.py")
+
     def test_reports(self):
         self.job(3, "job.py", "reports")
 

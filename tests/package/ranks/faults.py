@@ -136,6 +136,14 @@ class Faults(RankTest):
             with self.fails(r"ranks \[0(, 1)?\] missed"):
                 self.group.monitored_barrier(MOMENT)
 
+    def test_monitored_barriers_do_not_fill_the_store(self):
+        store, counts = self.group.get_group_store(), []
+        for _ in range(2):
+            self.group.monitored_barrier()
+            counts.append(store.num_keys())
+            dist.barrier()
+        self.assertEqual(counts[0], counts[1])
+
     def test_abort_ends_a_receive_that_has_no_link_yet(self):
         work = dist.irecv(sample(RANK), PREVIOUS, self.group)
         dist.barrier()

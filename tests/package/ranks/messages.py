@@ -1,5 +1,7 @@
 """Send and receive."""
 
+import time
+
 import torch
 import torch.distributed as dist
 from job import LAST, NEXT, PREVIOUS, RANK, RANKS, RankTest, sample, strided
@@ -45,6 +47,21 @@ class Messages(RankTest):
             sent.wait()
             self.same(got, sample(i))
         self.assertRaisesRegex(TypeError, "integer", dist.irecv, got, PREVIOUS, tag="3")
+
+    def test_a_wait_in_the_store_holds_up_no_message(self):
+        group = dist.new_group()
+        store, tensor = group.get_group_store(), sample(RANK)
+        if RANK == 0:
+            sent = dist.isend(tensor, 1, group)
+            store.get("received")
+            sent.wait()
+        elif RANK == 1:
+            time.sleep(0.1)
+            dist.recv(tensor, 0, group)
+            store.set("received", "1")
+            self.same(tensor, sample(0))
+        dist.barrier()
+        dist.destroy_process_group(group)
 
     def test_wrong_size_fails_only_that_receive(self):
         works = [dist.isend(sample(RANK), NEXT) for _ in range(2)]
