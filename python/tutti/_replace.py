@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import inspect
 from contextvars import ContextVar
@@ -32,7 +33,10 @@ def idle_gloo() -> Any:
     """A Gloo of one rank, which never carries anything."""
     options = dist.ProcessGroupGloo._Options()
     options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
-    return dist.ProcessGroupGloo(dist.HashStore(), 0, 1, options)
+    gloo = dist.ProcessGroupGloo(dist.HashStore(), 0, 1, options)
+    # It is never destroyed, or the exit of a forked child would join threads that it lacks.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(gloo))
+    return gloo
 
 
 def lend_gloo_to(group: dist.ProcessGroup) -> None:

@@ -1,5 +1,8 @@
 """A program that asks for Gloo in each way, under `tutti run --replace-gloo`."""
 
+import os
+import sys
+
 import torch
 import torch.distributed as dist
 
@@ -18,6 +21,11 @@ model(tensor * dist.get_rank()).backward()
 assert model.module.weight.grad.tolist() == [[1, 1, 1]]  # the mean of 0 and 2
 assert model._get_ddp_logging_data()["backend_name"] == "gloo"
 assert dist.new_group(backend="tutti").name() == "tutti"
+
+if not (child := os.fork()):
+    sys.exit()
+assert os.waitpid(child, 0)[1] == 0
+
 dist.monitored_barrier()
 if dist.get_rank() == 0:
     print("replaced")
