@@ -18,7 +18,7 @@ from ._backend import CAN_BE_REGISTERED, Backend
 from ._replace import lend_gloo_to
 from ._short_forms import OPTIONS, SHORT_FORMS, is_short
 from ._shortcut import FINISHED, try_all_reduce
-from ._tensors import is_wrapper
+from ._tensors import await_results, is_wrapper
 from ._tracing import hidden_from_dynamo, is_intercepted, is_traced
 
 CPU = torch.device("cpu")
@@ -92,6 +92,8 @@ class Group(dist.ProcessGroup):
                 f"tutti: PyTorch {torch.__version__} can't trace this call of a backend that is "
                 "written in Python; use torch.compile, functional collectives or a later PyTorch"
             )
+        if not CAN_BE_REGISTERED:
+            await_results(tensors)
         return CAN_BE_REGISTERED
 
     def allreduce(self, *args: Any, **kwargs: Any) -> Any:

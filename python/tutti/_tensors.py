@@ -30,6 +30,14 @@ def is_wrapper(tensor: Tensor) -> bool:
     )
 
 
+def await_results(tensors: Sequence[Tensor]) -> None:
+    """Waits for those that are results of functional collectives, as the dispatcher would. In
+    PyTorch 2.7, such a wait does nothing in any thread but the one that started the collective."""
+    for tensor in tensors:
+        if is_wrapper(tensor) and hasattr(tensor, "trigger_wait"):
+            tensor.trigger_wait()
+
+
 def require_carried(tensor: Tensor) -> None:
     if not tensor.is_cpu:
         raise ValueError(f"tutti: this backend is for CPU tensors, and one is on {tensor.device}")

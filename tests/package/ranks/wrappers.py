@@ -1,5 +1,7 @@
 """Tensors whose values are not simply at their address."""
 
+import time
+
 import torch
 import torch.distributed as dist
 from job import NEXT, PREVIOUS, RANK, RANKS, SIZE, RankTest, needs_dispatcher, sample
@@ -48,6 +50,8 @@ class Wrappers(RankTest):
         self.same(sum(parts), TOTAL * sum(RANKS))
 
     def test_messages(self):
+        dist.barrier()
+        time.sleep(0.1 * (RANK == 0))  # so that the other ranks' sums are unfinished
         source, target = wrapped(sample(RANK).requires_grad_()), wrapped(torch.zeros(5, 3))
         sent = dist.isend(source, NEXT)
         dist.recv(target, PREVIOUS)
