@@ -15,7 +15,10 @@ tutti_status tutti_async_drain(struct tutti_async_call *async_call, tutti_error 
 
 tutti_status tutti_async_finalize(struct tutti_async_call *async_call, tutti_error *err)
 {
+    atomic_store(&async_call->comm->finalized, true);
+    atomic_store(&async_call->comm->refuses_operations, true);
     tutti_watchdog_drain(async_call->comm);
+
     /* A peer that has finished first and gone is no failure of this call. */
     return atomic_load(&async_call->comm->failure_matters)
                ? tutti_node_status(&async_call->comm->node, err)

@@ -155,7 +155,7 @@ static void transport_flush(struct tutti_rma_transport *self)
     struct tutti_rma_entry *entries[TUTTI_RMA_PACKET_REQUESTS];
     const int count = self->gathered_count;
 
-    if (!count)
+    if (count < 1)
         return;
     self->gathered_count = 0;
     self->gathered_room = 0;

@@ -71,8 +71,9 @@ static void heap_grow(const char *call, size_t reserved, size_t size, size_t ali
 
     size_t usual =
         heap.total_bytes / 4 > SMALLEST_SEGMENT ? heap.total_bytes / 4 : SMALLEST_SEGMENT;
+    /* NVIDIA's library rounds the setting up, and some programs use more than they have set. */
     if (!heap.total_bytes)
-        usual = tutti_min(usual, job->symmetric_size);
+        usual = tutti_round_up(tutti_min(usual, job->symmetric_size), SHMEM_SEGMENT_ALIGNMENT);
     size = tutti_round_up(size > usual ? size : usual, GRAIN);
     alignment = alignment > SHMEM_SEGMENT_ALIGNMENT ? alignment : SHMEM_SEGMENT_ALIGNMENT;
 

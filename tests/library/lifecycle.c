@@ -151,6 +151,13 @@ static void revoke_then_split(struct tester *tester)
 static void finalize(struct tester *tester)
 {
     struct probe probe = probe_open(tester, MEMORY_PLAIN, 64);
+
+    /* A group that fails finalizes nothing. */
+    require_success(ncclGroupStart());
+    require_success(probe_sum(&probe, tester->comm[0]));
+    require_error(ncclCommFinalize(tester->comm[0]), ncclInvalidUsage, "share a group");
+    require_error(ncclGroupEnd(), ncclInvalidUsage, "share a group");
+
     usleep(tester->index * 10000);
     require_success(probe_sum(&probe, tester->comm[0]));
     require_success(ncclCommFinalize(tester->comm[0]));

@@ -127,12 +127,11 @@ static tutti_status prepare_finalize(struct tutti_async_call *async_call,
 {
     (void)request;
     async_call->run = tutti_async_finalize;
-    tutti_status status = tutti_comm_require_idle(async_call->comm, err);
-    if (!status && atomic_exchange(&async_call->comm->finalized, true))
+    if (tutti_comm_require_idle(async_call->comm, err))
+        return err->status;
+    if (atomic_load(&async_call->comm->finalized))
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "the communicator has already been finalized");
-    if (!status)
-        atomic_store(&async_call->comm->refuses_operations, true);
-    return status;
+    return TUTTI_OK;
 }
 
 static tutti_status prepare_suspend(struct tutti_async_call *async_call,
