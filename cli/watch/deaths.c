@@ -20,7 +20,7 @@ struct watch_process {
     uint64_t id, start_tick;
     int pid;
     bool has_ended;
-    int end; /* its wait status, or 0 if that was not seen */
+    int end; /* its wait status, or that of a failure with no signal if it is not known */
 };
 
 void watch_deaths_follow(struct watch_deaths *deaths, const struct record *records)
@@ -41,6 +41,40 @@ void watch_deaths_follow(struct watch_deaths *deaths, const struct record *recor
     }
 }
 
+/* Returns the descriptor of its file, or -1. */
+static int process_open_record(const struct watch_process *process, const char *folder,
+                               struct tutti_record_header *header)
+{
+    const char *name = tutti_text("*-%08x" TUTTI_RECORD_SUFFIX, (uint32_t)process->id);
+
+    for (TUTTI_WORDS(path, tutti_glob(folder, name))) {
+        const int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+
+        if (fd < 0)
+            continue;
+        if (read(fd, header, sizeof(*header)) == sizeof(*header) &&
+            header->process.id == process->id)
+            return fd;
+        close(fd);
+    }
+    return -1;
+}
+
+/* For one that was reaped between two looks. Unless its record shows that it ended well, it may be
+ * the cause of the later deaths, and those must not be noted as the first. */
+static int process_guess_end(const struct watch_process *process, const char *folder)
+{
+    const int failure = W_EXITCODE(EXIT_FAILURE, 0);
+    struct tutti_record_header header;
+
+    const int fd = process_open_record(process, folder, &header);
+    if (fd < 0)
+        return failure;
+    close(fd);
+    return header.process.flags & TUTTI_PROCESS_HAS_EXITED && !header.process.exit_status ? 0
+                                                                                          : failure;
+}
+
 /* Returns whether one has ended, other than with status 0. */
 static bool deaths_look(const struct watch_deaths *deaths)
 {
@@ -55,7 +89,8 @@ static bool deaths_look(const struct watch_deaths *deaths)
         const bool exists =
             tutti_proc_read(process->pid, &proc) && proc.start_tick == process->start_tick;
         process->has_ended = !exists || proc.is_ending;
-        process->end = exists && proc.is_ending ? proc.end : 0;
+        if (process->has_ended && !deaths->has_first)
+            process->end = exists ? proc.end : process_guess_end(process, deaths->folder);
         has_failed |= process->end != 0;
     }
     return has_failed;
@@ -64,20 +99,15 @@ static bool deaths_look(const struct watch_deaths *deaths)
 /* Its owner has stopped replacing the file, and one word is written whole. */
 static void process_note_signal(const struct watch_process *process, const char *folder)
 {
-    const char *name = tutti_text("*-%08x" TUTTI_RECORD_SUFFIX, (uint32_t)process->id);
     const uint32_t signal = WTERMSIG(process->end);
+    struct tutti_record_header header;
 
-    for (TUTTI_WORDS(path, tutti_glob(folder, name))) {
-        const int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-        struct tutti_record_header header;
-
-        if (fd < 0)
-            continue;
-        if (read(fd, &header, sizeof(header)) == sizeof(header) && header.process.id == process->id)
-            (void)!pwrite(fd, &signal, sizeof(signal),
-                          offsetof(struct tutti_record_header, process.first_signal));
-        close(fd);
-    }
+    const int fd = process_open_record(process, folder, &header);
+    if (fd < 0)
+        return;
+    (void)!pwrite(fd, &signal, sizeof(signal),
+                  offsetof(struct tutti_record_header, process.first_signal));
+    close(fd);
 }
 
 /* The first to fail are singled out only if others outlive them. */

@@ -164,6 +164,11 @@ class Record(JobTest):
                 await_true(partial(is_named, flags), partial(str, flags))
         self.assertEqual(alarms(together.result()), [("job-killed", (0, 1, 2))])
 
+    def test_a_later_signal_is_not_blamed_for_a_death_that_was_missed(self):
+        kill = "ranks[1].kill(); ranks[1].wait(); time.sleep(0.2); ranks[0].terminate()"
+        report = self.kill_under_launcher(THEIRS, kill)
+        self.assertIn(alarms(report), [[("rank-died", (1,))], [("job-killed", (0, 1, 2))]])
+
     def test_trace_of_a_late_rank(self):
         name = "<b>\033]0;x\a"
         job = self.job("late", THEIRS, "gpu", more=[name])
