@@ -13,6 +13,8 @@ struct local_buffer {
 };
 
 static void *pinned_buffers; /* a tsearch() tree, by address */
+/* It guards the tree, and is not held while a buffer is unpinned, which waits for the GPU. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int by_address(const void *a, const void *b)
 {
@@ -73,25 +75,35 @@ bool tutti_shmem_register_local(const char *call, void *start, size_t size)
         tutti_shmem_complain(call, "%s", err.text);
         return false;
     }
-    if (!tsearch(buffer, &pinned_buffers, by_address))
+
+    pthread_mutex_lock(&lock);
+    const bool is_kept = tsearch(buffer, &pinned_buffers, by_address);
+    pthread_mutex_unlock(&lock);
+    if (!is_kept)
         tutti_shmem_fail(call, "out of host memory");
     return true;
 }
 
 void tutti_shmem_unregister_local(void *start)
 {
+    pthread_mutex_lock(&lock);
     struct local_buffer **found =
         tfind(&(struct local_buffer){.start = start}, &pinned_buffers, by_address);
-    if (!found)
-        return;
+    struct local_buffer *buffer = found ? *found : NULL;
+    if (buffer)
+        tdelete(buffer, &pinned_buffers, by_address);
+    pthread_mutex_unlock(&lock);
 
-    struct local_buffer *buffer = *found;
-    tdelete(buffer, &pinned_buffers, by_address);
-    buffer_destroy(buffer);
+    if (buffer)
+        buffer_destroy(buffer);
 }
 
 void tutti_shmem_unregister_all_local(void)
 {
-    tdestroy(pinned_buffers, buffer_destroy);
+    pthread_mutex_lock(&lock);
+    void *buffers = pinned_buffers;
     pinned_buffers = NULL;
+    pthread_mutex_unlock(&lock);
+
+    tdestroy(buffers, buffer_destroy);
 }

@@ -1,6 +1,7 @@
 /* Calls from several threads of the host at once. */
 #include "rig.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -59,7 +60,44 @@ static void test_threads(void)
     rig_start();
 }
 
+static void *register_often(void *unused)
+{
+    const size_t page = 4096, bytes = 64 * page;
+    char *buffers = aligned_alloc(page, bytes);
+
+    CHECK(buffers);
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t offset = 0; offset < bytes; offset += page)
+            CHECK(!nvshmemx_buffer_register(buffers + offset, page));
+        for (size_t offset = 0; offset < bytes; offset += page)
+            CHECK(!nvshmemx_buffer_unregister(buffers + offset));
+    }
+    free(buffers);
+    return unused;
+}
+
+/* The double's count of live objects shows a buffer that was lost. A GPU pins too slowly. */
+static void test_registering(void)
+{
+    pthread_t threads[THREADS];
+
+    if (!dlsym(rig.driver, "doubleLiveObjects"))
+        return;
+    rig_stop();
+    CHECK(!nvshmem_init_thread(NVSHMEM_THREAD_MULTIPLE, NULL));
+    rig_choose_gpu();
+    rig_equip();
+
+    for (int i = 0; i < THREADS; i++)
+        CHECK(!pthread_create(&threads[i], NULL, register_often, NULL));
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    rig_stop();
+    rig_start();
+}
+
 const struct test_case thread_cases[] = {
     {"threads/multiple", test_threads, .forms = "h"},
+    {"threads/registering", test_registering, .forms = "h", .needs_gpu = true},
     {0},
 };
