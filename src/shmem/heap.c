@@ -61,8 +61,8 @@ static void heap_shrink(const char *call)
     }
 }
 
-/* Adds a segment with room for `size` after its first `reserved` bytes. Later ones are larger, so
- * that few are needed. */
+/* Adds a segment with room for `size` after its first `reserved` bytes. Both are multiples of the
+ * grain. Later segments are larger while memory lasts, so that few are needed. */
 static void heap_grow(const char *call, size_t reserved, size_t size, size_t alignment)
 {
     /* Unpinning blocks for as long as a stream waits. */
@@ -74,10 +74,11 @@ static void heap_grow(const char *call, size_t reserved, size_t size, size_t ali
     /* NVIDIA's library rounds the setting up, and some programs use more than they have set. */
     if (!heap.total_bytes)
         usual = tutti_round_up(tutti_min(usual, job->symmetric_size), SHMEM_SEGMENT_ALIGNMENT);
-    size = tutti_round_up(size > usual ? size : usual, GRAIN);
+    usual = tutti_round_up(usual, GRAIN);
     alignment = alignment > SHMEM_SEGMENT_ALIGNMENT ? alignment : SHMEM_SEGMENT_ALIGNMENT;
 
-    const int index = shmem_segment_add(call, reserved + size, alignment);
+    const int index = shmem_segment_add(call, reserved + size, reserved + usual, alignment);
+    size = job->directory.segments[index].size - reserved;
     heap.alignments[index] = alignment;
     heap.total_bytes += size;
     heap_require_memory(call,
@@ -120,7 +121,7 @@ void shmem_place_heap(const char *call)
     }
     job->has_heap = true;
 
-    heap_grow(call, SHMEM_FLAGS_BYTES, 0, 1);
+    heap_grow(call, SHMEM_FLAGS_BYTES, GRAIN, 1);
     heap_zero(call, job->directory.segments[0].base, SHMEM_FLAGS_BYTES);
     view.tickets = (uint64_t *)(job->directory.segments[0].base + SHMEM_TICKETS_OFFSET);
     shmem_modules_publish(call, &view);

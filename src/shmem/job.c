@@ -147,6 +147,7 @@ void tutti_shmem_stop(const char *call)
     job->has_launcher = false;
     job->has_heap = false;
     memset(job->cannot_map, 0, sizeof(job->cannot_map));
+    memset(job->directory.lacks_atomics, 0, sizeof(job->directory.lacks_atomics));
     job->rma.has_threads = false;
     job->inits = job->view.pes = 0;
 }

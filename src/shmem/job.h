@@ -160,9 +160,9 @@ void shmem_remote_connect(const char *call);
 
 /* segment.c */
 /* All PEs call these two, which return the segment's index. The first shares the program's buffer,
- * and the second allocates for the heap. */
+ * and the second allocates for the heap: `size` if all have room for that, and at least `least`. */
 int shmem_segment_share(const char *call, tutti_mem_kind kind, void *buffer, size_t size);
-int shmem_segment_add(const char *call, size_t size, size_t alignment);
+int shmem_segment_add(const char *call, size_t least, size_t size, size_t alignment);
 bool shmem_segment_is_registered(int index);
 void shmem_segment_unregister(const char *call, int index);
 /* For a segment that holds nothing. Peers let go of it in the same call. */

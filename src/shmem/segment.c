@@ -18,12 +18,28 @@ static bool heap_is_device_memory(void)
     return shmem_on_gpu() && !job->heap_is_pinned;
 }
 
+/* NULL if there is no room. */
+static void *memory_alloc(size_t bytes, tutti_error *err)
+{
+    void *memory;
+
+    if (heap_is_device_memory() ? shmem_gpu_alloc(bytes, &memory, err)
+                                : tutti_heap_alloc(bytes, &memory, err))
+        return NULL;
+    return memory;
+}
+
+static void memory_free(void *memory)
+{
+    if (memory && heap_is_device_memory())
+        shmem_gpu_free(memory);
+    else if (memory)
+        tutti_heap_free(memory);
+}
+
 static void segment_free_allocation(int index)
 {
-    if (allocations[index] && heap_is_device_memory())
-        shmem_gpu_free(allocations[index]);
-    else if (allocations[index])
-        tutti_heap_free(allocations[index]);
+    memory_free(allocations[index]);
     allocations[index] = NULL;
 }
 
@@ -72,15 +88,42 @@ int shmem_segment_share(const char *call, tutti_mem_kind kind, void *buffer, siz
     return index;
 }
 
-/* An offset must be aligned alike on all PEs, so each starts its part on a large boundary. */
-int shmem_segment_add(const char *call, size_t size, size_t alignment)
+static bool holds_on_all_pes(const char *call, bool holds)
 {
-    const size_t bytes = size + alignment;
-    void *memory;
+    bool *all = shmem_gather(call, NVSHMEM_TEAM_WORLD, &holds, sizeof(holds));
+
+    holds = !memchr(all, false, job->view.pes);
+    free(all);
+    return holds;
+}
+
+/* All PEs get memory, or all get NULL. */
+static void *memory_alloc_on_all_pes(const char *call, size_t bytes)
+{
+    tutti_error ignored;
+    void *memory = memory_alloc(bytes, &ignored);
+
+    if (holds_on_all_pes(call, memory))
+        return memory;
+
+    memory_free(memory);
+    holds_on_all_pes(call, true); /* PEs that share a GPU need each other's memory back */
+    return NULL;
+}
+
+/* An offset must be aligned alike on all PEs, so each starts its part on a large boundary. */
+int shmem_segment_add(const char *call, size_t least, size_t size, size_t alignment)
+{
+    void *memory = NULL;
     tutti_error err;
 
-    if (heap_is_device_memory() ? shmem_gpu_alloc(bytes, &memory, &err)
-                                : tutti_heap_alloc(bytes, &memory, &err))
+    while (size > least && !(memory = memory_alloc_on_all_pes(call, size + alignment)))
+        size = size / 2 / SHMEM_SEGMENT_ALIGNMENT * SHMEM_SEGMENT_ALIGNMENT;
+    if (!memory) {
+        size = least;
+        memory = memory_alloc(size + alignment, &err);
+    }
+    if (!memory)
         tutti_shmem_fail(call, "the symmetric heap is full, and can't grow: %s", err.text);
 
     char *base = (char *)memory + -(uintptr_t)memory % alignment;

@@ -162,6 +162,17 @@ static struct answer id_ask(const char *call, const struct question *question,
     return answer;
 }
 
+/* Nobody knows yet which PEs the team needs, only how many. */
+static bool too_few_are_left(int size, struct tutti_failure *departure)
+{
+    int present = 0;
+
+    /* Pairs with the monitor's store. */
+    for (int pe = 0; pe < tutti_shmem_job.view.pes; pe++)
+        present += !__atomic_load_n(&shmem_device_error()->has_departed[pe], __ATOMIC_ACQUIRE);
+    return present < size && tutti_node_departure(shmem_world_node(), departure);
+}
+
 void shmem_team_id_meet(const char *call, uint64_t id, struct tutti_shmem_team *team, uint8_t *used)
 {
     struct question question = {.id = id, .size = team->size, .own = team->own};
@@ -172,8 +183,19 @@ void shmem_team_id_meet(const char *call, uint64_t id, struct tutti_shmem_team *
         question.used[handle / 8] |= used[handle] << handle % 8;
 
     tutti_peer_wait_init(&wait);
-    while ((answer = id_ask(call, &question, &wait)).state == ROSTER_OPEN)
+    for (;;) {
+        /* Looked at first: a member may complete the team and then go. */
+        struct tutti_failure departure;
+        const bool lacks_pes = too_few_are_left(team->size, &departure);
+
+        answer = id_ask(call, &question, &wait);
+        if (answer.state != ROSTER_OPEN)
+            break;
+        if (lacks_pes)
+            tutti_shmem_fail(call, "%s, and too few PEs are left for a team of %d",
+                             departure.error.text, team->size);
         id_pause(call, &wait);
+    }
     tutti_peer_wait_end(&wait);
 
     if (answer.state == ROSTER_UNKNOWN)

@@ -1,7 +1,8 @@
 /* A program with no kernels, whose PE 0 returns with no nvshmem_finalize. The argument says what
- * the others do then: go on among themselves, or need it in a barrier, a wait or a get. With
- * "fork", a child calls the library. */
+ * the others do then: go on among themselves, or need it in a barrier, a wait, a get or a team.
+ * With "fork", a child calls the library. */
 #include <nvshmem.h>
+#include <nvshmemx.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +36,15 @@ static void go_on(int *flag)
     puts("done");
 }
 
+static void make_team(void)
+{
+    nvshmem_team_config_t config = NVSHMEM_TEAM_CONFIG_INITIALIZER;
+    nvshmem_team_t team;
+
+    nvshmemx_team_get_uniqueid(&config.uniqueid);
+    nvshmemx_team_init(&team, &config, NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID, nvshmem_n_pes(), 0);
+}
+
 int main(int argc, char **argv)
 {
     const char *name = argc > 1 ? argv[1] : "";
@@ -50,6 +60,8 @@ int main(int argc, char **argv)
         go_on(flag);
     if (!strcmp(name, "barrier"))
         nvshmem_barrier_all();
+    if (!strcmp(name, "team"))
+        make_team();
     if (!strcmp(name, "wait"))
         nvshmem_int_wait_until(flag, NVSHMEM_CMP_EQ, 1);
     for (int tries = 0; !strcmp(name, "get") && tries < 10000; tries++)

@@ -221,11 +221,44 @@ static bool disagree(const char *name)
     return true;
 }
 
+/* The heap would rather grow by more than is left, and PE 1 has less left than the others. */
+static void fill_gpu(void)
+{
+    size_t unused, total;
+    cu_address own = 0;
+
+    CHECK(!tutti_cu.mem_info(&unused, &total));
+    nvshmem_malloc(total / 4 * 3);
+    CHECK(rig.pe != 1 || !tutti_cu.mem_alloc(&own, total / 8));
+
+    char *last = (char *)nvshmem_malloc(total / 16) + total / 16 - 1;
+    nvshmem_char_p(last, 1, rig.next);
+    nvshmem_barrier_all();
+    CHECK(load_word(last, 1) == 1);
+    CHECK(rig.pe != 1 || !tutti_cu.mem_free(own));
+}
+
+/* The first job's GPUs may lack atomics, which is nothing to a job in host memory. */
+static void restart_on_host(void)
+{
+    rig_stop();
+    nvshmem_init();
+
+    int *word = nvshmem_calloc(1, sizeof(*word));
+    nvshmem_int_atomic_inc(word, rig.next);
+    nvshmem_barrier_all();
+    CHECK(*word == 1);
+    nvshmem_finalize();
+    rig_start();
+}
+
 static bool misuse_heap(const char *name)
 {
     if (is(name, "outgrow")) {
         for (int i = 0; i < 100; i++)
             *(char *)nvshmem_malloc(1 << 20) = 1;
+    } else if (is(name, "nearly_full")) {
+        fill_gpu();
     } else if (is(name, "huge")) {
         nvshmem_malloc((size_t)1 << 50);
     } else if (is(name, "overflow")) {
@@ -291,6 +324,8 @@ bool make_mistake(const char *name)
         exit_together();
     else if (is(name, "destroy_world"))
         nvshmem_team_destroy(NVSHMEM_TEAM_WORLD);
+    else if (is(name, "restart_on_host"))
+        restart_on_host();
     else if (is(name, "too_many_teams"))
         fill_team_table();
     else if (!make_wrong_call(name) && !leave_early(name) && !disagree(name) &&

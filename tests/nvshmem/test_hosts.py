@@ -150,11 +150,11 @@ class Mistakes(HostsTest):
         program = PROGRAMS / "shmem_leaving"
         out = self.all_succeeded(run_on("012", [program, "go_on"], NO_GPU))
         self.assertEqual(out.count("done"), 2)
-        for name in "barrier", "wait", "get":
+        for name in "barrier", "wait", "get", "team":
             with self.subTest(name):
                 done, left_behind = run_on("01", [program, name], NO_GPU)
                 self.assertEqual(done.returncode, 0, done.stderr)
-                self.assert_ended(left_behind, r"PE 1: nvshmem_.*PE 0 \(process .*\) exited")
+                self.assert_ended(left_behind, r"PE 1: nvshmemx?_.*PE 0 \(process .*\) exited")
 
     def test_kernels_and_a_pe_that_is_done(self):
         jobs = ("01", "host", "b", "put_and_exit"), ("012", "host", "b", "outlive")

@@ -116,10 +116,10 @@ class Leaving(ShmemTest):
         self.assertEqual((statuses, result.stdout.count("done")), ([0, 0, 0], 2), result.stderr)
 
     def test_those_that_need_it_fail(self):
-        for name in "barrier", "wait":
+        for name in "barrier", "wait", "team":
             with self.subTest(name):
                 result, statuses = self.job(name, 2)
-                self.assertRegex(result.stderr, rf"PE 1: nvshmem_.*{name}.*: PE 0 .* exited")
+                self.assertRegex(result.stderr, rf"PE 1: nvshmemx?_.*{name}.*: PE 0 .* exited")
                 self.assertEqual(statuses, [0, 1])
 
     def test_a_child_gets_an_error(self):
@@ -162,6 +162,18 @@ class OnTheHost(MistakeTest):
         ):
             with self.subTest(size):
                 self.assert_ended(self.with_heap_size(size, "outgrow"), "^$", [0])
+
+    @not_sampled
+    def test_the_heap_takes_what_is_left_of_a_gpu(self):
+        """The double would count a peer's heap too, if that were mapped."""
+        env = ON_DOUBLE | {"CUDA_DOUBLE_GPUS": 2, "CUDA_DOUBLE_LINKS": 0, "TEST_DELAY_PERCENT": 10}
+        env |= {"CUDA_DOUBLE_FLAW": "no_peer_imports"}
+        self.assert_ended(self.job("nearly_full", "gpu", env, "h", pes=2), "^$", [0, 0])
+
+    @not_sampled
+    def test_a_job_forgets_the_links_of_the_one_before(self):
+        env = ON_DOUBLE | {"CUDA_DOUBLE_GPUS": 2, "CUDA_DOUBLE_LINKS": 1}
+        self.assert_ended(self.job("restart_on_host", "gpu", env, "h", pes=2), "^$", [0, 0])
 
     def test_bad_heap_sizes(self):
         sizes = "0", "-1", "G", ".", "1..5G", "1X", "1G1", " 1G", "1e", "9" * 400, "\x1b[2J"
