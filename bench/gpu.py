@@ -305,7 +305,7 @@ class Stages:
         yield from record.call_cost(self.runner, self.options.nccl)
         for library in self.options.libraries:
             if library != "gloo":
-                yield record.step_row(self.runner, library)
+                yield from record.step_rows(self.runner, library)
 
     def rows(self, stage: str) -> Iterator[str]:
         start = time.monotonic()

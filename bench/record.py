@@ -33,15 +33,17 @@ def call_cost(run: Runner, nccl: str) -> Iterator[str]:
         yield row + against(layered - bare <= 1, "1 us")
 
 
-def step_row(run: Runner, library: str, processes: int = 8) -> str:
+def step_rows(run: Runner, library: str) -> Iterator[str]:
     """One rank, since two that share NVIDIA's NCCL would hide the cost in their waits."""
     bare, layered = ("--no-preload", "--lib nvidia") if library == "nccl" else ("", "")
-    with tempfile.TemporaryDirectory() as folder:
-        flags = bare, f"{layered} --record {folder}"
-        try:
-            return f"a step on {library}: {step_cost.compare(run, 'ddp', flags, processes, 1.01)}"
-        except RuntimeError as failure:
-            return f"FAIL a step on {library}: {failure}"
+    for width, processes in (step_cost.GPU_BOUND, 2), (step_cost.LAUNCH_BOUND, 12):
+        title = f"a step of width {width} on {library}"
+        with tempfile.TemporaryDirectory() as folder:
+            flags = bare, f"{layered} --record {folder}"
+            try:
+                yield f"{title}: {step_cost.compare(run, f'{width} ddp', flags, processes, 1.01)}"
+            except RuntimeError as failure:
+                yield f"FAIL {title}: {failure}"
 
 
 def time_status(run: Runner, target: object, ranks: int) -> float:

@@ -1,4 +1,4 @@
-"""What some flags of `tutti run` add to the step of small_step.py."""
+"""What some flags of `tutti run` add to the step of timed_step.py."""
 
 from __future__ import annotations
 
@@ -11,12 +11,21 @@ import sys
 from runner import ROOT, Runner, against
 
 BATCHES = 25
+LAUNCH_BOUND, GPU_BOUND = 64, 2048  # widths
 LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_RAS_ENABLE": "0"}
 
 
-def start_stepper(jobs: Runner, flags: str, mode: str) -> subprocess.Popen[str]:
-    script = ROOT / "bench/small_step.py"
-    command = [str(jobs.tutti), "run", *flags.split(), "--", sys.executable, str(script), mode]
+def start_stepper(jobs: Runner, flags: str, step: str) -> subprocess.Popen[str]:
+    script = ROOT / "bench/timed_step.py"
+    command = [
+        str(jobs.tutti),
+        "run",
+        *flags.split(),
+        "--",
+        sys.executable,
+        str(script),
+        *step.split(),
+    ]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | LOOPBACK)
 
@@ -30,12 +39,12 @@ def batch_microseconds(stepper: subprocess.Popen[str]) -> float:
     raise RuntimeError(f"the training step ended with status {stepper.wait()}")
 
 
-def compare(jobs: Runner, mode: str, flags: tuple[str, str], processes: int, target: float) -> str:
+def compare(jobs: Runner, step: str, flags: tuple[str, str], processes: int, target: float) -> str:
     """The machine's speed drifts by more than the cost, and each process has a speed of its own. So
     several of each kind take turns on the same cores, and the medians of their best batches count."""
     with contextlib.ExitStack() as stack:
         steppers = [
-            stack.enter_context(start_stepper(jobs, own, mode)) for own in flags * processes
+            stack.enter_context(start_stepper(jobs, own, step)) for own in flags * processes
         ]
         turns = [[batch_microseconds(stepper) for stepper in steppers] for _ in range(BATCHES)]
         for stepper in steppers:

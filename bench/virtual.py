@@ -47,7 +47,8 @@ def rows(jobs: Runner, processes: int = 8) -> Iterator[str]:
     try:
         yield start_row(jobs, "start of `true`", "true")
         yield start_row(jobs, "start of CUDA", sys.executable, "-Sc", START_CUDA)
-        yield f"step: {step_cost.compare(jobs, 'alone', (PLAIN, VIRTUAL), processes, 1.02)}"
+        step = str(step_cost.LAUNCH_BOUND)
+        yield f"step: {step_cost.compare(jobs, step, (PLAIN, VIRTUAL), processes, 1.02)}"
     except RuntimeError as failure:
         yield f"FAIL {failure}"
 

@@ -5,16 +5,31 @@
 #include "cuda/vmm.h"
 #include "runtime/timing.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static struct tutti_rma_gpu *const gpu = &tutti_shmem_job.rma.gpu;
 static cu_address directory; /* the GPU's copy of the job's */
 
+/* The driver's own rule, which can't be asked before it has started. */
+static bool mps_is_running(void)
+{
+    const char *folder = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/control", folder ? folder : "/tmp/nvidia-mps");
+    return !access(path, F_OK);
+}
+
 /* The host's calls need a hardware queue that no waiting stream holds up, and by default a process
- * has only eight. The driver reads this as it starts, which may be before nvshmem_init. */
+ * has only eight. The driver reads this as it starts, which may be before nvshmem_init. Under MPS
+ * all processes draw on one stock of queues, and a fourth that asks for 32 can't start. */
 __attribute__((constructor)) static void gpu_ask_for_all_queues(void)
 {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    if (!mps_is_running())
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
 }
 
 int shmem_gpu_chosen(void)

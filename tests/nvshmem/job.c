@@ -335,8 +335,11 @@ static void test_many_waiting_streams(void)
         STREAMS = 12
     };
     cu_stream streams[STREAMS];
-    /* The double deals its queues out in turn, where a GPU picks one that is free. */
-    const size_t count = dlsym(rig.driver, "doubleLiveObjects") ? 1 : STREAMS;
+    /* The double deals its queues out in turn, where a GPU picks one that is free. Under MPS the
+     * library asks for no more of them. */
+    const bool has_few =
+        dlsym(rig.driver, "doubleLiveObjects") || !getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    const size_t count = has_few ? 1 : STREAMS;
     count_up(0, 0);
     for (size_t i = 0; i < count; i++) {
         CHECK(!tutti_cu.stream_create(&streams[i], TUTTI_CU_STREAM_NON_BLOCKING));

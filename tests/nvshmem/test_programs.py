@@ -162,6 +162,31 @@ class Building(ShmemTest):
         self.assertEqual(result.returncode, 1)
         self.assertIn("compile them again", result.stderr)
 
+    def test_it_asks_for_more_queues_unless_mps_runs(self):
+        folder = launchers.scratch() / "pipes"
+        folder.mkdir()
+        env = {"LD_PRELOAD": LIB / "libnvshmem_host.so", "CUDA_MPS_PIPE_DIRECTORY": folder}
+
+        def queues():
+            return launchers.finish(
+                launchers.start(["printenv", "CUDA_DEVICE_MAX_CONNECTIONS"], env)
+            )
+
+        self.assertEqual(queues().stdout, "32\n")
+        (folder / "control").touch()
+        self.assertEqual(queues().stdout, "")
+
+    def test_a_small_heap_is_rounded_up(self):
+        source = launchers.scratch() / "overrun.c"
+        source.write_text("""#include <nvshmem.h>
+            int main(void) {
+                nvshmem_init();
+                nvshmem_char_p((char *)nvshmem_malloc(8) + (1 << 20), 1, 1 - nvshmem_my_pe());
+                nvshmem_finalize();
+            }""")
+        program = self.compile("cc", source, *PATHS, RPATH, *PAIR)
+        self.succeeded(run(2, [program], {"NVSHMEM_SYMMETRIC_SIZE": 8}))
+
     def test_only_public_names_and_libc(self):
         shared = LIB / "libnvshmem_host.so"
         names = ["nm", "--defined-only", "--extern-only", "--format=just-symbols"]

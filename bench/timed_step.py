@@ -1,7 +1,7 @@
-"""Times a training step so small that launching its kernels is all its time.
+"""Times a training step of square layers: `timed_step.py WIDTH [ddp]`.
 
-For each line of its input it runs a batch of steps, and prints the microseconds of one.
-With the argument `ddp`, it is the only rank of a job, and all-reduces its gradients in four buckets.
+For each line of its input it runs a batch of steps, and prints the microseconds of one. With `ddp`,
+it is the only rank of a job, and all-reduces its gradients in four buckets.
 """
 
 import os
@@ -12,20 +12,21 @@ import time
 import torch
 import torch.distributed as dist
 
-LAYERS, WIDTH, STEPS, LIMIT_SECONDS = 16, 64, 10, 300
-BUCKET_MIB = LAYERS // 4 * WIDTH * WIDTH * 4 / 2**20
+LAYERS, STEPS, LIMIT_SECONDS = 16, 10, 300
 
 
 def main() -> None:
     signal.alarm(LIMIT_SECONDS)
-    layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)]
+    width = int(sys.argv[1])
+    layers = [torch.nn.Linear(width, width) for _ in range(LAYERS)]
     parts = [part for layer in layers for part in (layer, torch.nn.ReLU())]
     model: torch.nn.Module = torch.nn.Sequential(*parts).cuda()
-    if sys.argv[1] == "ddp":
+    if "ddp" in sys.argv:
         dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
-        model = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=BUCKET_MIB)
+        bucket_mib = LAYERS // 4 * width * width * 4 / 2**20
+        model = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=bucket_mib)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    inputs = torch.randn(WIDTH, WIDTH, device="cuda")
+    inputs = torch.randn(width, width, device="cuda")
 
     # The autograd thread and this one take turns, and moving between cores would add noise.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-2:])
