@@ -36,7 +36,7 @@ def call_cost(run: Runner, nccl: str) -> Iterator[str]:
 def step_rows(run: Runner, library: str) -> Iterator[str]:
     """One rank, since two that share NVIDIA's NCCL would hide the cost in their waits."""
     bare, layered = ("--no-preload", "--lib nvidia") if library == "nccl" else ("", "")
-    for width, processes in (step_cost.GPU_BOUND, 2), (step_cost.LAUNCH_BOUND, 12):
+    for width, processes in (step_cost.GPU_BOUND, 2), (step_cost.LAUNCH_BOUND, 8):
         title = f"a step of width {width} on {library}"
         with tempfile.TemporaryDirectory() as folder:
             flags = bare, f"{layered} --record {folder}"

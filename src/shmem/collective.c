@@ -1,6 +1,8 @@
 /* Barriers and collectives by the host and on streams, as operations of the team's engines. */
 #include "shmem/gpu.h"
 
+#include <stdlib.h>
+
 static struct shmem_job *const job = &tutti_shmem_job;
 
 void tutti_shmem_barrier(struct tutti_shmem_caller here, nvshmem_team_t team)
@@ -70,6 +72,29 @@ static const struct tutti_shmem_segment *check_buffer(const char *name,
     return segment;
 }
 
+/* Threads come to their teams in any order. Were their collectives to wait on the GPU, two that
+ * share a hardware queue could stand in it in opposite orders on two PEs. */
+static void collect_through_host(struct tutti_shmem_caller here, nvshmem_team_t team,
+                                 struct tutti_op op)
+{
+    const int pes = shmem_team(here.call, team)->size;
+    const size_t dest_bytes = tutti_call_buffer_bytes(&op.call, pes, true);
+    const size_t source_bytes = op.send ? tutti_call_buffer_bytes(&op.call, pes, false) : 0;
+    char *dest = op.recv, *copies = malloc(dest_bytes + source_bytes);
+
+    if (!copies)
+        tutti_shmem_fail(here.call, "out of host memory");
+    if (op.send) {
+        tutti_shmem_get(here, copies + dest_bytes, op.send, source_bytes, job->view.pe, true);
+        op.send = copies + dest_bytes;
+    }
+    op.recv = copies;
+
+    shmem_launch(here.call, team, TUTTI_MEMORY_HOST, &op);
+    tutti_shmem_put(here, dest, copies, dest_bytes, job->view.pe, true);
+    free(copies);
+}
+
 void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_collective call)
 {
     const struct tutti_shmem_team *team = shmem_team(here.call, call.team);
@@ -95,6 +120,8 @@ void tutti_shmem_collect(struct tutti_shmem_caller here, struct tutti_shmem_coll
     /* Between hosts the CPU does the arithmetic, and it has every type and operation. */
     if (!shmem_on_gpu())
         shmem_launch(here.call, call.team, TUTTI_MEMORY_HOST, &op);
+    else if (job->rma.has_threads && !shmem_is_queued(here))
+        collect_through_host(here, call.team, op);
     else if (team->has_unmapped ||
              (op.call.type < TUTTI_TYPE_COUNT && op.call.redop < TUTTI_REDOP_COUNT))
         shmem_gpu_launch(here, call.team, &op);

@@ -92,8 +92,6 @@ struct tutti_comm *shmem_comm(const char *call, nvshmem_team_t handle, tutti_mem
 /* Forming waits for the members, which a call on a stream should not. It takes the current GPU. */
 void shmem_comms_prepare(const char *call, nvshmem_team_t handle)
 {
-    cu_result result = 0;
-
     if (!shmem_on_gpu() || job->rma.has_threads)
         shmem_comm(call, handle, TUTTI_MEMORY_HOST);
     if (!shmem_on_gpu())
@@ -101,9 +99,7 @@ void shmem_comms_prepare(const char *call, nvshmem_team_t handle)
 
     const struct tutti_gpu_scope scope = shmem_gpu_scope_begin(shmem_from_host(call));
     shmem_comm(call, handle, TUTTI_MEMORY_CUDA);
-    if (job->rma.has_threads)
-        result = tutti_cu.stream_create(&job->team_streams[handle], TUTTI_CU_STREAM_NON_BLOCKING);
-    shmem_gpu_scope_end(call, &scope, result, false);
+    shmem_gpu_scope_end(call, &scope, 0, false);
 }
 
 void shmem_comms_prepare_for_threads(const char *call)
@@ -123,8 +119,4 @@ void shmem_comms_close(nvshmem_team_t handle)
         if (comm && !tutti_handle_enter(comm, &ignored))
             tutti_comm_close(comm, TUTTI_DRAIN);
     }
-
-    if (job->team_streams[handle])
-        tutti_cu.stream_destroy(job->team_streams[handle]);
-    job->team_streams[handle] = NULL;
 }

@@ -1,21 +1,12 @@
 /* Collectives on a heap in GPU memory. */
 #include "shmem/gpu.h"
 
-static struct tutti_gpu_scope team_scope_begin(struct tutti_shmem_caller here, nvshmem_team_t team)
-{
-    struct tutti_gpu_scope scope = shmem_gpu_scope_begin(here);
-
-    if (scope.from_host && tutti_shmem_job.team_streams[team])
-        scope.queue.stream = tutti_shmem_job.team_streams[team];
-    return scope;
-}
-
 void shmem_gpu_launch(struct tutti_shmem_caller here, nvshmem_team_t team, struct tutti_op *op)
 {
     if (here.stream == TUTTI_SHMEM_FROM_HOST)
         shmem_gpu_check_own_stream(here.call);
 
-    const struct tutti_gpu_scope scope = team_scope_begin(here, team);
+    const struct tutti_gpu_scope scope = shmem_gpu_scope_begin(here);
     const struct tutti_comm *comm = shmem_comm(here.call, team, TUTTI_MEMORY_CUDA);
     tutti_error err;
 
@@ -47,7 +38,7 @@ void shmem_gpu_reduce(struct tutti_shmem_caller here, nvshmem_team_t team,
     reduction.dest = shmem_gpu_mirror_of(reduction.dest);
 
     shmem_gpu_barrier(here, team);
-    const struct tutti_gpu_scope scope = team_scope_begin(here, team);
+    const struct tutti_gpu_scope scope = shmem_gpu_scope_begin(here);
     const cu_result result = tutti_gpu_scope_launch(
         &scope, (struct tutti_access_request){TUTTI_ACCESS_REDUCE, .reduction = reduction},
         reduction.count);

@@ -44,8 +44,6 @@ struct shmem_job {
     struct tutti_comm *comms[TUTTI_SHMEM_MAX_TEAMS][TUTTI_MEMORY_COUNT];
     pthread_mutex_t comms_lock;
     int contexts[TUTTI_SHMEM_MAX_TEAMS];
-    /* For the collectives of the host's threads, which must not wait for each other. Or NULL. */
-    cu_stream team_streams[TUTTI_SHMEM_MAX_TEAMS];
     struct tutti_shmem_directory directory;
 };
 

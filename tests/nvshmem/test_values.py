@@ -34,6 +34,10 @@ class Values(ShmemTest):
                     pes, ON_GPU, "s" if SANITIZED == "thread" else "hs", ON_DOUBLE
                 )
 
+    def test_threads_with_one_hardware_queue(self):
+        env = ON_DOUBLE | {"CUDA_DEVICE_MAX_CONNECTIONS": 1}
+        self.assert_cases_pass(3, ON_GPU, "h", env, "threads/multiple")
+
     @not_sampled
     def test_a_gpu_that_cannot_share_its_memory(self):
         for flaw in "export_clears", "import_fails", "no_shareable_memory":

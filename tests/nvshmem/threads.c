@@ -12,6 +12,22 @@ enum {
 
 static nvshmem_team_t teams[THREADS];
 
+/* `room` has two words for each PE. */
+static void check_moves(nvshmem_team_t team, uint64_t *word, uint64_t *room)
+{
+    const uint64_t last = rig.pes - 1;
+
+    nvshmem_uint64_p(word, rig.pe, rig.pe);
+    CHECK(!nvshmem_uint64_fcollect(team, room, word, 1));
+    CHECK(nvshmem_uint64_g(room + last, rig.pe) == last);
+    CHECK(!nvshmem_uint64_alltoall(team, room + rig.pes, room, 1));
+    CHECK(nvshmem_uint64_g(room + rig.pes + last, rig.pe) == (uint64_t)rig.pe);
+    CHECK(!nvshmem_uint64_sum_reducescatter(team, word, room, 1));
+    CHECK(nvshmem_uint64_g(word, rig.pe) == (uint64_t)rig.pe * rig.pes);
+    CHECK(!nvshmem_uint64_broadcast(team, room, word, 1, last));
+    CHECK(nvshmem_uint64_g(room, rig.pe) == last * rig.pes);
+}
+
 static void *work(void *arg)
 {
     const int thread = (int)(intptr_t)arg;
@@ -29,6 +45,9 @@ static void *work(void *arg)
         CHECK(nvshmem_uint64_g(sum, rig.pe) == round * rig.pes);
         CHECK(!nvshmem_barrier(teams[thread]));
     }
+
+    check_moves(teams[thread], word,
+                (uint64_t *)rig.dest + THREADS + 2 * (ptrdiff_t)thread * rig.pes);
 
     /* A thread's wait must not hold up the one that ends it. */
     if (thread > 0)
