@@ -135,6 +135,7 @@ static void stopped_in_a_call(struct tester *tester)
     const struct call call = {tester->variant ? TRANSFER : ALL_REDUCE, .type = TUTTI_uint8,
                               .count = bytes, .root = 1};
     pid_t stopped = getpid();
+    setsid(); /* the kernel may hang up a stopped member of a group that other tests share */
     tester_connect(tester, tester->comm);
     struct probe probe = probe_open(tester, MEMORY_NCCL, bytes);
     tester_share(tester, 1, &stopped, sizeof(stopped));

@@ -57,6 +57,7 @@ class Rank:
             stdout=subprocess.PIPE,
             stderr=self.errors,
             bufsize=0,
+            start_new_session=True,  # the kernel may hang up a stopped member of a shared group
         )
 
     def tell(self, line):

@@ -147,7 +147,7 @@ class Record(JobTest):
         command = [TUTTI, "run", *flags, "--record", folder, "--", sys.executable, "-c", script]
         command += [RANK, memory, "healthy", folder]
         env |= {"WORLD_SIZE": "3", "NCCL_SOCKET_IFNAME": "lo"}
-        subprocess.run(command, env=env, check=True, timeout=TIME_LIMIT)
+        subprocess.run(command, env=env, check=True, timeout=TIME_LIMIT, start_new_session=True)
         return JsonReport(self.start("status", "--json", folder).communicate()[0])
 
     def test_the_rank_that_was_killed_first_is_named(self):
