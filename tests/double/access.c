@@ -11,7 +11,7 @@ struct access {
     struct tutti_shmem_scan scan;
 };
 
-static int polling_kernels;
+static _Atomic int polling_kernels; /* only a count */
 
 #define REACH(pointer, bytes) \
     ((pointer) = (pointer) ? memory_reach((uintptr_t)(pointer), bytes, "a kernel's access") : NULL)
