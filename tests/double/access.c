@@ -4,6 +4,8 @@
 
 #include "cuda/access_kernel.h"
 
+#include <stdatomic.h>
+
 struct access {
     struct work work;
     struct tutti_access_request request;
@@ -70,11 +72,11 @@ struct work *access_work(const struct grid *grid, const void *request)
 
     access->request = *(const struct tutti_access_request *)request;
     access->threads = grid->blocks * grid->threads;
-    polling_kernels += access->request.kind == TUTTI_ACCESS_WAIT;
+    atomic_fetch_add(&polling_kernels, access->request.kind == TUTTI_ACCESS_WAIT);
     return &access->work;
 }
 
 int doublePollingKernels(void)
 {
-    return polling_kernels;
+    return atomic_load(&polling_kernels);
 }
