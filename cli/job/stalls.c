@@ -145,6 +145,13 @@ static bool blocker_has_left(const struct job_blocker *blocker, const struct job
             (blocker->member && blocker->member->info->state >= TUTTI_RECORD_CLOSING));
 }
 
+/* The time that was spent waiting for a late rank says nothing of the GPUs or the network. */
+static bool holdup_has_outlasted_calls(const struct job *job, const struct job_holdup *holdup)
+{
+    return holdup->longest->length >= job->stall &&
+           (job->is_dump || holdup->since_last_call >= job->stall);
+}
+
 /* CAUSE_COUNT if the rank only passes a wait on. */
 static cause_id blocker_find_cause(const struct job *job, const struct job_blocker *blocker,
                                    const struct job_wait *wait)
@@ -160,7 +167,7 @@ static cause_id blocker_find_cause(const struct job *job, const struct job_block
     if (rank->has_graphs || wait->member->rank->has_graphs)
         return IN_GRAPH;
     if (blocker->reason == JOB_GPU_NOT_THERE)
-        return is_stalled ? GPU_BEHIND : AWAITED;
+        return holdup_has_outlasted_calls(job, wait->holdup) ? GPU_BEHIND : AWAITED;
     if (rank->waits)
         return CAUSE_COUNT;
     if (rank_is_saving(job, rank))
@@ -233,7 +240,8 @@ static void judgement_add_holdup(struct judgement *j, struct job_holdup *holdup)
         judgement_add_blocker(j, holdup, &holdup->blockers[i]);
     if (holdup->absent.count)
         judgement_add_absent(j, holdup);
-    if (holdup->blocker_count || holdup->absent.count || wait->length < j->job->stall)
+    if (holdup->blocker_count || holdup->absent.count ||
+        !holdup_has_outlasted_calls(j->job, holdup))
         return;
 
     cause_id cause = wait->is_on_gpu && !j->job->is_dump ? GPU_STUCK : STUCK;

@@ -136,6 +136,19 @@ static void holdup_add_rank(struct job_holdup *holdup, const struct job *job,
         job_numbers_add(&holdup->absent, number);
 }
 
+/* `at` is on the peer's clock. The record of a peer that has exited ends before the waiter's. */
+static void holdup_note_call(struct job_holdup *holdup, const struct job_wait *wait,
+                             const struct job_rank *peer, int64_t at)
+{
+    const struct job_rank *waiter = wait->member->rank;
+    int64_t age = peer->record->process->written_at - at;
+
+    if (peer->is_aligned && waiter->is_aligned)
+        age = job_later(age, job_rank_seen_at(waiter) - peer->clock_offset - at);
+    if (age < holdup->since_last_call)
+        holdup->since_last_call = age;
+}
+
 static void holdup_check_peer(struct job_holdup *holdup, const struct job_wait *wait,
                               const struct job_member *peer, uint32_t lane, uint32_t number)
 {
@@ -143,6 +156,8 @@ static void holdup_check_peer(struct job_holdup *holdup, const struct job_wait *
     const bool is_missed =
         wait->stored && wait->is_on_gpu && stored_awaits(wait->stored, peer->info->rank);
 
+    if (call)
+        holdup_note_call(holdup, wait, peer->rank, job_later(call->begin, call->start));
     if (!job_member_has_called(peer, lane, number))
         holdup_add(holdup, (struct job_blocker){peer->rank, peer, JOB_HAS_NOT_CALLED});
     else if (call && call_is_behind(peer, call))
@@ -172,7 +187,8 @@ static struct job_holdup *holdup_new(struct job_comm *comm, uint32_t number)
 {
     struct job_holdup *holdup = tutti_pool(sizeof(*holdup));
 
-    *holdup = (struct job_holdup){.number = number, .next = comm->holdups};
+    *holdup =
+        (struct job_holdup){.number = number, .since_last_call = INT64_MAX, .next = comm->holdups};
     comm->holdups = holdup;
     return holdup;
 }
@@ -191,8 +207,13 @@ static struct job_holdup *holdup_of_collective(const struct job *job, const stru
 
     holdup = holdup_new(comm, number);
     holdup_add_absent(holdup, job, wait);
-    for (int i = 0; i < comm->member_count && !job_wait_is_init(wait); i++)
-        holdup_check_peer(holdup, wait, &comm->members[i], 0, number);
+    for (const struct job_member *peer = comm->members; peer < comm->members + comm->member_count;
+         peer++) {
+        if (job_wait_is_init(wait))
+            holdup_note_call(holdup, wait, peer->rank, peer->info->opened_at);
+        else
+            holdup_check_peer(holdup, wait, peer, 0, number);
+    }
     return holdup;
 }
 

@@ -25,6 +25,7 @@ struct job_holdup {
     struct job_numbers absent; /* ranks of the communicator of which there is no record */
     bool has_rank_behind;
     const struct job_wait *longest;
+    int64_t since_last_call; /* or since the last GPU came to it, if that was later */
     struct job_numbers waiters;
     struct job_holdup *next; /* of its communicator */
     int visit, cursor;       /* for the search for cycles */

@@ -27,9 +27,10 @@ class Comm:
     state: int = OPEN
     name: bytes = b""
     names: tuple = ()
+    opened: int = SECOND
 
     def pack(self, job_rank, shift):
-        times = SECOND + shift, (self.state != JOINING) * (2 * SECOND + shift), 0
+        times = self.opened + shift, (self.state != JOINING) * (2 * SECOND + shift), 0
         counts = len(self.calls), len(self.calls), len(self.names), 0, 0, 0, 0
         fields = self.id, self.rank, self.size, job_rank, self.state, *times, *counts
         parts = [struct.pack("<QiiiIqqqQIIIIiI48s200s", *fields, self.name, b"")]

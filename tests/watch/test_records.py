@@ -79,6 +79,33 @@ class Records(CommandTest):
         self.assertEqual(report.alarms, {"stall": "warn"})
         self.assertIn("still in an init that every rank has joined", report.text("stall"))
 
+    def test_a_rank_that_has_just_arrived(self):
+        """Rank 0 has waited for longer than a stall, as it does for a checkpoint."""
+        came, before = NOW - MS, steps(3, False)
+        waiting = Comm(1, 0, 2, [*before, call(4, BEGAN, state=RUNNING)])
+        receiving = Comm(1, 0, 2, [*before, call(1, BEGAN, 0, RUNNING, RECV, peer=1)])
+        cases = [
+            (waiting, Comm(1, 1, 2, [*before, call(4, came, state=RUNNING)]), "gpu-unfinished"),
+            (waiting, Comm(1, 1, 2, [*before, call(4, came, state=QUEUED)]), "gpu-unfinished"),
+            (waiting, Comm(1, 1, 2, [*before, call(4, came, NOW)]), "gpu-unfinished"),
+            (receiving, Comm(1, 1, 2, [*before, call(1, came, NOW, kind=SEND)]), "gpu-unfinished"),
+            (Comm(1, 0, 2, state=JOINING), Comm(1, 1, 2, state=JOINING, opened=came), "stall"),
+        ]
+        for early, late, verdict in cases:
+            with self.subTest(late=late.calls[3:]):
+                self.save(0, early)
+                self.save(1, late)
+                self.assertEqual(self.judge()[1], [])
+                self.save(0, early, now=2 * NOW)
+                self.save(1, late, now=2 * NOW)
+                self.assertIn(verdict, self.judge()[0].alarms)
+
+    def test_a_call_that_outlasts_a_late_rank(self):
+        before = steps(3, False)
+        self.save(0, Comm(1, 0, 2, [*before, call(4, BEGAN, state=RUNNING)]), now=2 * NOW)
+        self.save(1, Comm(1, 1, 2, [*before, call(4, NOW - MS, NOW)]), exit_status=0)
+        self.assertEqual(self.judge()[1], [("gpu-unfinished", (0,))])
+
     def test_messages_that_differ(self):
         self.save(0, Comm(1, 0, 2, [call(1, BEGAN, BEGAN + MS, kind=SEND, peer=1)]))
         self.save(1, Comm(1, 1, 2, [call(1, BEGAN, BEGAN + MS, kind=RECV, count=8)]))
