@@ -71,6 +71,40 @@ static bool rank_has_vanished(const struct job_rank *rank)
     return rank->record->life == RECORD_GONE && !job_rank_is_finished(rank);
 }
 
+static bool rank_was_signalled(const struct job_rank *rank)
+{
+    return rank->record->process->first_signal;
+}
+
+static bool rank_has_exited_badly(const struct job_rank *rank)
+{
+    return job_rank_has_exited(rank) && rank->record->process->exit_status;
+}
+
+/* Of the ranks that have ended in one way, the one whose record ends first, or NULL. */
+static const struct job_rank *job_find_first(const struct job *job,
+                                             bool (*has_ended)(const struct job_rank *rank))
+{
+    const struct job_rank *first = NULL;
+
+    for (const struct job_rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
+        if (has_ended(rank) && (!first || job_rank_seen_at(rank) < job_rank_seen_at(first)))
+            first = rank;
+    }
+    return first;
+}
+
+static struct job_numbers job_find_vanished(const struct job *job)
+{
+    struct job_numbers ranks = {0};
+
+    for (int i = 0; i < job->rank_count; i++) {
+        if (rank_has_vanished(&job->ranks[i]))
+            job_numbers_add(&ranks, job->ranks[i].number);
+    }
+    return ranks;
+}
+
 /* Tutti's library knows who has died. */
 static void deaths_add_reported(const struct job *job, struct job_numbers *ranks, json_t *draft)
 {
@@ -112,18 +146,18 @@ static void deaths_add_absent(const struct job *job, struct job_numbers *ranks, 
 static void deaths_add_seen(const struct job *job, struct job_numbers *ranks, json_t *draft)
 {
     const int64_t last_seen = job_seen_at(job), margin = 2 * job->period + TUTTI_SECOND;
-    int64_t first_end = INT64_MAX / 2;
+    const struct job_rank *first = job_find_first(job, rank_has_vanished);
     bool has_survivor = false;
 
-    for (const struct job_rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
-        has_survivor |= rank->record->life == RECORD_RUNNING;
-        if (rank_has_vanished(rank) && job_rank_seen_at(rank) < first_end)
-            first_end = job_rank_seen_at(rank);
-    }
+    if (!first)
+        return;
+
+    for (int i = 0; i < job->rank_count; i++)
+        has_survivor |= job->ranks[i].record->life == RECORD_RUNNING;
     for (const struct job_rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
         const int64_t seen_at = job_rank_seen_at(rank);
 
-        if (!rank_has_vanished(rank) || seen_at > first_end + margin ||
+        if (!rank_has_vanished(rank) || seen_at > job_rank_seen_at(first) + margin ||
             (!has_survivor && seen_at > last_seen - margin))
             continue;
         job_numbers_add(ranks, rank->number);
@@ -175,19 +209,16 @@ bool job_judge_lives(const struct job *job, json_t *findings)
 /* `tutti run` has noted the first deaths of each host, and one host's can cause another's. */
 static bool job_judge_signals(const struct job *job, json_t *findings)
 {
-    json_t *drafts = json_array(), *draft = tutti_finding_new(drafts, "");
-    const struct job_rank *end = job->ranks + job->rank_count;
-    struct job_numbers ranks = {0};
-    int64_t first_end = INT64_MAX / 2;
+    const struct job_rank *first = job_find_first(job, rank_was_signalled);
+    if (!first)
+        return false;
 
-    for (const struct job_rank *rank = job->ranks; rank < end; rank++) {
-        if (rank->record->process->first_signal && job_rank_seen_at(rank) < first_end)
-            first_end = job_rank_seen_at(rank);
-    }
-    for (const struct job_rank *rank = job->ranks; rank < end; rank++) {
+    json_t *drafts = json_array(), *draft = tutti_finding_new(drafts, "");
+    struct job_numbers ranks = {0};
+    for (const struct job_rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
         const int signal = (int)rank->record->process->first_signal;
 
-        if (!signal || job_rank_seen_at(rank) > first_end + job->period)
+        if (!signal || job_rank_seen_at(rank) > job_rank_seen_at(first) + job->period)
             continue;
         job_numbers_add(&ranks, rank->number);
         if (ranks.count <= MOST_CITED)
@@ -195,10 +226,9 @@ static bool job_judge_signals(const struct job *job, json_t *findings)
                        job_rank_title(rank), signal, strsignal(signal));
     }
 
-    if (ranks.count)
-        deaths_report(&ranks, draft, findings);
+    deaths_report(&ranks, draft, findings);
     json_decref(drafts);
-    return ranks.count;
+    return true;
 }
 
 static bool job_judge_errors(const struct job *job, json_t *findings)
@@ -226,19 +256,11 @@ static bool job_judge_errors(const struct job *job, json_t *findings)
 
 static bool job_judge_exits(const struct job *job, json_t *findings)
 {
-    const struct job_rank *first = NULL;
-    struct job_numbers ranks = {0}, vanished = {0};
-
-    for (const struct job_rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
-        if (rank_has_vanished(rank))
-            job_numbers_add(&vanished, rank->number);
-        if (job_rank_has_exited(rank) && rank->record->process->exit_status &&
-            (!first || job_rank_seen_at(rank) < job_rank_seen_at(first)))
-            first = rank;
-    }
+    const struct job_rank *first = job_find_first(job, rank_has_exited_badly);
     if (!first)
         return false;
 
+    struct job_numbers ranks = {0}, vanished = job_find_vanished(job);
     job_numbers_add(&ranks, first->number);
     json_t *f = job_finding_new(findings, "rank-died", &ranks);
     tutti_note(f, TUTTI_FAIL, "%s was the first to exit with an error, status %d",
@@ -251,16 +273,11 @@ static bool job_judge_exits(const struct job *job, json_t *findings)
 
 void job_judge_endings(const struct job *job, json_t *findings)
 {
-    struct job_numbers ranks = {0};
-
     if (job_judge_signals(job, findings) || job_judge_errors(job, findings) ||
         job_judge_exits(job, findings))
         return;
 
-    for (int i = 0; i < job->rank_count; i++) {
-        if (rank_has_vanished(&job->ranks[i]))
-            job_numbers_add(&ranks, job->ranks[i].number);
-    }
+    struct job_numbers ranks = job_find_vanished(job);
     if (!ranks.count)
         return;
 

@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -110,21 +109,21 @@ static void process_note_signal(const struct watch_process *process, const char 
     close(fd);
 }
 
-/* The first to fail are singled out only if others outlive them. */
+/* The first to fail are singled out only if others outlive them. Those that end meanwhile get no
+ * `end`, since has_first is set. */
 static void deaths_note_first(const struct watch_deaths *deaths)
 {
-    struct watch_process *first = tutti_pool(deaths->count * sizeof(*first));
+    const struct watch_process *processes = deaths->processes;
     bool has_survivor = false;
 
-    memcpy(first, deaths->processes, deaths->count * sizeof(*first));
     tutti_sys_sleep(signalling_time);
     deaths_look(deaths);
     for (int i = 0; i < deaths->count; i++)
-        has_survivor |= !deaths->processes[i].has_ended;
+        has_survivor |= !processes[i].has_ended;
 
     for (int i = 0; i < deaths->count && has_survivor; i++) {
-        if (first[i].end && WIFSIGNALED(first[i].end))
-            process_note_signal(&first[i], deaths->folder);
+        if (processes[i].end && WIFSIGNALED(processes[i].end))
+            process_note_signal(&processes[i], deaths->folder);
     }
 }
 
