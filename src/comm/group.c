@@ -282,8 +282,8 @@ static bool starts_a_run(const struct tutti_task *tasks, size_t task)
            tasks[task].generation != tasks[task - 1].generation;
 }
 
-/* `lead` may be NULL. */
-static tutti_status launch_tasks(struct group *self, struct tutti_launch_lead *lead,
+/* `prior` may be NULL. */
+static tutti_status launch_tasks(struct group *self, struct tutti_prior_calls *prior,
                                  tutti_error *err)
 {
     struct tutti_task *tasks = self->tasks;
@@ -297,10 +297,10 @@ static tutti_status launch_tasks(struct group *self, struct tutti_launch_lead *l
         entered += !status;
     }
 
-    if (lead && status)
-        tutti_launch_lead_drop(lead, err);
-    else if (lead)
-        status = tutti_launch_after(lead, tasks, count, err);
+    if (prior && status)
+        tutti_prior_calls_drop(prior, err);
+    else if (prior)
+        status = tutti_launch_after(prior, tasks, count, err);
     else if (!status)
         status = tutti_launch(tasks, count, err);
 
@@ -333,7 +333,7 @@ TUTTI_NOINLINE static tutti_status group_end_control_calls(tutti_status status, 
 tutti_status tutti_group_end(tutti_error *err)
 {
     struct group *self = group_of_thread();
-    struct tutti_launch_lead *lead = NULL;
+    struct tutti_prior_calls *prior = NULL;
 
     if (!self->depth)
         return tutti_fail(err, TUTTI_E_USAGE, 0, "there is no ncclGroupStart to end");
@@ -346,9 +346,9 @@ tutti_status tutti_group_end(tutti_error *err)
     if (self->init_count || self->async_calls)
         status = group_end_control_calls(status, err);
     if (self->part)
-        status = self->part(status, &lead, err);
+        status = self->part(status, &prior, err);
     if (!status)
-        status = launch_tasks(self, lead, err);
+        status = launch_tasks(self, prior, err);
 
     free_tasks(self);
     self->part = NULL;

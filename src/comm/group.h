@@ -16,8 +16,8 @@ tutti_status tutti_group_submit_async(const struct tutti_async_call *async_call,
 
 /* Calls that a layer above records itself. The group's end runs this before it launches the
  * operations. With a `status` other than TUTTI_OK, it only drops the calls, and returns that. It
- * sets *lead if it leaves some unfinished. */
-typedef tutti_status tutti_group_part(tutti_status status, struct tutti_launch_lead **lead,
+ * sets *prior if it leaves some unfinished. */
+typedef tutti_status tutti_group_part(tutti_status status, struct tutti_prior_calls **prior,
                                       tutti_error *err);
 
 /* Notes such a call on `comm`, in the open group. A group has one part. */

@@ -188,7 +188,7 @@ static void hide_blocked(struct tutti_task *shown)
 struct launch {
     struct tutti_task *tasks, *unfinished;
     size_t count;
-    struct tutti_launch_lead *lead; /* if there is one, the tasks start only after it */
+    struct tutti_prior_calls *prior; /* if there are some, the tasks start only after them */
 };
 
 const struct tutti_comm *tutti_tasks_find_aborted(const struct tutti_task *tasks, size_t count)
@@ -257,8 +257,8 @@ static tutti_status finish_all(struct tutti_task *tasks, size_t count, tutti_err
 
 static tutti_status launch_complete(struct launch *launch, tutti_error *err)
 {
-    if (launch->lead) {
-        launch->lead->complete(launch->lead);
+    if (launch->prior) {
+        launch->prior->complete(launch->prior);
         start_all(launch->tasks, launch->count);
     }
     advance_all(launch, true);
@@ -309,8 +309,8 @@ static tutti_status launch_leave_running(struct launch *launch, tutti_error *err
 
     for (size_t i = 0; i < count; i++)
         tutti_node_fail(&tasks[i].comm->node, err);
-    if (launch->lead)
-        launch->lead->fail(launch->lead, err);
+    if (launch->prior)
+        launch->prior->fail(launch->prior, err);
 
     complete_in_background(launch);
     return TUTTI_E_SYSTEM;
@@ -327,6 +327,18 @@ static bool tasks_need_calling_thread(const struct tutti_task *tasks, size_t cou
     return false;
 }
 
+/* Takes over a launch from launch_copy(), and completes it in the background if it has to wait. */
+static tutti_status launch_hand_over(struct launch *launch, tutti_error *err)
+{
+    if ((launch->prior || launch->unfinished) &&
+        !tasks_need_calling_thread(launch->tasks, launch->count))
+        return launch_leave_running(launch, err);
+
+    const tutti_status status = launch_complete(launch, err);
+    free(launch);
+    return status;
+}
+
 TUTTI_NOINLINE static tutti_status launch_without_blocking(const struct tutti_task *tasks,
                                                            size_t count, tutti_error *err)
 {
@@ -336,12 +348,7 @@ TUTTI_NOINLINE static tutti_status launch_without_blocking(const struct tutti_ta
 
     start_all(launch->tasks, count);
     advance_all(launch, false);
-    if (launch->unfinished && !tasks_need_calling_thread(tasks, count))
-        return launch_leave_running(launch, err);
-
-    const tutti_status status = launch_complete(launch, err);
-    free(launch);
-    return status;
+    return launch_hand_over(launch, err);
 }
 
 static tutti_status launch_run(struct tutti_task *tasks, size_t count, tutti_error *err)
@@ -375,25 +382,20 @@ TUTTI_FLATTEN tutti_status tutti_launch(struct tutti_task *tasks, size_t count, 
     return launch_run(tasks, count, err);
 }
 
-tutti_status tutti_launch_after(struct tutti_launch_lead *lead, struct tutti_task *tasks,
+tutti_status tutti_launch_after(struct tutti_prior_calls *prior, struct tutti_task *tasks,
                                 size_t count, tutti_error *err)
 {
     struct launch *launch = tasks_check(tasks, count, err) ? NULL : launch_copy(tasks, count, err);
     if (!launch)
-        return tutti_launch_lead_drop(lead, err);
+        return tutti_prior_calls_drop(prior, err);
 
     /* From now on a rank that goes leaves operations unfinished. */
     for (size_t i = 0; i < count; i++)
         tutti_node_set_activity(&tasks[i].comm->node, TUTTI_ACTIVITY_LAUNCHING);
-    lead->tasks = launch->tasks;
-    lead->count = count;
-    launch->lead = lead;
-    if (!tasks_need_calling_thread(tasks, count))
-        return launch_leave_running(launch, err);
-
-    const tutti_status status = launch_complete(launch, err);
-    free(launch);
-    return status;
+    prior->tasks = launch->tasks;
+    prior->count = count;
+    launch->prior = prior;
+    return launch_hand_over(launch, err);
 }
 
 tutti_status tutti_launch_and_wait(struct tutti_task *task, tutti_error *err)

@@ -20,26 +20,26 @@ tutti_status tutti_launch(struct tutti_task *tasks, size_t count, tutti_error *e
 tutti_status tutti_launch_one(struct tutti_task *task, tutti_error *err);
 
 /* Unfinished calls of a layer above, which the operations of their group must follow. */
-struct tutti_launch_lead {
-    void (*fail)(struct tutti_launch_lead *lead, const tutti_error *err); /* their communicators */
-    void (*complete)(struct tutti_launch_lead *lead); /* waits for them, and frees the lead */
+struct tutti_prior_calls {
+    void (*fail)(struct tutti_prior_calls *prior, const tutti_error *err); /* their communicators */
+    void (*complete)(struct tutti_prior_calls *prior); /* waits for them, and frees this */
     /* The operations that follow. launch.c sets these. */
     const struct tutti_task *tasks;
     size_t count;
 };
 
-/* Ends a lead whose group has failed. That fails its communicators, since it may be half done. */
-static inline tutti_status tutti_launch_lead_drop(struct tutti_launch_lead *lead,
+/* For a group that has failed. This fails their communicators, since they may be half done. */
+static inline tutti_status tutti_prior_calls_drop(struct tutti_prior_calls *prior,
                                                   const tutti_error *err)
 {
-    lead->fail(lead, err);
-    lead->complete(lead);
+    prior->fail(prior, err);
+    prior->complete(prior);
     return err->status;
 }
 
-/* As tutti_launch() on non-blocking communicators, but completes `lead` first, whatever it returns.
- * There may be no tasks. */
-tutti_status tutti_launch_after(struct tutti_launch_lead *lead, struct tutti_task *tasks,
+/* As tutti_launch() on non-blocking communicators, but completes `prior` first, whatever it
+ * returns. There may be no tasks. */
+tutti_status tutti_launch_after(struct tutti_prior_calls *prior, struct tutti_task *tasks,
                                 size_t count, tutti_error *err);
 
 /* A communicator of the tasks that the program is aborting, or NULL. */

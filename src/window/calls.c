@@ -13,7 +13,7 @@
 /* The calls of one group. Each communicator's are carried out in order, and the communicators take
  * turns, so that one thread can drive several ranks. */
 struct batch {
-    struct tutti_launch_lead lead;
+    struct tutti_prior_calls prior;
     size_t count, room;
     size_t entered;                       /* so many calls hold their communicators */
     struct tutti_window_call *unfinished; /* the first such call of each communicator */
@@ -277,7 +277,7 @@ static bool batch_step(struct batch *batch, bool is_napping)
 static void batch_follow_abort(const struct batch *batch)
 {
     const struct tutti_comm *aborted =
-        tutti_tasks_find_aborted(batch->lead.tasks, batch->lead.count);
+        tutti_tasks_find_aborted(batch->prior.tasks, batch->prior.count);
 
     for (size_t i = 0; i < batch->count && !aborted; i++) {
         if (atomic_load(&batch->calls[i].comm->aborted))
@@ -356,29 +356,29 @@ static void batch_close(struct batch *batch)
     free(batch);
 }
 
-static void batch_fail(struct tutti_launch_lead *lead, const tutti_error *err)
+static void batch_fail(struct tutti_prior_calls *prior, const tutti_error *err)
 {
-    const struct batch *batch = (struct batch *)lead;
+    const struct batch *batch = (struct batch *)prior;
 
     for (struct tutti_window_call *call = batch->unfinished; call; call = call->next_comm)
         tutti_node_fail(&call->comm->node, err);
 }
 
 /* A failure stays with the node, where ncclCommGetAsyncError() finds it. */
-static void batch_complete(struct tutti_launch_lead *lead)
+static void batch_complete(struct tutti_prior_calls *prior)
 {
-    batch_advance((struct batch *)lead, true);
-    batch_close((struct batch *)lead);
+    batch_advance((struct batch *)prior, true);
+    batch_close((struct batch *)prior);
 }
 
-static struct tutti_launch_lead *batch_leave_running(struct batch *batch)
+static struct tutti_prior_calls *batch_leave_running(struct batch *batch)
 {
     batch->is_in_background = true;
     for (size_t i = 0; i < batch->count; i++)
         atomic_fetch_add(&batch->calls[i].comm->unfinished, 1);
 
-    batch->lead = (struct tutti_launch_lead){.fail = batch_fail, .complete = batch_complete};
-    return &batch->lead;
+    batch->prior = (struct tutti_prior_calls){.fail = batch_fail, .complete = batch_complete};
+    return &batch->prior;
 }
 
 /* Another thread would queue its calls on its own default stream. */
@@ -392,7 +392,7 @@ static bool batch_needs_calling_thread(const struct batch *batch)
 }
 
 /* A tutti_group_part. */
-static tutti_status batch_end_group(tutti_status status, struct tutti_launch_lead **lead,
+static tutti_status batch_end_group(tutti_status status, struct tutti_prior_calls **prior,
                                     tutti_error *err)
 {
     struct batch *batch = recorded;
@@ -408,7 +408,7 @@ static tutti_status batch_end_group(tutti_status status, struct tutti_launch_lea
         batch_advance(batch,
                       batch->calls[0].comm->options.blocking || batch_needs_calling_thread(batch));
         if (batch->unfinished) {
-            *lead = batch_leave_running(batch);
+            *prior = batch_leave_running(batch);
             return TUTTI_OK;
         }
         if ((status = batch->failure.status))
