@@ -151,6 +151,22 @@ static cu_address loaded_module_find_view(void *handle, bool is_library)
     return bytes == sizeof(current) ? address : 0;
 }
 
+/* Under the lock. Returns whether it was on the list. */
+static bool loaded_module_forget(const void *handle)
+{
+    struct loaded_module **link = &loaded_modules;
+
+    while (*link && (*link)->handle != handle)
+        link = &(*link)->next;
+    if (!*link)
+        return false;
+
+    struct loaded_module *module = *link;
+    *link = module->next;
+    free(module);
+    return true;
+}
+
 bool tutti_shmem_add_loaded(const char *call, void *handle, bool is_library)
 {
     shmem_require_init(call);
@@ -170,6 +186,7 @@ bool tutti_shmem_add_loaded(const char *call, void *handle, bool is_library)
     if (!module)
         tutti_shmem_fail(call, "out of host memory");
     pthread_mutex_lock(&lock);
+    loaded_module_forget(handle); /* it may be named twice, or have an unloaded module's address */
     *module = (struct loaded_module){.next = loaded_modules, .handle = handle, .view = view};
     loaded_modules = module;
     atomic_store(&some_are_behind, true);
@@ -182,19 +199,9 @@ bool tutti_shmem_add_loaded(const char *call, void *handle, bool is_library)
 
 bool tutti_shmem_remove_loaded(const char *call, void *handle)
 {
-    bool is_found = !tutti_shmem_job.inits; /* the job's end has forgotten it */
-
+    /* The job's end has forgotten all of them. */
     pthread_mutex_lock(&lock);
-    for (struct loaded_module **link = &loaded_modules; *link && !is_found;) {
-        struct loaded_module *module = *link;
-        is_found = module->handle == handle;
-        if (is_found) {
-            *link = module->next;
-            free(module);
-        } else {
-            link = &module->next;
-        }
-    }
+    const bool is_found = !tutti_shmem_job.inits || loaded_module_forget(handle);
     pthread_mutex_unlock(&lock);
 
     if (!is_found)

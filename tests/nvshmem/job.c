@@ -285,6 +285,10 @@ static void test_loaded_modules(void)
         CHECK(!(is_library ? nvshmemx_culibrary_finalize((cu_library)module)
                            : nvshmemx_cumodule_finalize(module)));
     }
+
+    /* One finalize ends both inits, so that nothing is written into an unloaded module. */
+    CHECK(!nvshmemx_cumodule_init(module) && !nvshmemx_cumodule_init(module));
+    CHECK(!nvshmemx_cumodule_finalize(module) && nvshmemx_cumodule_finalize(module));
     CHECK(!tutti_cu.module_unload(module) && !tutti_cu.module_unload(foreign));
 }
 
