@@ -87,10 +87,10 @@ tutti_status tutti_rma_server_serve(struct tutti_rma_server *server, int count,
 }
 
 tutti_status tutti_rma_server_use_gpu(struct tutti_rma_server *server, const cu_uuid *gpu,
-                                      tutti_error *err)
+                                      const _Atomic uint32_t *stop, tutti_error *err)
 {
     const struct tutti_gpu_helper_options options = {
-        .gpu = *gpu, .data_bytes = sizeof(struct tutti_rma_helper_task)};
+        .gpu = *gpu, .data_bytes = sizeof(struct tutti_rma_helper_task), .stop = stop};
 
     return tutti_gpu_helper_open(&server->helper, &options, err);
 }

@@ -17,9 +17,10 @@ struct tutti_rma_server {
     } regions[TUTTI_RMA_REGIONS];
 };
 
-/* These three are as those of rma/transport.h. */
+/* These three are as those of rma/transport.h. A wait for the GPU helper ends once *stop is not 0.
+ */
 tutti_status tutti_rma_server_use_gpu(struct tutti_rma_server *server, const cu_uuid *gpu,
-                                      tutti_error *err);
+                                      const _Atomic uint32_t *stop, tutti_error *err);
 tutti_status tutti_rma_server_expose(struct tutti_rma_server *server, int region, char *base,
                                      const struct tutti_mem_export *export, tutti_error *err);
 void tutti_rma_server_hide(struct tutti_rma_server *server, int region);

@@ -407,7 +407,8 @@ tutti_status tutti_rma_transport_use_gpu(struct tutti_rma_transport *self, const
                                          tutti_error *err)
 {
     pthread_mutex_lock(&self->lock);
-    const tutti_status status = tutti_rma_server_use_gpu(&self->server, gpu, err);
+    const tutti_status status =
+        tutti_rma_server_use_gpu(&self->server, gpu, &self->node->shared->failed_by, err);
     pthread_mutex_unlock(&self->lock);
     return status;
 }

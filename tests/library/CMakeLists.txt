@@ -1,6 +1,6 @@
 set(topics collectives transfers sequences memory streams arithmetic interface resources driver
     engines choice sharing capture graphs mismatches failures departures forks rendezvous stalls lifecycle
-    windows grow suspend nonblocking options logging leaks kills injection)
+    windows window_failures grow suspend nonblocking options logging leaks kills injection)
 set(host_lacks driver engines choice sharing capture graphs)
 set(double_lacks logging forks)
 if(TUTTI_SANITIZE MATCHES thread)
@@ -10,9 +10,8 @@ list(TRANSFORM topics APPEND .c OUTPUT_VARIABLE topic_sources)
 
 add_executable(suite suite.c scenario.c ${topic_sources}
     harness/batch.c harness/buffer.c harness/call.c harness/census.c harness/gpu.c harness/graph.c
-    harness/hosts.c harness/probe.c harness/sabotage.c harness/tester.c harness/transcript.c
-    harness/values.c
-    harness/world.c)
+    harness/hosts.c harness/probe.c harness/sabotage.c harness/side.c harness/tester.c
+    harness/transcript.c harness/values.c harness/world.c)
 target_include_directories(suite PRIVATE .)
 # A sanitizer calls these functions while it sets itself up.
 set_source_files_properties(harness/sabotage.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

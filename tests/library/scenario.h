@@ -26,36 +26,37 @@ struct scenario {
 };
 
 /* Each is a file with a table, which ends in an empty row. */
-#define TOPICS(X)  \
-    X(collectives) \
-    X(transfers)   \
-    X(sequences)   \
-    X(memory)      \
-    X(streams)     \
-    X(arithmetic)  \
-    X(interface)   \
-    X(resources)   \
-    X(driver)      \
-    X(engines)     \
-    X(choice)      \
-    X(sharing)     \
-    X(capture)     \
-    X(graphs)      \
-    X(mismatches)  \
-    X(failures)    \
-    X(departures)  \
-    X(forks)       \
-    X(rendezvous)  \
-    X(stalls)      \
-    X(lifecycle)   \
-    X(windows)     \
-    X(grow)        \
-    X(suspend)     \
-    X(nonblocking) \
-    X(options)     \
-    X(logging)     \
-    X(leaks)       \
-    X(kills)       \
+#define TOPICS(X)      \
+    X(collectives)     \
+    X(transfers)       \
+    X(sequences)       \
+    X(memory)          \
+    X(streams)         \
+    X(arithmetic)      \
+    X(interface)       \
+    X(resources)       \
+    X(driver)          \
+    X(engines)         \
+    X(choice)          \
+    X(sharing)         \
+    X(capture)         \
+    X(graphs)          \
+    X(mismatches)      \
+    X(failures)        \
+    X(departures)      \
+    X(forks)           \
+    X(rendezvous)      \
+    X(stalls)          \
+    X(lifecycle)       \
+    X(windows)         \
+    X(window_failures) \
+    X(grow)            \
+    X(suspend)         \
+    X(nonblocking)     \
+    X(options)         \
+    X(logging)         \
+    X(leaks)           \
+    X(kills)           \
     X(injection)
 
 #define X(topic) extern const struct scenario topic##_scenarios[];

@@ -1,132 +1,17 @@
 /* Windows, puts and signals. */
 #include "scenario.h"
 
-#include "harness/census.h"
 #include "harness/probe.h"
+#include "harness/side.h"
 
-#include <netinet/in.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     BYTES = 4096,
-    MOST_DRIVEN = 4,
     MANY_SIGNALS = 100, /* more than the library queues ahead of a stream */
 };
-
-/* One rank's window, and the source of its puts. */
-struct side {
-    int rank;
-    ncclComm_t comm;
-    cu_stream stream;
-    struct buffer source, target, image;
-    ncclWindow_t window;
-};
-
-static unsigned char byte_of(int rank, int round, size_t at)
-{
-    return (unsigned char)(1 + rank * 31 + round * 7 + at + at / 251);
-}
-
-static void side_upload(const struct side *side, const struct buffer *buffer)
-{
-    buffer_copy(buffer, buffer->base, side->image.base, side->image.size, side->stream);
-    stream_wait(side->stream);
-}
-
-static void side_fill(const struct side *side, int round)
-{
-    for (size_t at = 0; at < side->image.size; at++)
-        side->image.base[at] = (char)byte_of(side->rank, round, at);
-    side_upload(side, &side->source);
-}
-
-static void side_download(const struct side *side)
-{
-    buffer_copy(&side->target, side->image.base, side->target.base, side->image.size, side->stream);
-    stream_wait(side->stream);
-}
-
-/* After a download: the target has, at `offset`, the first bytes of a rank's source. */
-static void side_require(const struct side *side, size_t offset, size_t bytes, int from, int round)
-{
-    for (size_t at = 0; at < bytes; at++)
-        require((unsigned char)side->image.base[offset + at] == byte_of(from, round, at),
-                "rank %d lacks byte %zu from rank %d in round %d", side->rank, at, from, round);
-}
-
-static void sides_open(const struct tester *tester, struct side *sides, enum memory memory,
-                       size_t bytes)
-{
-    require(tester->driven > 0 && tester->driven <= MOST_DRIVEN, "the layout does not fit");
-    tester_barrier();
-    for (int i = 0; i < tester->driven; i++) {
-        tester_turn_to(tester, i);
-        sides[i] = (struct side){tester->rank[i],
-                                 tester->comm[i],
-                                 stream_create(),
-                                 buffer_alloc(memory, bytes),
-                                 buffer_alloc(memory, bytes),
-                                 .image = buffer_alloc_image(bytes)};
-        memset(sides[i].image.base, 0, bytes);
-        side_upload(&sides[i], &sides[i].target);
-        side_fill(&sides[i], 0);
-    }
-    tester_barrier();
-
-    tester_doing("register windows");
-    require_success(ncclGroupStart());
-    for (int i = 0; i < tester->driven; i++)
-        require_success(ncclCommWindowRegister(tester->comm[i], sides[i].target.base, bytes,
-                                               &sides[i].window, NCCL_WIN_COLL_SYMMETRIC));
-    require_success(outcome_of(tester->comm[0], ncclGroupEnd()));
-}
-
-static void sides_free(const struct tester *tester, struct side *sides)
-{
-    tester_barrier();
-    for (int i = 0; i < tester->driven; i++) {
-        tester_turn_to(tester, i);
-        buffer_free(&sides[i].source);
-        buffer_free(&sides[i].target);
-        buffer_free(&sides[i].image);
-        stream_destroy(sides[i].stream);
-    }
-    tester_barrier();
-}
-
-static void sides_close(const struct tester *tester, struct side *sides)
-{
-    tester_barrier();
-    for (int i = 0; i < tester->driven; i++)
-        require_success(ncclCommWindowDeregister(sides[i].comm, sides[i].window));
-    sides_free(tester, sides);
-}
-
-/* Most scenarios need puts to work, which a machine that can't share device memory rules out. */
-static void side_require_window(const struct side *side)
-{
-    if (!side->window && getenv("TEST_NO_SHARING"))
-        tester_end(SKIPPED, "device memory can't be shared");
-    require(side->window, "the window is NULL");
-}
-
-static ncclResult_t side_put(const struct side *side, int peer, size_t offset, size_t bytes)
-{
-    tester_doing("put to rank %d", peer);
-    side_require_window(side);
-    return ncclPutSignal(side->source.base, bytes, ncclUint8, peer, side->window, offset, 0, 0, 0,
-                         side->comm, side->stream);
-}
-
-static ncclResult_t side_wait(const struct side *side, int peer, int count)
-{
-    tester_doing("wait for rank %d", peer);
-    return ncclWaitSignal(1, &(ncclWaitSignalDesc_t){.opCnt = count, .peer = peer}, side->comm,
-                          side->stream);
-}
 
 static void side_put_to_all(const struct side *side, int ranks, size_t block)
 {
@@ -354,16 +239,6 @@ static void idle_target(struct tester *tester)
     sides_free(tester, &side);
 }
 
-static ncclComm_t connect_with(const struct tester *tester, ncclConfig_t *config)
-{
-    ncclComm_t comm;
-    const ncclResult_t result = ncclCommInitRankConfig(
-        &comm, tester->ranks, tester_share_id(tester, 0), tester->index, config);
-
-    require_success(outcome_of(comm, result));
-    return comm;
-}
-
 /* No window is needed, and each signal of each context has its own count. */
 static void signals_alone(struct tester *tester)
 {
@@ -401,14 +276,6 @@ static void signals_alone(struct tester *tester)
     tester_barrier();
     require_success(ncclCommDestroy(comm));
     stream_destroy(stream);
-}
-
-static ncclComm_t connect_nonblocking(const struct tester *tester)
-{
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-
-    config.blocking = 0;
-    return connect_with(tester, &config);
 }
 
 static void nonblocking(struct tester *tester)
@@ -654,174 +521,6 @@ static void with_collectives(struct tester *tester)
     probe_close(&probe);
 }
 
-/* Rank 0's wait must end with this error, and its stream go on once it aborts. */
-static void require_wait_to_fail(const struct side *side, ncclResult_t expected, const char *words)
-{
-    const ncclResult_t result = side_wait(side, 1, 1);
-
-    require(result || options.target != TARGET_HOST, "the wait has succeeded");
-    require_within(3 * TUTTI_SECOND, state_of(side->comm), "no error came");
-    require_error(state_of(side->comm), expected, words);
-    if (!result && expected == ncclTimeout) {
-        usleep(2000000); /* past the time for which a collective's stream is held */
-        require(!probe_is_idle(&(struct probe){.stream = side->stream}),
-                "the stream has gone on without its data");
-    }
-    require_success(ncclCommAbort(side->comm));
-    stream_wait(side->stream);
-}
-
-static void peer_goes(struct tester *tester)
-{
-    const bool is_killed = tester->variant;
-    struct side side;
-
-    tester_connect(tester, tester->comm);
-    sides_open(tester, &side, MEMORY_PLAIN, BYTES);
-    if (is_killed && tester_doom(tester, 1, SIGKILL))
-        tester_die(SIGKILL);
-
-    if (side.rank)
-        require_success(ncclCommDestroy(side.comm));
-    else
-        require_wait_to_fail(&side, ncclRemoteError,
-                             is_killed ? "rank 1" : "signal from rank 1, which has destroyed");
-    sides_free(tester, &side);
-}
-
-/* These calls wait for the stream, which stays blocked. The variant is whether it suspends. */
-static void peer_goes_in_drain(struct tester *tester)
-{
-    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
-
-    tester_connect(tester, tester->comm);
-    ncclComm_t comm = tester->comm[0];
-    if (!probe.rank) {
-        require_success(side_wait(&(struct side){.comm = comm, .stream = probe.stream}, 1, 1));
-        require_success(probe_sum(&probe, comm));
-    }
-    tester_barrier();
-
-    if (probe.rank) {
-        usleep(50000);
-    } else {
-        tester_doing("wait for the stream");
-        require_error(tester->variant ? ncclCommSuspend(comm, NCCL_SUSPEND_MEM)
-                                      : ncclCommFinalize(comm),
-                      ncclRemoteError, "rank 1");
-        require(!probe_is_idle(&probe), "the stream has gone on without its data");
-    }
-    require_success(ncclCommDestroy(comm));
-    stream_wait(probe.stream);
-    probe_close(&probe);
-}
-
-/* Breaks all TCP connections of this process, and leaves its listeners. */
-static void connections_break(void)
-{
-    for (int fd = 0; fd < 1024; fd++) {
-        struct sockaddr_storage peer = {0};
-        socklen_t size = sizeof(peer);
-        if (!getpeername(fd, (struct sockaddr *)&peer, &size) &&
-            (peer.ss_family == AF_INET || peer.ss_family == AF_INET6))
-            shutdown(fd, SHUT_RDWR);
-    }
-}
-
-/* The peer is still there, so a signal that has not reached it is an error. */
-static void broken_connection(struct tester *tester)
-{
-    if (tester_host_of(0) == tester_host_of(1))
-        tester_end(SKIPPED, "signals use no connection within a host");
-    tester_connect(tester, tester->comm);
-    ncclComm_t comm = tester->comm[0];
-
-    if (tester->index) {
-        require_success(ncclSignal(0, 0, 0, 0, comm, NULL));
-        connections_break();
-        require_error(ncclSignal(0, 0, 0, 0, comm, NULL), ncclRemoteError, "");
-    }
-    tester_barrier();
-    require_success(ncclCommAbort(comm));
-}
-
-static void timeout(struct tester *tester)
-{
-    struct side side;
-
-    tester_connect(tester, tester->comm);
-    sides_open(tester, &side, MEMORY_PLAIN, BYTES);
-    if (!side.rank)
-        require_wait_to_fail(&side, ncclTimeout, "in ncclWaitSignal * for rank 1");
-    tester_barrier();
-    if (side.rank)
-        require_success(ncclCommAbort(side.comm));
-    sides_free(tester, &side);
-}
-
-static void *abort_soon(void *comm)
-{
-    usleep(50000);
-    require_success(ncclCommAbort(comm));
-    return NULL;
-}
-
-/* On the host the call is blocked, and on a GPU its stream. Nothing is left afterwards. */
-static void aborted(struct tester *tester)
-{
-    struct side side;
-    pthread_t thread;
-
-    tester_connect(tester, tester->comm);
-    tester_disconnect(tester, tester->comm);
-    const struct census before = census_take();
-
-    tester_connect(tester, tester->comm);
-    sides_open(tester, &side, MEMORY_PLAIN, BYTES);
-    if (!side.rank) {
-        const bool blocks = options.target == TARGET_HOST;
-        if (!blocks)
-            require_success(side_wait(&side, 1, 1));
-        require(!pthread_create(&thread, NULL, abort_soon, side.comm), "no thread");
-        require(!blocks || side_wait(&side, 1, 1), "the wait has succeeded");
-        stream_wait(side.stream);
-        pthread_join(thread, NULL);
-    }
-
-    tester_barrier();
-    if (side.rank)
-        require_success(ncclCommDestroy(side.comm));
-    sides_free(tester, &side);
-    if (options.target != TARGET_GPU)
-        census_require(before);
-}
-
-/* The group waits on another communicator than the one that is aborted first. That one has a
- * collective in it, or with the variant a signal. */
-static void aborted_in_group(struct tester *tester)
-{
-    struct probe probe = probe_open(tester, MEMORY_PLAIN, BYTES);
-    ncclComm_t first = connect_nonblocking(tester), second = connect_nonblocking(tester);
-
-    if (!probe.rank) {
-        require_success(ncclGroupStart());
-        require_success(tester->variant ? ncclSignal(1, 0, 0, 0, first, NULL)
-                                        : probe_sum(&probe, first));
-        require_success(side_wait(&(struct side){.comm = second}, 1, 1));
-        require(ncclGroupEnd() == ncclInProgress, "the group is not in progress");
-        require_success(ncclCommAbort(first));
-        require_error(outcome_of(second, ncclInProgress), ncclRemoteError,
-                      "another communicator of the same group");
-    }
-
-    tester_barrier();
-    if (probe.rank)
-        require_success(ncclCommAbort(first));
-    require_success(ncclCommAbort(second));
-    probe_close(&probe);
-}
-
-#define SHORT_DELAYS "TEST_DELAY_PERCENT=20", JOB_UNCONNECTED
 #define OWN_COMM NULL, JOB_UNCONNECTED
 
 const struct scenario windows_scenarios[] = {
@@ -847,14 +546,5 @@ const struct scenario windows_scenarios[] = {
     {"bad_arguments", bad_arguments, ON_ALL, .layouts = "1p"},
     {"mixed_memory", mixed_memory, ON_CUDA, "2p", OWN_COMM, 0},
     {"with_collectives", with_collectives, ON_ALL, .layouts = "2p"},
-    {"peer_destroys", peer_goes, ON_ALL, "2p", OWN_COMM, false},
-    {"peer_is_killed", peer_goes, ON_ALL, "2p", OWN_COMM, true},
-    {"peer_goes_in_finalize", peer_goes_in_drain, ON_DOUBLE, "2p", SHORT_DELAYS, false},
-    {"peer_goes_in_suspend", peer_goes_in_drain, ON_DOUBLE, "2p", SHORT_DELAYS, true},
-    {"broken_connection", broken_connection, ON_HOST, "2p", NULL, JOB_UNCONNECTED | JOB_FRESH, 0},
-    {"timeout", timeout, ON_CPU, "2p", "TUTTI_TIMEOUT=1", JOB_UNCONNECTED, 0},
-    {"aborted", aborted, ON_ALL, "2p", OWN_COMM, 0},
-    {"aborted_in_group", aborted_in_group, ON_HOST, "2p", OWN_COMM, true},
-    {"aborted_before_collective", aborted_in_group, ON_HOST, "2p", OWN_COMM, false},
     {0},
 };

@@ -14,7 +14,7 @@ function(add_suite_test count name)
 endfunction()
 
 set(results collectives/ transfers/ sequences/ memory/ streams/ arithmetic/portable
-    arithmetic/floating interface/ windows/ grow/)
+    arithmetic/floating interface/ windows/ window_failures/ grow/)
 set(faults mismatches/ failures/ departures/ forks/ rendezvous/ lifecycle/ nonblocking/ options/)
 if(TUTTI_SANITIZE)
     add_suite_test(2 quick --quick ${results})
