@@ -104,6 +104,9 @@ int shmem_gpu_for_heap(void)
 void shmem_place_heap(const char *call)
 {
     _Static_assert(SHMEM_FLAGS_BYTES % GRAIN == 0, "the first block is aligned");
+    _Static_assert(SHMEM_KERNEL_STATE_OFFSET + sizeof(struct tutti_shmem_kernel_state) <=
+                       SHMEM_FLAGS_BYTES,
+                   "it has room");
 
     if (job->has_heap)
         return;
@@ -123,7 +126,7 @@ void shmem_place_heap(const char *call)
 
     heap_grow(call, SHMEM_FLAGS_BYTES, GRAIN, 1);
     heap_zero(call, job->directory.segments[0].base, SHMEM_FLAGS_BYTES);
-    view.tickets = (uint64_t *)(job->directory.segments[0].base + SHMEM_TICKETS_OFFSET);
+    view.state = (void *)(job->directory.segments[0].base + SHMEM_KERNEL_STATE_OFFSET);
     shmem_modules_publish(call, &view);
 
     /* An engine's first operation waits for the GPU, which later may be waiting for a peer. */

@@ -21,9 +21,9 @@ enum {
     SHMEM_PREDEFINED_TEAMS = NVSHMEMX_TEAM_SAME_MYPE_NODE + 1,
     SHMEM_SEGMENT_ALIGNMENT = 2 << 20,
     SHMEM_DEVICE_ERROR_BYTES = TUTTI_PAGE,
-    /* The first segment starts with the teams' flags, and then the counter of nvshmem/queue.h. */
-    SHMEM_TICKETS_OFFSET = sizeof(struct tutti_shmem_flags[TUTTI_SHMEM_MAX_TEAMS]),
-    SHMEM_FLAGS_BYTES = SHMEM_TICKETS_OFFSET + 256,
+    /* The first segment starts with the teams' flags, and then the kernels' state. */
+    SHMEM_KERNEL_STATE_OFFSET = sizeof(struct tutti_shmem_flags[TUTTI_SHMEM_MAX_TEAMS]),
+    SHMEM_FLAGS_BYTES = SHMEM_KERNEL_STATE_OFFSET + 256,
 };
 
 struct shmem_job {

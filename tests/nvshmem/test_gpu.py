@@ -73,6 +73,15 @@ class Hosts(test_hosts.HostsTest):
             with self.subTest(prefix):
                 self.assert_cases_pass(2, apart, "b", REAL_GPU, prefix, ["--mps"])
 
+    @unittest.skipUnless(NVCC and shutil.which(NVCC), "nvcc is not installed")
+    def test_a_crowd_of_threads(self):
+        source = ROOT / "tests/nvshmem/crowd.cu"
+        program = self.compile(NVCC, "-arch=native", source, *PATHS, "-lnvshmem")
+        apart = ["sh", "-c", 'NCCL_HOSTID=$RANK exec "$0"', program]
+        for flags in [], *MPS:
+            with self.subTest(flags=flags):
+                self.succeeded(run(2, apart, REAL_GPU, flags))
+
 
 class Mistakes(test_mistakes.InEveryForm):
     program = PROGRAM

@@ -67,11 +67,9 @@ TUTTI_SHMEM_INLINE void tutti_shmem_global_exit(struct tutti_shmem_caller here, 
 TUTTI_SHMEM_INLINE bool tutti_shmem_pause(unsigned *polls)
 {
     tutti_shmem_relax();
-    if (++*polls % TUTTI_SHMEM_POLLS_PER_ALARM)
+    if (++*polls % TUTTI_SHMEM_POLLS_PER_ALARM || !tutti_shmem_check_alarm())
         return false;
 
-    if (tutti_shmem_load(&tutti_shmem_own_view.device_error->alarm, 4))
-        tutti_shmem_end_thread();
     tutti_shmem_store(&tutti_shmem_own_view.device_error->waited_at, 4, tutti_shmem_ticks());
     return true;
 }

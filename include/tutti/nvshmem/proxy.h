@@ -4,33 +4,37 @@
 #define TUTTI_NVSHMEM_PROXY_H
 
 #include "group.h"
+#include "polling.h"
 #include "queue.h"
 #include "reduce.h"
 
 enum {
     TUTTI_SHMEM_GETS_AT_A_TIME = 8,
     TUTTI_SHMEM_QUEUE_POLLS_PER_ALARM = 64,
-    /* Each look crosses the bus, so a thread sleeps for each ticket that is ahead of it. */
+    /* A thread sleeps for each ticket that is ahead of it. */
     TUTTI_SHMEM_NS_PER_TICKET = 500,
-    TUTTI_SHMEM_MOST_TICKETS_SLEPT = 2000
+    TUTTI_SHMEM_MOST_TICKETS_SLEPT = 2048
 };
 
-/* Waits until one of the proxy's counts is at least `count`. */
-TUTTI_SHMEM_SUBROUTINE void tutti_shmem_await_proxy(const uint64_t *word, uint64_t count)
+/* Waits until one of the proxy's counts is at least `count`. The first sleeps are short, since the
+ * copy may be far behind until another thread has read the word. */
+TUTTI_SHMEM_SUBROUTINE void tutti_shmem_await_proxy(struct tutti_shmem_cached_word *cached,
+                                                    const uint64_t *word, uint64_t count)
 {
-    unsigned polls = 0;
-    uint64_t found;
+    unsigned polls = 0, most = 1;
 
     TUTTI_SHMEM_ROLLED
-    while ((found = tutti_shmem_load(word, 8)) < count) {
-        const uint64_t ahead = count - found;
-        if (++polls % TUTTI_SHMEM_QUEUE_POLLS_PER_ALARM == 0 &&
-            tutti_shmem_load(&tutti_shmem_own_view.device_error->alarm, 4))
-            tutti_shmem_end_thread();
-        tutti_shmem_sleep(TUTTI_SHMEM_NS_PER_TICKET *
-                          (unsigned)(ahead < TUTTI_SHMEM_MOST_TICKETS_SLEPT
-                                         ? ahead
-                                         : (uint64_t)TUTTI_SHMEM_MOST_TICKETS_SLEPT));
+    while (tutti_shmem_load(&cached->value, 8) < count) {
+        tutti_shmem_refresh(cached, word, 8);
+        const int64_t ahead = (int64_t)(count - tutti_shmem_load(&cached->value, 8));
+        if (ahead <= 0)
+            break;
+
+        if (++polls % TUTTI_SHMEM_QUEUE_POLLS_PER_ALARM == 0)
+            tutti_shmem_check_alarm();
+        tutti_shmem_sleep(TUTTI_SHMEM_NS_PER_TICKET * (ahead < most ? (unsigned)ahead : most));
+        if (most < TUTTI_SHMEM_MOST_TICKETS_SLEPT)
+            most *= 2;
     }
 
     tutti_shmem_fence_all();
@@ -44,9 +48,11 @@ TUTTI_SHMEM_INLINE uint64_t tutti_shmem_draw(enum tutti_shmem_scope scope, unsig
     uint64_t ticket = 0;
 
     if (leads) {
-        ticket = tutti_shmem_apply(TUTTI_SHMEM_ADD, tutti_shmem_own_view.tickets, 8, count, 0);
+        ticket =
+            tutti_shmem_apply(TUTTI_SHMEM_ADD, &tutti_shmem_own_view.state->tickets, 8, count, 0);
         if (ticket + count > TUTTI_SHMEM_CELLS)
-            tutti_shmem_await_proxy(&tutti_shmem_own_view.queue->retired,
+            tutti_shmem_await_proxy(&tutti_shmem_own_view.state->retired,
+                                    &tutti_shmem_own_view.queue->retired,
                                     ticket + count - TUTTI_SHMEM_CELLS);
     }
     if (scope == TUTTI_SHMEM_THREAD)
@@ -109,7 +115,8 @@ TUTTI_SHMEM_INLINE void tutti_shmem_release(enum tutti_shmem_scope scope, uint64
 TUTTI_SHMEM_INLINE void tutti_shmem_await_answers(enum tutti_shmem_scope scope, uint64_t end)
 {
     if (tutti_shmem_worker_in(scope).index == 0)
-        tutti_shmem_await_proxy(&tutti_shmem_own_view.queue->answered, end);
+        tutti_shmem_await_proxy(&tutti_shmem_own_view.state->answered,
+                                &tutti_shmem_own_view.queue->answered, end);
     tutti_shmem_sync_threads(scope);
 }
 
@@ -234,7 +241,7 @@ TUTTI_SHMEM_SUBROUTINE uint64_t tutti_shmem_proxy_update(enum tutti_shmem_op op,
 TUTTI_SHMEM_INLINE void tutti_shmem_proxy_quiet(enum tutti_shmem_scope scope)
 {
     if (tutti_shmem_own_view.queue)
-        tutti_shmem_await_answers(scope, tutti_shmem_load(tutti_shmem_own_view.tickets, 8));
+        tutti_shmem_await_answers(scope, tutti_shmem_load(&tutti_shmem_own_view.state->tickets, 8));
 }
 
 /* Gets the next piece of a reduction from the members that are not mapped, into a cell each. */

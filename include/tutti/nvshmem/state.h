@@ -149,13 +149,25 @@ struct tutti_shmem_device_error {
     uint32_t waited_at;   /* a kernel in a long wait keeps changing it; it guards no data */
 };
 
+/* What a kernel's thread last read in a word of host memory. */
+struct tutti_shmem_cached_word {
+    uint64_t value;
+    uint32_t is_being_read; /* a lock that nobody waits for; it guards no data */
+};
+
+/* What only a PE's own kernels use. It lies in the first segment, after the flags. */
+struct tutti_shmem_kernel_state {
+    uint64_t tickets; /* see queue.h */
+    struct tutti_shmem_cached_word answered, retired, alarm;
+};
+
 /* What each translation unit with kernels has in constant memory. */
 struct tutti_shmem_view {
     int pe, pes;
     const struct tutti_shmem_directory *directory; /* NULL until the heap has been placed */
     struct tutti_shmem_device_error *device_error;
     struct tutti_shmem_queue *queue; /* NULL if the job needs no proxy */
-    uint64_t *tickets;
+    struct tutti_shmem_kernel_state *state;
     bool on_gpu;
 };
 
