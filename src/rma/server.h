@@ -17,8 +17,7 @@ struct tutti_rma_server {
     } regions[TUTTI_RMA_REGIONS];
 };
 
-/* These three are as those of rma/transport.h. A wait for the GPU helper ends once *stop is not 0.
- */
+/* These three are as those of rma/transport.h. A *stop other than 0 ends a wait for the helper. */
 tutti_status tutti_rma_server_use_gpu(struct tutti_rma_server *server, const cu_uuid *gpu,
                                       const _Atomic uint32_t *stop, tutti_error *err);
 tutti_status tutti_rma_server_expose(struct tutti_rma_server *server, int region, char *base,

@@ -24,9 +24,7 @@ TUTTI_SHMEM_INLINE bool tutti_shmem_refresh(struct tutti_shmem_cached_word *cach
     return true;
 }
 
-/* Ends the thread if the job is over. Returns whether it was this thread's turn to read host
- * memory.
- */
+/* Ends the thread if the job is over. Returns whether this thread has read host memory. */
 TUTTI_SHMEM_INLINE bool tutti_shmem_check_alarm(void)
 {
     struct tutti_shmem_cached_word *alarm = &tutti_shmem_own_view.state->alarm;
