@@ -83,10 +83,12 @@ static bool lead_needs_peer(const struct lead *lead, int waiting_lane)
     return lead->cuda > 0 || (lead->host > 0 && (receives || lead->lane == waiting_lane));
 }
 
-static bool lead_is_dropped(const struct lead *lead, struct tutti_engine *for_cuda)
+static bool lead_is_dropped(const struct lead *lead, int waiting_lane,
+                            struct tutti_engine *for_cuda)
 {
     return lead->host <= 0 && for_cuda && for_cuda->ops->drop_sends &&
-           for_cuda->ops->drop_sends(for_cuda, lead->lane, lead->their_cuda_count, lead->cuda);
+           for_cuda->ops->drop_sends(for_cuda, lead->lane, lead->their_cuda_count, lead->cuda,
+                                     waiting_lane >= 0);
 }
 
 void tutti_op_counts_check_departed(const struct tutti_op_counts *op_counts, int peer,
@@ -99,7 +101,7 @@ void tutti_op_counts_check_departed(const struct tutti_op_counts *op_counts, int
 
     op_counts_compare(op_counts, peer, theirs, leads);
     for (const struct lead *lead = leads; lead < leads + SHARED_LANES; lead++) {
-        if (!lead_needs_peer(lead, waiting_lane) || lead_is_dropped(lead, for_cuda))
+        if (!lead_needs_peer(lead, waiting_lane) || lead_is_dropped(lead, waiting_lane, for_cuda))
             continue;
 
         tutti_error_set(&err, TUTTI_E_REMOTE, 0,

@@ -86,8 +86,10 @@ struct tutti_engine_ops {
     bool (*find_stall)(struct tutti_engine *engine, struct tutti_stall *stall);
     /* The watchdog's too, and optional. A rank has left after `matched` operations of this
      * engine in the lane, and this rank has called `count` more. If those are all small and give it
-     * nothing, it lets them end. It returns false once it knows that they are not. */
-    bool (*drop_sends)(struct tutti_engine *engine, int lane, uint32_t matched, uint32_t count);
+     * nothing, it lets them end. It returns false once it knows that they are not, or that one
+     * waits on the host. `caller_waits` says that the calling thread sleeps in an operation. */
+    bool (*drop_sends)(struct tutti_engine *engine, int lane, uint32_t matched, uint32_t count,
+                       bool caller_waits);
     /* These two are optional, and come between launches. The second needs all queued work to have
      * ended, and the engine allocates the memory again at need. */
     struct tutti_device_memory (*count_memory)(struct tutti_engine *engine);

@@ -3,6 +3,7 @@
 
 #include "harness/gpu.h"
 #include "harness/probe.h"
+#include "harness/sabotage.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -269,6 +270,42 @@ static void only_sent_to(struct tester *tester)
     finish(tester, &probe, has_stayed);
 }
 
+/* A first call sets the engine up, and is slow for that reason alone. */
+static void slow_first_send(struct tester *tester)
+{
+    if (!gpu_engine_is("shared_gpu"))
+        tester_end(SKIPPED, "on this engine, every call needs its peers");
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, 100000);
+
+    tester_connect(tester, tester->comm);
+    const bool has_stayed = rank_1_departs(tester);
+    if (has_stayed) {
+        sabotage_delay(400);
+        const ncclResult_t result = probe_call(&probe, transfer(0, 1), *tester->comm);
+        sabotage_delay(0);
+        require_success(result);
+        probe_require(&probe, 0, BYTES, PROBE_UNTOUCHED);
+        require_success(state_of(*tester->comm));
+    }
+    finish(tester, &probe, has_stayed);
+}
+
+/* It takes several chunks, so it waits on the host and is never queued. */
+static void staged_send(struct tester *tester)
+{
+    const size_t bytes = 1 << 20;
+    struct probe probe = probe_open(tester, MEMORY_PLAIN, bytes);
+    struct call call = transfer(0, 1);
+
+    call.count = bytes;
+    tester_connect(tester, tester->comm);
+    const bool has_stayed = rank_1_departs(tester);
+    if (has_stayed)
+        probe_await_error(&probe, *tester->comm, probe_call(&probe, call, *tester->comm),
+                          ncclRemoteError, words[DESTROYS]);
+    finish(tester, &probe, has_stayed);
+}
+
 /* The other rank of the two that stay revokes, and shrinks. The variant is the rank that splits. */
 static void failure_ends_a_split(struct tester *tester)
 {
@@ -303,6 +340,9 @@ const struct scenario departures_scenarios[] = {
     {"series_after_exit", late_series, ON_HOST, "2p", ONE_HOST, EXITS},
     {"series_after_abort", late_series, ON_HOST, "3p", ONE_HOST, ABORTS},
     {"only_sent_to", only_sent_to, ON_ALL, "2p", ONE_HOST, DESTROYS},
+    {"slow_first_send", slow_first_send, ON_DOUBLE, "2p", ONE_HOST, DESTROYS},
+    {"staged_send", staged_send, ON_CUDA, "2p", SMALL_STEPS " " NO_ZERO_COPY, JOB_UNCONNECTED,
+     DESTROYS},
     {"others_after_destroy", others_go_on, ON_ALL, "3p", ANYWHERE, DESTROYS},
     {"others_after_abort", others_go_on, ON_ALL, "3p*", ANYWHERE, ABORTS},
     {"others_after_exit", others_go_on, ON_ALL, "3p*", ANYWHERE, EXITS},

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 
 enum {
     LONG_SEND = 16384
@@ -13,6 +14,12 @@ enum {
 
 static atomic_int calls_until_failure; /* only a counter */
 static atomic_bool tearing;            /* publishes nothing */
+static _Thread_local long delay_ms;
+
+void sabotage_delay(long ms)
+{
+    delay_ms = ms;
+}
 
 int sabotage_libc(int nth)
 {
@@ -28,8 +35,10 @@ static bool is_chosen(const void *caller)
 {
     int left = atomic_load(&calls_until_failure);
     Dl_info object;
-    if (!left || !dladdr(caller, &object) || !strstr(object.dli_fname, "libnccl"))
+    if (!(left || delay_ms) || !dladdr(caller, &object) || !strstr(object.dli_fname, "libnccl"))
         return false;
+    if (delay_ms)
+        nanosleep(&(struct timespec){.tv_nsec = delay_ms * 1000000}, NULL);
     while (left && !atomic_compare_exchange_weak(&calls_until_failure, &left, left - 1))
         continue;
     return left == 1;

@@ -9,6 +9,9 @@
  * of the previous count, which is 0 once that call has failed. */
 int sabotage_libc(int nth);
 
+/* Delays each such call of this thread by under a second, until it is given 0. */
+void sabotage_delay(long ms);
+
 /* Has the next long send, UCX's too, break its connection after one byte. Returns whether that was
  * still to come. */
 bool sabotage_long_send(bool tear);

@@ -216,12 +216,13 @@ static bool engine_find_stall(struct tutti_engine *engine, struct tutti_stall *s
 }
 
 static bool engine_drop_sends(struct tutti_engine *engine, int lane, uint32_t matched,
-                              uint32_t count)
+                              uint32_t count, bool caller_waits)
 {
     struct gpu_engine *self = engine_of(engine);
 
-    return cuda_engine_is_bound(&self->base) &&
-           gpu_drop_sends(self, &self->lanes[lane], matched, count);
+    /* A first call is counted before it binds the engine, which needs no peer. */
+    return !cuda_engine_is_bound(&self->base) ||
+           gpu_drop_sends(self, &self->lanes[lane], matched, count, caller_waits);
 }
 
 static void engine_close(struct tutti_engine *engine)

@@ -386,7 +386,7 @@ tutti_step gpu_execute(struct gpu_engine *self, struct tutti_op *op);
  * or a peer has cancelled it. `is_told` says that the program knows of the failure. */
 void gpu_release(struct gpu_engine *self, struct gpu_lane *lane, bool due, bool is_told);
 bool gpu_drop_sends(struct gpu_engine *self, struct gpu_lane *lane, uint32_t matched,
-                    uint32_t count);
+                    uint32_t count, bool caller_waits);
 bool gpu_find_stall(struct gpu_engine *self, struct tutti_stall *stall);
 
 /* nan_fill.c */

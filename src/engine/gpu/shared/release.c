@@ -165,24 +165,25 @@ static bool record_is_small_send(const struct gpu_engine *self, const struct gpu
            tutti_call_bytes(call) <= nccl_buffer_bytes;
 }
 
-/* A call is counted a moment before it is queued. One that takes longer waits on the host. */
-static bool lane_may_yet_queue(struct gpu_lane *lane)
+/* A call is counted before it is queued. It needs its peer if the caller sleeps meanwhile for more
+ * than a moment, but not if the driver is merely slow. */
+static bool lane_may_yet_queue(struct gpu_lane *lane, bool caller_waits)
 {
-    if (!lane->unqueued_since)
+    if (!lane->unqueued_since || !caller_waits)
         lane->unqueued_since = tutti_now();
     return !lane->in_process && tutti_now() - lane->unqueued_since < 2 * TUTTI_DELAY(WATCHDOG);
 }
 
 /* No kernel will ever run for them, since a member never arrives. */
 bool gpu_drop_sends(struct gpu_engine *self, struct gpu_lane *lane, uint32_t matched,
-                    uint32_t count)
+                    uint32_t count, bool caller_waits)
 {
     const uint64_t last = atomic_load_explicit(&lane->queued, memory_order_acquire);
     const int32_t queued = (int32_t)((uint32_t)last - matched);
 
     if (queued >= (int32_t)count)
         lane->unqueued_since = 0;
-    else if (!lane_may_yet_queue(lane))
+    else if (!lane_may_yet_queue(lane, caller_waits))
         return false;
     if (queued <= 0)
         return true;
