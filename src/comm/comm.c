@@ -147,6 +147,7 @@ static void comm_describe_rank(struct tutti_comm *comm, int rank, int size, int 
     struct tutti_node *node = &comm->node;
     node->rank_map.rank = rank;
     node->rank_map.size = size;
+    node->signals_per_context = comm->options.signals ? comm->options.signals : 1;
     node->uses_gpu = !comm->options.is_for_host_memory && tutti_driver_in_use(true);
     comm->device = device < 0 && node->uses_gpu ? tutti_program_device_current() : device;
     comm->physical_device = tutti_physical_device(comm->device);

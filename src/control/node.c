@@ -196,7 +196,8 @@ tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id,
         .size = node->rank_map.size,
         .build = node_shared_bytes(2) + hooks->shared_bytes(2, 2) + hooks->shared_bytes(2, 3),
         .peer_address = {.pid = getpid(), .job_rank = job_rank},
-        .agreed_config = {node->settings, node->uses_gpu, tutti_transport_prefers_ucx()},
+        .agreed_config = {node->settings, node->uses_gpu, tutti_transport_prefers_ucx(),
+                          node->signals_per_context},
     };
     struct join join = {
         .hooks = hooks,

@@ -70,6 +70,7 @@ struct tutti_node {
     int32_t *job_ranks; /* by rank of the world; NULL unless each has one of its own */
     struct tutti_rpc rpc;
     struct tutti_heartbeat heartbeat; /* open only if there are several hosts */
+    int signals_per_context;          /* as this rank's config asks */
     bool uses_gpu;
     cpu_set_t cpus;
     bool oversubscribed; /* more ranks than cores */
@@ -95,9 +96,9 @@ struct tutti_node_hooks {
     void *arg;
 };
 
-/* The caller has filled in the world's rank and size, and settings, uses_gpu and cpus, and has
- * opened the scope. `job_rank` may be -1, and the limit's waiter has begun. The rank must leave
- * after a failure too. */
+/* The caller has filled in the world's rank and size, and settings, signals_per_context,
+ * uses_gpu and cpus, and has opened the scope. `job_rank` may be -1, and the limit's waiter has
+ * begun. The rank must leave after a failure too. */
 tutti_status tutti_node_join(struct tutti_node *node, const struct tutti_id *id, int job_rank,
                              const struct tutti_node_hooks *hooks,
                              const struct tutti_wait_limit *limit, tutti_error *err);

@@ -40,12 +40,13 @@ struct tutti_peer_address {
     int32_t unused;
 };
 
-/* What all ranks must know alike. A rank reports its own. It is told rank 0's settings, and
- * whether every rank uses a GPU, and would use UCX. */
+/* What all ranks must know alike. A rank reports its own. It is told rank 0's settings,
+ * whether every rank uses a GPU and would use UCX, and the largest count of signals. */
 struct tutti_agreed_config {
     struct tutti_settings settings;
     uint32_t uses_gpu;
     uint32_t uses_ucx;
+    uint64_t signals_per_context;
 };
 
 /* Its first three fields, and the verdict that a reply starts with, never change, so that two

@@ -102,6 +102,8 @@ void tutti_rendezvous_state_on_hello(struct tutti_rendezvous_state *state,
     state->peer_addresses[hello->rank] = hello->peer_address;
     reply->agreed_config.uses_gpu &= hello->agreed_config.uses_gpu;
     reply->agreed_config.uses_ucx &= hello->agreed_config.uses_ucx;
+    if (reply->agreed_config.signals_per_context < hello->agreed_config.signals_per_context)
+        reply->agreed_config.signals_per_context = hello->agreed_config.signals_per_context;
     if (hello->rank == 0)
         reply->agreed_config.settings = hello->agreed_config.settings;
     if (hello->made_the_id && reply->maker < 0)

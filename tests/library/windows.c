@@ -239,11 +239,13 @@ static void idle_target(struct tester *tester)
     sides_free(tester, &side);
 }
 
-/* No window is needed, and each signal of each context has its own count. */
+/* No window is needed, and each signal of each context has its own count, even if the ranks ask for
+ * different numbers of signals. */
 static void signals_alone(struct tester *tester)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.numRmaCtx = config.numRmaSig = 2;
+    config.numRmaCtx = 2;
+    config.numRmaSig = 2 + tester->index;
     config.blocking = 0;
     ncclComm_t comm = connect_with(tester, &config);
     cu_stream stream = stream_create();
@@ -270,8 +272,8 @@ static void signals_alone(struct tester *tester)
         result = ncclSignal(0, 1, 1, 0, comm, stream);
     require_success(outcome_of(comm, result));
     stream_wait(stream);
-    require_error(ncclSignal(0, 2, 0, 0, comm, stream), ncclInvalidArgument,
-                  "numRmaSig allows 0 to 1");
+    require_error(ncclSignal(0, config.numRmaSig, 0, 0, comm, stream), ncclInvalidArgument,
+                  tester->index ? "numRmaSig allows 0 to 2" : "numRmaSig allows 0 to 1");
 
     tester_barrier();
     require_success(ncclCommDestroy(comm));

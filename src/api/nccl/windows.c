@@ -118,18 +118,20 @@ static tutti_status call_record(struct tutti_window_call *call, int sigIdx, int 
                                 tutti_error *err)
 {
     const struct tutti_comm_options *options = &call->comm->options;
-    const int ranks = call->comm->node.rank_map.size;
-    const int signals = options->signals ? options->signals : 1;
-    const int64_t slot = (int64_t)ctx * signals + sigIdx;
+    const struct tutti_node *node = &call->comm->node;
+    const int ranks = node->rank_map.size;
 
     if (tutti_comm_require_usable(call->comm, err) ||
-        check_index("sigIdx", sigIdx, signals, "numRmaSig", err) ||
+        check_index("sigIdx", sigIdx, node->signals_per_context, "numRmaSig", err) ||
         check_index("ctx", ctx, options->contexts ? options->contexts : 1, "numRmaCtx", err))
         return err->status;
+
+    /* The ranks' configs may differ, and all must give a signal the same slot. */
+    const uint64_t slot = ctx * node->agreed_config.signals_per_context + sigIdx;
     if (slot >= TUTTI_SIGNAL_SLOTS)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0,
-                          "Tutti has %d signals in all, and ctx * numRmaSig + sigIdx is %lld",
-                          TUTTI_SIGNAL_SLOTS, (long long)slot);
+                          "Tutti has %d signals in all, and ctx * numRmaSig + sigIdx is %llu",
+                          TUTTI_SIGNAL_SLOTS, (unsigned long long)slot);
     if (call->peer < 0 || call->peer >= ranks)
         return tutti_fail(err, TUTTI_E_ARGUMENT, 0, "peer %d is not in 0 to %d", call->peer,
                           ranks - 1);
